@@ -1,0 +1,3 @@
+from suiterun.cli import main
+
+main()

@@ -1,0 +1,57 @@
+"""Errors that are the user's to fix. None of them is shown with a traceback."""
+
+import difflib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+COMMAND_LINE = Place("command line", 0)
+
+
+class Problem(NamedTuple):
+    place: Place
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.text}"
+
+
+class UsageError(Exception):
+    """The command cannot start: exit status 2."""
+
+
+class SuiteError(UsageError):
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = sorted(set(problems))
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+class InputError(Exception):
+    """A model or its data is unreadable or does not fit. It costs that model's jobs, not the run."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    """Words for a name that does not exist, with the nearest one that does."""
+    valid = {choice.lower(): choice for choice in sorted(choices)}
+    message = f"unknown {kind} '{name}'"
+    if nearest := difflib.get_close_matches(name.lower(), valid, n=1, cutoff=0.5):
+        return f"{message}; did you mean '{valid[nearest[0]]}'?"
+    return f"{message}; the choices are {some(valid.values(), 12)}" if valid else f"{message}; there are none"
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    listed = list(names)
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,71 @@
+"""References to files, safe file names, and writes that leave either the old file or the whole new one."""
+
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import xxhash
+
+
+class File(msgspec.Struct, frozen=True):
+    """A file that work needs. Every such path is wrapped in this type, so that a cluster can ship it."""
+
+    path: str
+    companions: tuple[str, ...] = ()  # Files that must lie beside it, such as external weights.
+
+    def companion_paths(self) -> list[str]:
+        return [os.path.join(os.path.dirname(self.path), name) for name in self.companions]
+
+
+class Artifact(msgspec.Struct, frozen=True):
+    """A file that belongs in the output folder, under the name `relative`."""
+
+    relative: str
+    file: File
+
+
+def digest_of(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(parts, order="deterministic"))
+
+
+def digest_of_bytes(parts: Iterable[bytes | memoryview]) -> str:
+    state = xxhash.xxh3_128()
+    for part in parts:
+        state.update(part)
+    return state.hexdigest()
+
+
+def safe_name(text: str) -> str:
+    """A file name that reads like `text`, and differs whenever `text` does."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip(".-")[:80]
+    return text if text and plain == text else f"{plain}-{xxhash.xxh32_hexdigest(text.encode(errors='replace'))}"
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[BinaryIO]:
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{os.getpid()}-{threading.get_native_id()}.part")
+    try:
+        with open(draft, "wb") as stream:
+            yield stream
+        os.replace(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def link_or_copy(source: str | Path, destination: str | Path) -> None:
+    """Give a file a second, real name: runtimes refuse weights that a symbolic link leads out of the folder to."""
+    import shutil
+
+    os.makedirs(os.path.dirname(destination), exist_ok=True)
+    try:
+        os.link(os.path.realpath(source), destination)
+    except OSError:
+        shutil.copyfile(source, destination)

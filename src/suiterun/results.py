@@ -1,0 +1,235 @@
+"""What a run produces. These types are the format of results.json, and generate its schema."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+FORMAT = 1
+
+Status = Literal["passed", "failed", "error", "skipped", "xfailed"]
+Cause = Literal[
+    "mismatch", "check", "structure", "slow", "fallback", "unexpected-pass",
+    "unsupported", "load", "run", "crash", "timeout", "memory", "unavailable", "cancelled", "input", "reference",
+    "known", "no-baseline",
+]  # fmt: skip
+
+_FAILED = {"mismatch", "check", "structure", "slow", "fallback", "unexpected-pass"}
+_SKIPPED = {"known", "no-baseline"}
+
+
+def status_of(cause: Cause | None) -> Status:
+    if cause is None:
+        return "passed"
+    return "failed" if cause in _FAILED else "skipped" if cause in _SKIPPED else "error"
+
+
+class Record(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """Fields with a default are left out of the file while they hold it."""
+
+
+class Attempt(Record, frozen=True):
+    """A try that failed before the job was run again."""
+
+    cause: Cause
+    message: str
+    log: str = ""
+
+
+class Latency(Record, frozen=True):
+    """The figures of a latency job. `low_ms` and `high_ms` bound the median, with 99% confidence."""
+
+    runs: int
+    threads: int
+    load_ms: float
+    first_ms: float
+    mean_ms: float
+    median_ms: float
+    low_ms: float
+    high_ms: float
+    p90_ms: float
+    p99_ms: float
+    per_second: float
+    peak_bytes: int
+    includes_copies: bool
+    hardware: str
+    measured: str
+    baseline: str | None = None
+    baseline_ms: float | None = None
+    slowdown: float | None = None
+    trend_ms: tuple[float, ...] = ()
+
+
+class Jump(Record, frozen=True):
+    """A node at which the relative error against the reference grows."""
+
+    node: str
+    op: str
+    before: float
+    after: float
+
+
+class Finding(Record, frozen=True):
+    """What triage learnt from `job`, on behalf of every failure with its model, target and cause."""
+
+    job: str
+    summary: str
+    dims: dict[str, int]
+    node: str | None
+    op: str | None
+    repro: str | None
+    passes: tuple[dict[str, int], ...] = ()
+    after: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    amplified_at: str | None = None
+    jumps: tuple[Jump, ...] = ()
+    compiles: int = 0
+    seconds: float = 0.0
+    out_of_time: bool = False
+
+
+class Onset(Record, frozen=True):
+    """The run in which a job began to fail, and what differed from the run before it."""
+
+    started: str
+    differences: tuple[str, ...] = ()
+
+
+class Result(Record, frozen=True):
+    """The one verdict of one job."""
+
+    id: str
+    model: str
+    target: str
+    case: str
+    dims: dict[str, int]
+    status: Status
+    cause: Cause | None
+    message: str
+    change: Literal["new", "fixed", "same"] | None
+    benchmark: Latency | None
+    triage: Finding | None
+    latency_job: bool = False
+    seconds: float = 0.0
+    load_seconds: float = 0.0
+    compiled: bool = False
+    reference: str | None = None
+    margin: float | None = None
+    histogram: tuple[int, ...] = ()
+    phase: Literal["start", "load", "run"] | None = None
+    signal: str | None = None
+    log: str = ""
+    warnings: tuple[str, ...] = ()
+    retries: tuple[Attempt, ...] = ()
+    flaky: bool = False
+    known: str | None = None
+    nodes: dict[str, int] | None = None
+    shapes: Literal["dynamic", "static"] | None = None
+    shapes_reason: str | None = None
+    host: str | None = None
+    device: str | None = None
+    since: Onset | None = None
+
+    @property
+    def red(self) -> bool:
+        return self.status == "failed" or self.status == "error"
+
+
+class TargetInfo(Record, frozen=True):
+    """Whether a target starts, and on what. `absent` means no such hardware or runtime; `broken` is worse."""
+
+    name: str
+    state: Literal["ready", "absent", "broken"]
+    reason: str = ""
+    runtime: str = ""
+    version: str = ""
+    binding: str = ""
+    build: str = ""
+    devices: tuple[str, ...] = ()
+    driver: str = ""
+    software: bool = False
+
+
+class ModelInfo(Record, frozen=True):
+    """`digest` covers the model's content; `settings` also covers all that the suite says of it."""
+
+    source: str
+    digest: str
+    settings: str
+    graph: str = ""
+    version: int = 0
+    producer: str = ""
+
+
+class OperatorCost(Record, frozen=True):
+    op: str
+    provider: str
+    calls: int
+    total_ms: float
+
+
+class Profile(Record, frozen=True):
+    """A runtime's own trace of one model on one target; `trace` is relative to the output folder."""
+
+    model: str
+    target: str
+    trace: str
+    operators: tuple[OperatorCost, ...]
+
+
+class RunError(Record, frozen=True):
+    """What makes a run red apart from its jobs: a retired device, a missing shard, nothing run."""
+
+    name: str
+    message: str
+
+
+class Shard(Record, frozen=True):
+    index: int
+    count: int
+
+
+class Run(Record, frozen=True):
+    """One run of one suite."""
+
+    format: int
+    suiterun: str
+    suite: str
+    run: str
+    plan: str
+    shard: Shard | None
+    started: str
+    seconds: float
+    command: tuple[str, ...]
+    folder: str
+    targets: dict[str, TargetInfo]
+    models: dict[str, ModelInfo]
+    errors: tuple[RunError, ...]
+    warnings: tuple[str, ...]
+    profiles: tuple[Profile, ...]
+    jobs: list[Result]
+
+    @property
+    def green(self) -> bool:
+        return not self.errors and not any(job.red for job in self.jobs)
+
+
+def combine_targets(infos: list[TargetInfo]) -> TargetInfo:
+    """One account of a target that was tried on several devices. It is ready if it started on any."""
+    ready = [info for info in infos if info.state == "ready"]
+    if not ready:
+        return max(infos, key=lambda info: info.state == "broken")
+
+    def joined(field: str) -> str:
+        return ", ".join(sorted({getattr(info, field) for info in ready} - {""}))
+
+    devices = tuple(dict.fromkeys(name for info in ready for name in info.devices))
+    return replace(ready[0], devices=devices, version=joined("version"), build=joined("build"), driver=joined("driver"))
+
+
+def nothing_ran(jobs: list[Result]) -> list[RunError]:
+    """A run that tested nothing must not be green."""
+    if any(job.status != "skipped" for job in jobs):
+        return []
+    why = "every job was skipped" if jobs else "no job matches the filters; `suiterun list` shows the ids"
+    return [RunError(name="nothing ran", message=f"nothing was tested: {why}")]
