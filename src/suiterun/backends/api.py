@@ -1,0 +1,94 @@
+"""The contract between a worker and a backend."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class NotInstalled(Exception):
+    """The runtime or its hardware is absent, which an `optional` target forgives. Say what to install."""
+
+
+class Unsupported(Exception):
+    """The backend cannot carry this model or value."""
+
+
+@dataclass(frozen=True)
+class RawTensor:
+    """A tensor of a type that NumPy lacks, such as `bfloat16` or `int4`: one unsigned integer an element."""
+
+    dtype: str
+    bits: NDArray[np.unsignedinteger[Any]]
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What a backend says of itself. `files` tell two builds of one version apart."""
+
+    name: str
+    version: str
+    files: Sequence[str] = ()
+    binding: str = ""
+    adapter: str = ""
+    software: bool = False
+
+
+@dataclass(frozen=True)
+class LoadRequest:
+    path: str
+    outputs: dict[str, int | None]  # Each output's rank, in the graph's order.
+    threads: int
+    # For each input and axis, [min, max, optimal sizes]. Given only where the target compiles for shapes.
+    ranges: dict[str, list[tuple[int, int, list[int]]]] = field(default_factory=dict)
+    dims: dict[str, int] = field(default_factory=dict)  # Named dimensions, under `shapes: static`.
+    fed_initializers: Sequence[str] = ()
+    open_loops: bool = False  # Some Loop has no small, constant trip count...
+    open_scans: bool = False  # ...and such a Loop has scan outputs.
+    engine_folder: str | None = None
+    profile_prefix: str | None = None
+
+
+class Session(ABC):
+    """One loaded model."""
+
+    #: (provider, node name, operator) for each node, where the runtime can leave some to the CPU.
+    placement: Sequence[tuple[str, str, str]] | None = None
+    #: The provider that was asked for, if the `min_offload` rule applies to it.
+    provider: str | None = None
+    warnings: Sequence[str] = ()
+
+    @abstractmethod
+    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        """Return the outputs by name, in host memory, once the device has finished."""
+
+    def end_profile(self) -> str | None:
+        """The path of a Chrome trace, if one was asked for and the runtime can write one."""
+        return None
+
+
+class Backend(ABC):
+    def __init__(self, target: dict[str, Any]) -> None:
+        """`target` holds the suite's keys for it, such as `options` and `precision`."""
+        self.target = target
+
+    @abstractmethod
+    def describe(self) -> Runtime: ...
+
+    @abstractmethod
+    def load(self, request: LoadRequest) -> Session: ...
+
+
+def mapped_files(fragment: str) -> list[str]:
+    """The shared libraries in this process whose file name holds `fragment`."""
+    try:
+        with open("/proc/self/maps", errors="replace") as maps:
+            paths = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
+    except OSError:
+        return []
+    return sorted(path for path in paths if fragment in path.rsplit("/", 1)[1])

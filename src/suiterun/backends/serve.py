@@ -1,0 +1,140 @@
+"""The worker's loop: a thin inference server on the socket that is its standard input."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import os
+import resource
+import socket
+import sys
+import time
+from collections import Counter
+from typing import Any
+
+from suiterun.backends import wire
+from suiterun.backends.api import Backend, LoadRequest, NotInstalled, Session, Unsupported
+
+Reply = tuple[dict[str, Any], wire.Values]
+
+BUILT_IN = {
+    "onnxruntime": "suiterun.backends.ort:OrtBackend",
+    "migraphx": "suiterun.backends.mgx:MigraphxBackend",
+    "onnx-reference": "suiterun.backends.reference:ReferenceBackend",
+}
+ENTRY_POINTS = "suiterun.backends"
+
+
+class Server:
+    def __init__(self) -> None:
+        self.backends: list[Backend] = []
+        self.session: Session | None = None
+
+    def open(self, request: dict[str, Any], _: wire.Values) -> Reply:
+        self.backends.append(_backend_class(request["target"]["backend"])(request["target"]))
+        return {"backend": len(self.backends) - 1}, {}
+
+    def describe(self, request: dict[str, Any], _: wire.Values) -> Reply:
+        return dataclasses.asdict(self.backends[request["backend"]].describe()), {}
+
+    def load(self, request: dict[str, Any], _: wire.Values) -> Reply:
+        self.session = None  # First, so that two models never share the device's memory.
+        self.session = session = self.backends[request["backend"]].load(LoadRequest(**request["model"]))
+        reply: dict[str, Any] = {"warnings": list(session.warnings)}
+        if session.placement is not None:
+            reply["nodes"] = Counter(provider for provider, _, _ in session.placement)
+            if session.provider:
+                reply["provider"] = session.provider
+                reply["left"] = [node for node in session.placement if node[0] != session.provider]
+        return reply, {}
+
+    def run(self, _: dict[str, Any], feeds: wire.Values) -> Reply:
+        assert self.session
+        return {}, self.session.run(feeds)
+
+    def time(self, request: dict[str, Any], feeds: wire.Values) -> Reply:
+        from concurrent.futures import ThreadPoolExecutor
+
+        session, threads = self.session, request["threads"]
+        assert session
+
+        def timed(runs: int) -> list[float]:
+            samples = []
+            for _ in range(runs):
+                start = time.perf_counter()
+                session.run(feeds)
+                samples.append(time.perf_counter() - start)
+            return samples
+
+        timed(request["warmup"])
+        start = time.perf_counter()
+        if threads == 1:
+            samples = timed(request["runs"])
+        else:
+            shares = [len(range(caller, request["runs"], threads)) for caller in range(threads)]
+            with ThreadPoolExecutor(threads) as callers:
+                samples = [sample for share in callers.map(timed, shares) for sample in share]
+        return {"samples": samples, "wall": time.perf_counter() - start}, {}
+
+    def end_profile(self, _: dict[str, Any], __: wire.Values) -> Reply:
+        return {"trace": self.session.end_profile() if self.session else None}, {}
+
+    def answer(self, message: memoryview) -> list[bytes | memoryview]:
+        request, values = wire.decode(message)
+        start = time.perf_counter()
+        try:
+            reply, outputs = getattr(self, request["op"])(request, values)
+            reply["seconds"] = time.perf_counter() - start
+            if request.get("peak"):
+                reply["peak"] = _peak_resident_bytes()
+            return wire.encode(reply, outputs)
+        except Exception as error:  # Runtimes raise types with no common base.
+            return wire.encode(_failure(error))
+
+
+def _failure(error: Exception) -> dict[str, Any]:
+    kinds = {NotInstalled: "absent", Unsupported: "unsupported", NotImplementedError: "unsupported"}
+    kind = next((name for base, name in kinds.items() if isinstance(error, base)), "failed")
+    text = str(error).strip() or type(error).__name__
+    if error.__cause__ and str(error.__cause__) not in text:
+        text += f": {error.__cause__}"
+    return {
+        "error": text.encode(errors="replace").decode(),
+        "kind": kind,
+        "reason_in_log": getattr(error, "reason_in_log", False),
+    }
+
+
+def _backend_class(name: str) -> type[Backend]:
+    found: type[Backend]
+    if name in BUILT_IN:
+        module, attribute = BUILT_IN[name].split(":")
+        found = getattr(importlib.import_module(module), attribute)
+        return found
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group=ENTRY_POINTS, name=name):
+        found = entry.load()
+        return found
+    raise NotInstalled(f"no package in {sys.executable} provides the backend '{name}'")
+
+
+def _peak_resident_bytes() -> int:
+    if sys.platform == "linux":  # There, getrusage starts from the parent's peak.
+        with open("/proc/self/status") as status:
+            return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM:"))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def serve() -> None:
+    channel = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    server = Server()
+    try:
+        while True:
+            reply = server.answer(wire.receive(channel.recv_into))
+            sys.stdout.flush()
+            while reply:
+                channel.sendall(reply.pop(0))
+    except (EOFError, ConnectionError):
+        os._exit(0)

@@ -1,0 +1,76 @@
+"""The tensors inside a model: finding them all, and reading those that are external or sparse."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == onnx.AttributeProto.GRAPH:
+            yield attribute.g
+        elif attribute.type == onnx.AttributeProto.GRAPHS:
+            yield from attribute.graphs
+
+
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    yield from _graph_tensors(model.graph)
+    for function in model.functions:
+        yield from _node_tensors(function.node)
+
+
+def _graph_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _node_tensors(graph.node)
+
+
+def _node_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            if attribute.type == onnx.AttributeProto.TENSOR:
+                yield attribute.t
+            elif attribute.type == onnx.AttributeProto.TENSORS:
+                yield from attribute.tensors
+        for graph in subgraphs(node):
+            yield from _graph_tensors(graph)
+
+
+def external_place(tensor: onnx.TensorProto) -> dict[str, str]:
+    """`location`, and perhaps `offset` and `length`; empty for a tensor held in the model."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return {}
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def external_blocks(tensor: onnx.TensorProto, folder: str) -> Iterator[bytes]:
+    place = external_place(tensor)
+    with open(os.path.join(folder, place["location"]), "rb") as stream:
+        start = stream.seek(int(place.get("offset", 0)))
+        left = int(place.get("length", os.fstat(stream.fileno()).st_size - start))
+        while block := stream.read(min(left, 1 << 24)):
+            left -= len(block)
+            yield block
+
+
+def embed_external(model: onnx.ModelProto, folder: str) -> None:
+    """onnx's own loader refuses linked files, and a hub's cache holds nothing else."""
+    for tensor in all_tensors(model):
+        if external_place(tensor):
+            tensor.raw_data = b"".join(external_blocks(tensor, folder))
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+
+
+def dense_array(sparse: onnx.SparseTensorProto) -> NDArray[Any]:
+    values, indices = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    return dense
