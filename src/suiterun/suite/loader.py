@@ -1,0 +1,124 @@
+"""A suite file and its includes, as one Suite."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from suiterun import limits
+from suiterun.errors import Place, Problem, SuiteError
+from suiterun.suite import document, scalars
+from suiterun.suite.document import Listing, Mapping, text
+from suiterun.suite.known import KnownFailure, KnownFailures, build_known
+from suiterun.suite.schema import check_and_prune
+from suiterun.suite.targets import BUILT_IN, Target, build_target, merge_target
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Model keys stay in layers, earliest first, because planning merges them for each member and target."""
+
+    name: str
+    targets: dict[str, Target]  # The built-in ones too.
+    declared: list[str]
+    target_tolerances: dict[str, Mapping]
+    defaults: list[Mapping]
+    models: dict[str, list[Mapping]]
+    known: KnownFailures
+    problems: list[Problem]  # Planning adds its own, so that all are reported in one go.
+
+
+@dataclass
+class _Reading:
+    problems: list[Problem] = field(default_factory=list)
+    targets: dict[str, list[Mapping]] = field(default_factory=lambda: defaultdict(list))
+    models: dict[str, list[Mapping]] = field(default_factory=lambda: defaultdict(list))
+    defaults: list[Mapping] = field(default_factory=list)
+    known: list[KnownFailure] = field(default_factory=list)
+    seen: set[str] = field(default_factory=set)
+
+    def add(self, content: Any, place: Place, trail: tuple[str, ...]) -> None:
+        if not isinstance(content, Mapping):
+            raise SuiteError([Problem(place, "a suite is a mapping, with at least `models:`")])
+        check_and_prune(content, self.problems)
+        includes = content.get("include", [])
+        for written in [includes] if isinstance(includes, str) else includes:
+            self._include(written, content.places["include"], trail)
+        for section, layers in (("targets", self.targets), ("models", self.models)):
+            for name, where in content[section].places.items() if section in content else ():
+                if "::" in name or not name:
+                    self.problems.append(Problem(where, f"the name '{name}' is empty or holds '::', as job ids do"))
+                layer = Mapping(where)
+                layer.take_from(content[section].get(name) or Mapping(where))
+                if name not in content[section]:  # Invalid and reported: ask nothing more of it.
+                    layer.places.update(path=where, backend=where)
+                layers[name].append(layer)
+        if "defaults" in content:
+            self.defaults.append(content["defaults"])
+        known = content.get("known_failures", [])
+        if isinstance(known, str):
+            known = self._known_file(known, content.places["known_failures"])
+        self.known += [build_known(entry, self.problems) for entry in known]
+
+    def _path(self, written: str, place: Place) -> str | None:
+        try:
+            path = scalars.locate(written, place)
+        except scalars.UnsetVariable as unset:
+            self.problems.append(Problem(place, str(unset)))
+            return None
+        if not os.path.isfile(path):
+            self.problems.append(Problem(place, f"there is no file {path}"))
+            return None
+        return path if os.path.isabs(place.file) else os.path.relpath(path)
+
+    def _include(self, written: str, place: Place, trail: tuple[str, ...]) -> None:
+        if (path := self._path(written, place)) is None:
+            return
+        real = os.path.realpath(path)
+        if real in trail:
+            self.problems.append(Problem(place, f"include: {written} includes itself, in a cycle"))
+        elif len(trail) > limits.NESTING:
+            self.problems.append(Problem(place, f"includes go deeper than the nesting limit of {limits.NESTING}"))
+        elif real not in self.seen:
+            self.seen.add(real)
+            self.add(document.read(path, self.problems), Place(path, 1), (*trail, real))
+
+    def _known_file(self, written: str, place: Place) -> list[Mapping]:
+        if (path := self._path(written, place)) is None:
+            return []
+        entries = document.read(path, self.problems) or Listing(Place(path, 1))
+        if not isinstance(entries, Listing):
+            self.problems.append(Problem(Place(path, 1), "expected a list of known failures"))
+            return []
+        wrapper = Mapping(entries.place)
+        wrapper.put("known_failures", entries, entries.place)
+        check_and_prune(wrapper, self.problems)
+        return list(wrapper.get("known_failures", []))
+
+
+def load_suite(path: str) -> Suite:
+    problems: list[Problem] = []
+    content = document.read(path, problems)
+    return build_suite(content, Place(path, 1), Path(path).stem, problems)
+
+
+def build_suite(content: Any, place: Place, default_name: str, problems: list[Problem]) -> Suite:
+    reading = _Reading(problems)
+    try:
+        reading.add(content, place, (os.path.realpath(place.file),))
+    except SuiteError as error:
+        raise SuiteError([*problems, *error.problems]) from None
+    if not reading.models and not problems:
+        problems.append(Problem(place, "the suite has no `models`"))
+    merged = {name: merge_target(name, reading.targets.get(name, [])) for name in [*BUILT_IN, *reading.targets]}
+    return Suite(
+        name=text(content.get("name", default_name)),
+        targets={name: build_target(name, keys, problems) for name, keys in merged.items()},
+        declared=list(reading.targets),
+        target_tolerances={name: keys["tolerance"] for name, keys in merged.items() if "tolerance" in keys},
+        defaults=reading.defaults,
+        models=dict(reading.models),
+        known=KnownFailures(reading.known),
+        problems=problems,
+    )
