@@ -1,0 +1,1 @@
+"""ONNX files: where they come from, what is in them, and the data stored beside them."""

@@ -1,0 +1,188 @@
+"""Reads a model's facts out of its graph. External weights are never loaded."""
+
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import xxhash
+from google.protobuf.message import DecodeError
+
+from suiterun.backends.weights import all_tensors, external_place, subgraphs
+from suiterun.errors import InputError
+from suiterun.models.facts import Facts, Shape, ValueType
+
+DTYPE_NAMES = {
+    number: "string" if number == onnx.TensorProto.STRING else onnx.helper.tensor_dtype_to_np_dtype(number).name
+    for number in onnx.helper.get_all_tensor_dtypes()
+}
+_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+# Operators that hand on their first input's values, so that an index stays an index.
+_MOVERS = {"Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Expand"}
+_MOVERS |= {"Slice", "Tile", "Split", "Gather"}
+_SAME_SHAPE = {"Cast", "Identity", "DequantizeLinear"}
+_LOOKUPS = {"Gather", "GatherElements", "GatherBlockQuantized"}
+_SMALL_TRIP_COUNT = 65_535
+
+
+def parse_text(path: str) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(Path(path).read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text") from None
+    except onnx.parser.ParseError as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
+        raise InputError(f"{path} is not valid ONNX text: {reason}") from None
+
+
+def load_graph(path: str) -> onnx.ModelProto:
+    return onnx.load(path, format="protobuf", load_external_data=False)
+
+
+def read_facts(path: str, source: str) -> Facts:
+    with open(path, "rb") as stream:
+        data = stream.read()
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(data)
+    except DecodeError:
+        hint = " (it is a Git LFS pointer: run `git lfs pull`)" if data.startswith(b"version https://git-lfs") else ""
+        raise InputError(f"{source} is not an ONNX model{hint}") from None
+    graph = model.graph
+    if not graph.output:
+        raise InputError(f"{source} is not an ONNX model, or has no outputs")
+    nodes = list(_all_nodes(graph.node))
+    operators = Counter([_text(node.op_type) for node in nodes])
+    in_functions = [node for function in model.functions for node in _all_nodes(function.node)]
+    present = {*operators, *(node.op_type for node in in_functions)}
+    inputs = {_name(value, source): value_type(value.type) for value in graph.input}
+    constants = {tensor.name for tensor in graph.initializer} | {part.values.name for part in graph.sparse_initializer}
+    open_loops = list(_open_loops(graph, nodes + in_functions)) if "Loop" in present else []
+    return Facts(
+        digest=xxhash.xxh3_128_hexdigest(data),
+        inputs=inputs,
+        outputs={_name(value, source): value_type(value.type) for value in graph.output},
+        initialized=tuple(name for name in inputs if name in constants),
+        operators=dict(operators),
+        opsets={_text(opset.domain) or "ai.onnx": opset.version for opset in model.opset_import},
+        ir_version=model.ir_version,
+        graph=_text(graph.name),
+        version=model.model_version,
+        producer=f"{_text(model.producer_name)} {_text(model.producer_version)}".strip(),
+        domain=_text(model.domain),
+        description=_text(model.doc_string or graph.doc_string),
+        table_sizes=_table_sizes(graph, nodes, inputs) if present & {*_LOOKUPS, "EmbedLayerNormalization"} else {},
+        inner_inputs=_inner_inputs(nodes) if present & {"Loop", "Scan"} else {},
+        external=_external_files(model, source) if b"location" in data else (),
+        random=bool(present & _RANDOM) or any(node.op_type == "Dropout" and len(node.input) > 2 for node in nodes),
+        open_loops=bool(open_loops),
+        open_scans=any(len(node.output) > len(node.input) - 2 for node in open_loops),
+    )
+
+
+def _text(field: str | bytes) -> str:
+    """protobuf hands over bytes where a string is not UTF-8."""
+    return field.decode(errors="replace") if isinstance(field, bytes) else field
+
+
+def _name(value: onnx.ValueInfoProto, source: str) -> str:
+    name: str | bytes = value.name
+    if isinstance(name, bytes):
+        raise InputError(f"{source} has an input or output whose name is not UTF-8")
+    return name
+
+
+def value_type(proto: onnx.TypeProto) -> ValueType:
+    wrappers: list[Any] = []
+    key_dtype = None
+    while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type", "map_type"):
+        wrappers.append(kind.removesuffix("_type"))
+        if kind == "map_type":
+            key_dtype, proto = DTYPE_NAMES.get(proto.map_type.key_type), proto.map_type.value_type
+        else:
+            proto = getattr(proto, kind).elem_type
+    if kind == "sparse_tensor_type":
+        wrappers.append("sparse")
+    tensor = proto.sparse_tensor_type if kind == "sparse_tensor_type" else proto.tensor_type
+    shape = tuple([_axis(dim) for dim in tensor.shape.dim]) if tensor.HasField("shape") else None
+    return ValueType(DTYPE_NAMES.get(tensor.elem_type), shape, tuple(wrappers), key_dtype)
+
+
+def _axis(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    size: int = dim.dim_value
+    if size > 0 or (size == 0 and dim.HasField("dim_value")):
+        return size
+    return None if dim.dim_param in ("", "?", "-1") else _text(dim.dim_param)
+
+
+def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from _all_nodes(graph.node)
+
+
+def _inner_inputs(nodes: list[onnx.NodeProto]) -> dict[str, Shape]:
+    values = (value for node in nodes for graph in subgraphs(node) for value in graph.input)
+    shapes = ((_text(value.name), value_type(value.type).shape or ()) for value in values)
+    return {name: shape for name, shape in shapes if any(isinstance(axis, str) for axis in shape)}
+
+
+def _external_files(model: onnx.ModelProto, source: str) -> tuple[str, ...]:
+    places = (external_place(tensor) for tensor in all_tensors(model))
+    names = sorted({place.get("location", "") for place in places if place})
+    for name in names:
+        if not name or os.path.isabs(name) or ".." in Path(name).parts:
+            raise InputError(f"{source} keeps weights outside its own folder: '{name}'")
+    return tuple(names)
+
+
+def _constants(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> dict[str, onnx.TensorProto]:
+    found = {tensor.name: tensor for tensor in graph.initializer}
+    for node in nodes:
+        for inner in subgraphs(node):
+            found |= {tensor.name: tensor for tensor in inner.initializer}
+        if node.op_type == "Constant" and node.output:
+            found |= {node.output[0]: attribute.t for attribute in node.attribute if attribute.name == "value"}
+    return found
+
+
+def _open_loops(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    constants = _constants(graph, nodes)
+    for node in nodes:
+        if node.op_type == "Loop" and node.input:
+            trips = constants.get(node.input[0])
+            known = trips is not None and math.prod(trips.dims) == 1 and not external_place(trips)
+            if not (known and trips and onnx.numpy_helper.to_array(trips).item() <= _SMALL_TRIP_COUNT):
+                yield node
+
+
+def _table_sizes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], inputs: dict[str, ValueType]) -> dict[str, int]:
+    shapes: dict[str, Any] = {value.name: value_type(value.type).shape for value in (*graph.value_info, *graph.input)}
+    shapes |= {name: tuple(tensor.dims) for name, tensor in _constants(graph, nodes).items()}
+    origins: dict[str, set[str]] = defaultdict(set, {name: {name} for name in inputs})
+    sizes: dict[str, int] = {}
+
+    def bound(index: str, table: str, axis: int) -> None:
+        shape = shapes.get(table) or ()
+        if -len(shape) <= axis < len(shape) and isinstance(shape[axis], int) and shape[axis] > 0:
+            for name in origins[index]:
+                sizes[name] = min(sizes.get(name, shape[axis]), shape[axis])
+
+    for node in nodes:
+        operands = [*node.input, "", "", "", "", ""]
+        if node.op_type in _LOOKUPS:
+            axis = next((item.i for item in node.attribute if item.name in ("axis", "gather_axis")), 0)
+            bound(operands[1], operands[0], axis)
+        elif node.op_type == "EmbedLayerNormalization":
+            bound(operands[0], operands[2], 0)
+            bound(operands[1], operands[4], 0)
+        carried = node.input if node.op_type == "Concat" else operands[:1] if node.op_type in _MOVERS else ()
+        for output in node.output:
+            origins[output] = set().union(*(origins[name] for name in carried))
+            if node.op_type in _SAME_SHAPE and operands[0] in shapes:
+                shapes[output] = shapes[operands[0]]
+    return sizes

@@ -1,0 +1,63 @@
+"""Values in ONNX's `.pb` files. Such a file does not say what it holds: the graph's type decides."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from suiterun.backends.wire import PLAIN_TYPES, Values
+from suiterun.errors import InputError
+from suiterun.models.facts import ValueType
+from suiterun.models.reading import DTYPE_NAMES
+
+_PROTOS: dict[str, Any] = {"sequence": onnx.SequenceProto, "optional": onnx.OptionalProto, "map": onnx.MapProto}
+_PLAIN = {number: PLAIN_TYPES[name] for number, name in DTYPE_NAMES.items() if name in PLAIN_TYPES}
+
+
+def parse(path: str, data: bytes, kind: str = "tensor") -> Any:
+    proto = _PROTOS.get(kind, onnx.TensorProto)()
+    try:
+        proto.ParseFromString(data)
+    except DecodeError:
+        raise InputError(f"{path} does not hold an ONNX {kind}") from None
+    return proto
+
+
+def kind_of(declared: ValueType) -> str:
+    return declared.wrappers[0] if declared.wrappers and declared.wrappers[0] in _PROTOS else "tensor"
+
+
+def to_value(path: str, proto: Any) -> Any:
+    try:
+        if isinstance(proto, onnx.TensorProto):
+            if proto.data_type in _PLAIN and (raw := proto.raw_data):
+                return np.frombuffer(raw, _PLAIN[proto.data_type]).reshape(tuple(proto.dims))
+            return numpy_helper.to_array(proto, os.path.dirname(path))
+        if isinstance(proto, onnx.SequenceProto):
+            return numpy_helper.to_list(proto) if proto.elem_type else []
+        return (numpy_helper.to_dict if isinstance(proto, onnx.MapProto) else numpy_helper.to_optional)(proto)
+    except (TypeError, ValueError, KeyError, IndexError, onnx.checker.ValidationError) as error:
+        raise InputError(f"{path} is damaged, or of another type than the model's: {error}") from None
+
+
+def to_proto(name: str, value: Any, declared: ValueType) -> Any:
+    if isinstance(value, onnx.TensorProto):
+        value = numpy_helper.to_array(value)
+    kind = kind_of(declared)
+    if kind == "tensor":
+        return numpy_helper.from_array(np.asarray(value), name)
+    if kind == "optional":
+        return numpy_helper.from_optional(value, name)
+    return numpy_helper.from_list(value, name) if kind == "sequence" else numpy_helper.from_dict(value, name)
+
+
+def write_set(folder: Path, inputs: Values, outputs: Values, types: dict[str, ValueType]) -> None:
+    """The values must be in the graph's order: ONNX's own runner pairs them by position."""
+    folder.mkdir()
+    for role, values in (("input", inputs), ("output", outputs)):
+        for number, (name, value) in enumerate(values.items()):
+            (folder / f"{role}_{number}.pb").write_bytes(to_proto(name, value, types[name]).SerializeToString())

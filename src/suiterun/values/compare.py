@@ -1,0 +1,189 @@
+"""Judges outputs against expected ones: names, types and shapes first, and only then values."""
+
+import math
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from suiterun.backends.wire import Values
+from suiterun.errors import InputError, some
+from suiterun.values import measures
+from suiterun.values.dtypes import Array, describe, is_float, name_of
+from suiterun.values.tolerance import Tolerance
+
+_EXACT = Tolerance(mode="exact")
+
+
+@dataclass
+class Comparison:
+    wrong: dict[str, str] = field(default_factory=dict)  # Output name to what is wrong with it.
+    margin: float = 0.0  # The largest share of a tolerance that was used.
+    histogram: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    compared: int = 0
+    tensors_with_values: int = 0
+    tensors_without_finite: int = 0
+
+    @property
+    def nothing_finite(self) -> bool:
+        return 0 < self.tensors_with_values == self.tensors_without_finite
+
+    @property
+    def message(self) -> str:
+        lines = list(self.wrong.values())
+        return "\n".join(lines[:5] + ([f"and {len(lines) - 5} more outputs differ"] if len(lines) > 5 else []))
+
+
+def compare(
+    actual: Values, expected: Values, tolerances: dict[str, Tolerance], feeds: Values, any_float_width: bool = False
+) -> Comparison:
+    outcome = Comparison()
+    if actual.keys() != expected.keys():
+        for name in sorted(actual.keys() ^ expected.keys()):
+            if tolerances.get(name, _EXACT).mode != "ignore":
+                state = "is missing" if name in expected else "is not expected"
+                outcome.wrong[name] = f"output {name} {state}: got {some(actual)}, expected {some(expected)}"
+    with np.errstate(all="ignore"):
+        for name, want in expected.items():
+            tolerance = tolerances.get(name, _EXACT)
+            if name in actual and tolerance.mode != "ignore":
+                outcome.compared += 1
+                if problem := _Judge(tolerance, feeds, any_float_width, outcome).value(name, actual[name], want):
+                    outcome.wrong[name] = problem
+    outcome.margin = min(outcome.margin, sys.float_info.max)
+    return outcome
+
+
+@dataclass
+class _Judge:
+    tolerance: Tolerance
+    feeds: Values
+    any_float_width: bool
+    outcome: Comparison
+
+    def value(self, label: str, got: Any, want: Any) -> str | None:
+        if isinstance(got, np.ndarray) and isinstance(want, np.ndarray):
+            return self.tensor(label, got, want)
+        if type(got) is not type(want) or len(got or ()) != len(want or ()):
+            return f"{label}: got {describe(got)}, expected {describe(want)}"
+        if isinstance(want, dict) and got.keys() != want.keys():
+            return f"{label}: the map's keys are {some(map(repr, got))}, expected {some(map(repr, want))}"
+        keys = want if isinstance(want, dict) else range(len(want or ()))
+        return next(filter(None, (self.value(f"{label}[{key!r}]", got[key], want[key]) for key in keys)), None)
+
+    def tensor(self, label: str, got: Array, want: Array) -> str | None:
+        types = name_of(got.dtype), name_of(want.dtype)
+        floats = is_float(types[1])
+        if types[0] != types[1] and not (self.any_float_width and floats and is_float(types[0])):
+            return f"{label}: the type is {types[0]}, expected {types[1]}"
+        if got.shape != want.shape:
+            return f"{label}: the shape is {list(got.shape)}, expected {list(want.shape)}"
+        tolerance = self.tolerance
+        if tolerance.mode == "shape" or not want.size:
+            return None
+        shown = self.shown(label, want.shape) if tolerance.mask_axes else None
+        self.outcome.tensors_with_values += 1
+        if types[1] == "string":
+            return self.elements(label, got.astype(object), want.astype(object), 0, 0, shown)
+        extent = measures.spread(want, shown)
+        given = tolerance.integers or {}
+        if tolerance.mode == "exact":
+            rtol, atol, elementwise, whole = 0.0, 0.0, True, False
+        elif floats:
+            rtol, atol = tolerance.for_floats(types, extent.largest)
+            elementwise, whole = tolerance.elementwise, tolerance.cosine is not None or tolerance.snr_db is not None
+        else:
+            rtol, atol, whole = given.get("rtol", 0), given.get("atol", 0), "cosine" in given or "snr_db" in given
+            elementwise = tolerance.elementwise or not whole
+        self.note_weakness(label, want, extent, elementwise and not whole and extent.largest * (1 - rtol) <= atol)
+        if types[0] == types[1] and want.size <= measures.CHUNK and got.tobytes() == want.tobytes():
+            return None
+        if not elementwise:  # Even then, a NaN or an infinity matches only itself.
+            rtol, atol = 0.0, sys.float_info.max
+        problem = self.elements(label, got, want, rtol, atol, shown)
+        return problem or (self.whole(label, got, want, shown, extent.largest) if whole else None)
+
+    def shown(self, label: str, shape: tuple[int, ...]) -> Array:
+        name, axes = self.tolerance.mask, self.tolerance.mask_axes
+        mask = self.feeds.get(name or "")
+        if not isinstance(mask, np.ndarray) or max(axes) >= len(shape) or mask.shape != tuple(shape[a] for a in axes):
+            raise InputError(f"the mask {name} does not fit {label}, whose shape is {list(shape)}")
+        if not mask.any():
+            raise InputError(f"the mask {name} hides all of {label}, so nothing would be compared")
+        ordered = (mask != 0).transpose(np.argsort(axes))
+        return np.broadcast_to(ordered.reshape([size if axis in axes else 1 for axis, size in enumerate(shape)]), shape)
+
+    def note_weakness(self, label: str, want: Array, extent: measures.Spread, zeros_pass: bool) -> None:
+        if not extent.any_finite:
+            self.outcome.tensors_without_finite += 1
+            weakness = "no expected value is finite"
+        elif not extent.all_finite:
+            return
+        elif want.size > 1 and extent.low == extent.high:
+            weakness = f"the expected output is constant ({extent.low:g})"
+        elif zeros_pass and is_float(name_of(want.dtype)):
+            weakness = "an output of zeros would pass"
+        else:
+            return
+        self.outcome.warnings.append(f"{label}: {weakness}, so this comparison proves little")
+
+    def elements(self, label: str, got: Array, want: Array, rtol: float, atol: float, shown: Any) -> str | None:
+        found = measures.elements(got, want, rtol, atol, shown)
+        self.outcome.margin = max(self.outcome.margin, found.worst_ratio)
+        if not found.wrong:
+            return None
+        self.outcome.histogram = self.outcome.histogram or found.histogram
+        values = [_shown_value(side.flat[found.worst_index]) for side in (got, want)]
+        message = (
+            f"{label}: {found.wrong:,} of {want.size:,} values differ; the worst, at "
+            f"{_position(found.worst_index, want.shape)}, is {values[0]} but should be {values[1]}"
+        )
+        if want.dtype.kind == "O":
+            return message
+        if not math.isfinite(found.needed_atol):
+            return f"{message}; no tolerance passes a NaN or an infinity against anything else"
+        allowed = f"rtol {rtol:.3g}, atol {atol:.3g}" if rtol or atol else "exact"
+        return f"{message} (tolerance: {allowed}); it would pass with atol: {_rounded_up(found.needed_atol)}"
+
+    def whole(self, label: str, got: Array, want: Array, shown: Array | None, scale: float) -> str | None:
+        found = measures.vectors(got, want, shown, scale)
+        cosine, snr_db = self.tolerance.cosine, self.tolerance.snr_db
+        shares = []
+        if cosine is not None:
+            slack = max(0.01, math.sqrt(2 * (1 - cosine)))
+            start = _position(found.worst_index, want.shape)
+            shares += [
+                (
+                    (1 - found.worst_cosine) / max(1 - cosine, 1e-12),
+                    f"the worst vector, from {start}, has cosine {found.worst_cosine:.7g}, below {cosine:g}",
+                ),
+                (
+                    # Capped below 1, so that a loose cosine does not let a vanishing output through.
+                    abs(found.norm_ratio - 1) / min(slack, 0.99 if found.norm_ratio < 1 else slack),
+                    f"its norm is {found.norm_ratio:.4g} times the expected one, outside 1 ± {slack:.3g}",
+                ),
+            ]
+        if snr_db is not None:
+            share = 10 ** min((snr_db - found.snr_db) / 20, 300)
+            shares.append((share, f"the signal-to-noise ratio is {found.snr_db:.1f} dB, below {snr_db:g} dB"))
+        self.outcome.margin = max(self.outcome.margin, *(share for share, _ in shares))
+        failures = [words for share, words in shares if not share <= 1]
+        return f"{label}: {'; '.join(failures)}" if failures else None
+
+
+def _position(flat_index: int, shape: tuple[int, ...]) -> list[int]:
+    return [int(axis) for axis in np.unravel_index(flat_index, shape)]
+
+
+def _shown_value(value: Any) -> str:
+    return repr(value[:80]) if isinstance(value, str) else str(value)
+
+
+def _rounded_up(value: float) -> str:
+    """Two digits, never below the value: the advice must work when it is typed in."""
+    if value >= 1 and value.is_integer() and value < 2**53:
+        return str(int(value))
+    rounded = float(f"{value:.1e}")
+    return f"{rounded if rounded > value else rounded + 10 ** (math.floor(math.log10(value)) - 1):.2g}"
