@@ -1,0 +1,1 @@
+"""Expands a suite into a plain list of jobs, with no runtime started."""

@@ -1,0 +1,125 @@
+"""A model's cases, from a sweep or from stored data, and the sizes that they span."""
+
+import math
+from typing import Any
+
+from msgspec.structs import replace
+
+from suiterun import limits
+from suiterun.errors import InputError, Problem
+from suiterun.models.datasets import DataSet
+from suiterun.models.facts import Facts
+from suiterun.plan.dimensions import Dimensions
+from suiterun.plan.input_rules import InputRules
+from suiterun.plan.jobs import Case, Ranges, Recipe
+from suiterun.plan.settings import Mistakes, Reported, Settings
+from suiterun.plan.space import Dimension, Sweep
+from suiterun.suite.document import plain
+from suiterun.suite.expressions import ExpressionError
+from suiterun.values.dtypes import dtype_named
+
+DEFAULT_SEED = 2022
+
+
+class Cases:
+    """Creating it is cheap and tells the `effort`; `expand` does the work, once the plan is known to be in bounds."""
+
+    def __init__(self, facts: Facts, data: list[DataSet], settings: Settings, mistakes: Mistakes) -> None:
+        self.data, self.settings, self.mistakes = data, settings, mistakes
+        inputs = InputRules(facts, settings, mistakes)
+        self.dimensions = Dimensions(inputs, settings, mistakes)
+        seed, sweep = int(settings.get("seed", DEFAULT_SEED)), plain(settings.get("sweep", {}))
+        self.recipe = Recipe(facts, inputs.rules, seed, 1 if data else int(settings.get("repeats", 1)))
+        self.space = None if data else self.dimensions.space()
+        self.sweep = Sweep(sweep.get("points", "bounds"), sweep.get("combine", "product"), sweep.get("random", 0), seed)
+        self.effort = self.sweep.effort(self.space) if self.space else len(data)
+        self.warnings = () if data else (*inputs.warnings, *self._unbound_warning())
+        self.cases: list[Case] = []
+        self.spans: dict[str, Dimension] = {}
+        self.fed_initializers = tuple(name for name in facts.initialized if name in inputs.rules and not data)
+
+    def _unbound_warning(self) -> list[str]:
+        names = self.dimensions.unbound
+        return [f"no size is given for {', '.join(names)}, so only 1 is tested; set `dims`"] if names else []
+
+    def expand(self) -> list[Case]:
+        if not self.cases:
+            self.cases = self._swept() if self.space else self._stored()
+            if self.space:
+                self._check_sizes()
+        return self.cases
+
+    def ranges(self) -> Ranges:
+        def span(axis: int | str) -> tuple[int, int, list[int]]:
+            found = self.spans.get(axis, Dimension(1, 1)) if isinstance(axis, str) else Dimension(axis, axis)
+            return found.low, found.high, list(found.optimal)
+
+        return {name: [span(axis) for axis in rule.shape] for name, rule in self.recipe.rules.items()}
+
+    def _swept(self) -> list[Case]:
+        assert self.space
+        place = self.settings.places.get("sweep") or self.settings.places.get("dims", self.settings.place)
+        try:
+            shapes = self.sweep.shapes(self.space)
+        except ExpressionError as error:
+            self.mistakes.consequences.append(Problem(place, str(error)))
+            raise Reported from None
+        if not shapes:
+            self.mistakes.add(place, f"no shape meets `where: {self.space.where}`")
+            raise Reported
+        shared = self.dimensions.shared()
+        for name in shapes[0]:
+            sizes = [shape[name] for shape in shapes]
+            declared = shared if name in self.space.sharing else self.dimensions.declared.get(name)
+            span = declared or Dimension(min(sizes), max(sizes))
+            self.spans[name] = replace(span, low=min(span.low, *sizes), high=max(span.high, *sizes))
+        return [Case(self.space.case_name(sizes), sizes) for sizes in shapes]
+
+    def _check_sizes(self) -> None:
+        largest = {name: span.high for name, span in self.spans.items()}
+        for name, rule in self.recipe.rules.items():
+            most = limits.INPUT_BYTES // dtype_named(rule.type.dtype or "float32").itemsize
+            suspects = self.cases if math.prod(rule.sizes(largest)) > most else ()
+            if case := next((case for case in suspects if math.prod(rule.sizes(case.dims)) > most), None):
+                self.mistakes.add(
+                    self.settings.places.get("dims", self.settings.place),
+                    f"input {name} of shape {list(rule.sizes(case.dims))} is over the limit of "
+                    f"{limits.INPUT_BYTES >> 30} GiB for one input",
+                )
+
+    def _stored(self) -> list[Case]:
+        if not self.dimensions.used and not self.recipe.facts.initialized:
+            return [Case(data.name, {}, data) for data in self.data]
+        shared = self.dimensions.shared()
+        declared = {name: span for name in self.dimensions.used if (span := self.dimensions.declared.get(name, shared))}
+        seen: dict[str, list[int]] = {}
+        cases = []
+        for data in self.data:
+            try:
+                sizes = self._sizes_in(data, declared)
+            except InputError as error:
+                cases.append(Case(data.name, {}, replace(data, problem=str(error))))
+                continue
+            for name, size in sizes:
+                seen.setdefault(name, []).append(size)
+            cases.append(Case(data.name, dict(reversed(sizes)), data))
+        self.spans = {name: Dimension(min(sizes), max(sizes)) for name, sizes in seen.items()} | declared
+        return cases
+
+    def _sizes_in(self, data: DataSet, declared: dict[str, Dimension]) -> list[tuple[str, int]]:
+        from suiterun.models.pairing import read_inputs
+
+        feeds: dict[str, Any] = read_inputs(data, self.recipe.facts)
+        fed = [name for name in self.recipe.facts.initialized if name in feeds]
+        self.fed_initializers = tuple(dict.fromkeys([*self.fed_initializers, *fed]))
+        sizes = [
+            (axis, size)
+            for name, rule in self.recipe.rules.items()
+            if len(shape := getattr(feeds.get(name), "shape", ())) == len(rule.shape)
+            for axis, size in zip(rule.shape, shape, strict=True)
+            if isinstance(axis, str)
+        ]
+        for name, size in sizes:
+            if (span := declared.get(name)) and not span.low <= size <= span.high:
+                raise InputError(f"{data.name} has {name}={size}, outside the {span.low}..{span.high} of `dims`")
+        return sizes

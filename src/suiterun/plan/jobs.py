@@ -1,0 +1,158 @@
+"""The plan: batches of jobs, each with all that is needed to run it anywhere."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from suiterun.errors import Problem
+from suiterun.models.datasets import DataSet
+from suiterun.models.facts import Facts, Model
+from suiterun.plan.space import Space
+from suiterun.results import Cause, ModelInfo, Result, Shard, status_of
+from suiterun.suite.known import KnownFailures
+from suiterun.suite.targets import Target
+from suiterun.values.inputs import InputRule
+from suiterun.values.tolerance import Tolerance
+
+Ranges = dict[str, list[tuple[int, int, list[int]]]]
+
+
+class Case(Struct, frozen=True):
+    name: str
+    dims: dict[str, int]
+    data: DataSet | None = None
+
+    @property
+    def has_outputs(self) -> bool:
+        return self.data is not None and (bool(self.data.problem) or self.data.has_outputs)
+
+
+class Limits(Struct, frozen=True):
+    timeout: float = 300.0
+    load_timeout: float = 1800.0
+    memory: int | None = None
+
+
+class Setup(Struct, frozen=True):
+    """One model as one target loads it."""
+
+    model: Model
+    target: Target
+    limits: Limits = Limits()
+    shapes: Literal["dynamic", "static"] | None = None  # None where there is nothing to choose.
+    shapes_reason: str | None = None
+    ranges: Ranges = {}  # Under `dynamic`, for targets that compile.
+    fed_initializers: tuple[str, ...] = ()
+
+
+class Recipe(Struct, frozen=True):
+    """How a job's inputs come about. `facts` are of the model that they are made for."""
+
+    facts: Facts
+    rules: dict[str, InputRule]
+    seed: int
+    repeats: int
+
+
+class Benchmark(Struct, frozen=True):
+    runs: int = 50
+    warmup: int = 5
+    threads: int = 1
+    max_latency: float | None = None
+    max_slowdown: float | None = None
+    against: Setup | None = None
+
+
+class Subject(Struct, frozen=True):
+    """What all the jobs of one model on one target share."""
+
+    name: str
+    setup: Setup
+    recipe: Recipe
+    space: Space | None  # None with stored data.
+    reference: Setup | None
+    variant: bool  # The reference is another model file.
+    tolerances: dict[str, Tolerance]
+    general_tolerance: Tolerance  # For tensors that are not outputs, which triage compares.
+    checks: dict[str, dict[str, Any]] = {}
+    benchmark: Benchmark | None = None
+    retries: int = 0
+    retry_on: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+class Batch(Struct, frozen=True):
+    """Cases that run in this order, in one session."""
+
+    subject: Subject
+    cases: tuple[Case, ...]
+    latency: bool = False
+    part: int = 0  # Which cut of a long sweep.
+
+    @property
+    def target(self) -> Target:
+        return self.subject.setup.target
+
+    def job_id(self, case: Case) -> str:
+        return f"{self.subject.name}::{self.target.name}::{case.name}{'::latency' if self.latency else ''}"
+
+    def only(self, wanted: Callable[[str], bool]) -> "Batch":
+        cases = tuple([case for case in self.cases if wanted(self.job_id(case))])
+        return Batch(self.subject, cases, self.latency, self.part)
+
+    def result(self, case: Case, cause: Cause | None, message: str = "", **details: Any) -> Result:
+        if self.subject.warnings:
+            details["warnings"] = (*self.subject.warnings, *details.get("warnings", ()))
+        names = self.job_id(case), self.subject.name, self.target.name, case.name
+        return _result(*names, cause, message, dims=case.dims, latency_job=self.latency, **details)
+
+
+class Direct(Struct, frozen=True):
+    """A job that needs no worker: a structure check, or a model that cannot be read."""
+
+    model: str
+    target: str
+    case: str
+    tags: tuple[str, ...]
+    judge: Callable[[], tuple[Cause | None, str]]
+
+    @property
+    def id(self) -> str:
+        return f"{self.model}::{self.target}::{self.case}"
+
+    def result(self, cause: Cause | None, message: str) -> Result:
+        return _result(self.id, self.model, self.target, self.case, cause, message, dims={})
+
+
+def _result(id: str, model: str, target: str, case: str, cause: Cause | None, message: str, **details: Any) -> Result:
+    fields = {"status": status_of(cause), "change": None, "benchmark": None, "triage": None, **details}
+    return Result(id=id, model=model, target=target, case=case, cause=cause, message=message, **fields)
+
+
+@dataclass(frozen=True)
+class Plan:
+    suite: str
+    units: list[Batch | Direct]  # In the order of the reports.
+    models: dict[str, ModelInfo]
+    known: KnownFailures
+    digest: str  # The same on every machine and in every shard.
+    shard: Shard | None
+    required: frozenset[str]
+    warnings: list[str]
+    unreadable: list[Problem]
+    data_folders: dict[str, str]  # Model name to its `data`.
+
+    @property
+    def batches(self) -> list[Batch]:
+        return [unit for unit in self.units if isinstance(unit, Batch)]
+
+    def job_ids(self) -> Iterator[str]:
+        return job_ids(self.units)
+
+
+def job_ids(units: list[Batch | Direct]) -> Iterator[str]:
+    for unit in units:
+        yield from map(unit.job_id, unit.cases) if isinstance(unit, Batch) else (unit.id,)
