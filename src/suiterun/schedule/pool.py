@@ -1,0 +1,189 @@
+"""The local scheduler: one thread for each slot, each taking the best task that its slot can run."""
+
+import heapq
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from suiterun.cache import Cache
+from suiterun.results import RunError, TargetInfo, combine_targets
+from suiterun.schedule import devices, probe
+from suiterun.schedule.station import Aborted, DeviceLost, Station, worker_key
+from suiterun.schedule.tasks import NO_DEVICE_LEFT, Stop, Task
+from suiterun.suite.targets import Target
+
+_CPU = "cpu"
+
+
+@dataclass(eq=False)
+class _Slot:
+    device: str
+    station: Station
+    task: Task | None = None
+
+
+class LocalPool:
+    def __init__(self, cache: Cache, stop: Stop, workers: int, on_start: Callable[[int], None] | None = None) -> None:
+        self.errors: list[RunError] = []
+        self._cache, self._stop, self._on_start = cache, stop, on_start
+        self._slots = [_Slot(_CPU, Station(cache, None, on_start)) for _ in range(workers)]
+        self._cpu_slots, self._cores = workers, devices.cores()
+        self._usable: dict[str, list[str]] = {}  # Target name to device keys.
+        self._queues: dict[tuple[str, str | None], list[tuple[bool, float, int, Task]]] = defaultdict(list)
+        self._order = itertools.count()
+        self._changed = threading.Condition()
+        self._unfinished = 0
+        self._alone = False
+
+    def start(self, targets: list[Target]) -> dict[str, TargetInfo]:
+        found: dict[str, dict[str, TargetInfo]] = {target.name: {} for target in targets}
+        tasks = []
+        for target in targets:
+            try:
+                self._usable[target.name] = [self._add_slots(gpu, target) for gpu in devices.devices_for(target)] or [
+                    _CPU
+                ]
+            except devices.NoDevice as none:
+                found[target.name][""] = none.info(target)
+            tasks += [_probe_task(target, key, found[target.name]) for key in self._usable.get(target.name, ())]
+        self.run(tasks)
+        for name, infos in found.items():
+            self._usable[name] = [
+                key for key in self._usable.get(name, ()) if key in infos and infos[key].state == "ready"
+            ]
+            for key, info in infos.items():
+                if self._usable[name] and info.state != "ready":
+                    self._report(key, f"{name} starts on other GPUs, but not on this one: {info.reason}")
+        return {name: combine_targets([infos[key] for key in sorted(infos)]) for name, infos in found.items() if infos}
+
+    def _add_slots(self, gpu: devices.Device, target: Target) -> str:
+        present = sum(slot.device == gpu.key for slot in self._slots)
+        missing = range(target.jobs_per_device - present)
+        self._slots += [_Slot(gpu.key, Station(self._cache, gpu, self._on_start)) for _ in missing]
+        return gpu.key
+
+    def _report(self, key: str, reason: str) -> None:
+        label = next(slot.station.device.label for slot in self._slots if slot.device == key and slot.station.device)
+        if all(error.name != f"device {label}" for error in self.errors):
+            self.errors.append(RunError(name=f"device {label}", message=f"{label} was retired: {reason}"))
+
+    def run(self, tasks: list[Task], alone: bool = False) -> None:
+        if not tasks or self._stop.reason:
+            return
+        self._alone = alone
+        if alone:
+            self.close()
+        with self._changed:
+            self._add(tasks)
+        threads = [threading.Thread(target=self._serve, args=[slot], daemon=True) for slot in self._slots]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive() and not self._stop.reason:
+                thread.join(0.05)
+        if self._stop.reason:
+            for slot in self._slots:
+                slot.station.abort()
+            with self._changed:
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            for slot in self._slots:
+                if slot.station.current and slot.station.current.alive:
+                    slot.station.current.process.kill()  # All at once; closing waits for each.
+            for slot in self._slots:
+                if not slot.task:
+                    slot.station.close()
+
+    def _add(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            if self._usable[task.target.name]:
+                self._unfinished += 1
+                entry = (not task.urgent, -task.weight, next(self._order), task)
+                heapq.heappush(self._queues[task.target.name, task.device], entry)
+            else:
+                self._add(task.then(NO_DEVICE_LEFT))
+
+    def _serve(self, slot: _Slot) -> None:
+        while True:
+            with self._changed:
+                while not (task := self._take(slot)):
+                    if not self._unfinished or self._stop.reason:
+                        return
+                    self._changed.wait()
+            following: list[Task] = []
+            lost = None
+            try:
+                following = task.then(self._attempt(task, slot.station))
+            except DeviceLost as error:
+                following, lost = [task], str(error)
+            except Aborted:
+                slot.station.close()
+            except Exception as error:
+                self._stop.request(f"internal error: {error!r}")
+                raise
+            with self._changed:
+                slot.task = None
+                self._unfinished -= 1
+                if lost:
+                    self._retire(slot.device, lost)
+                self._add(following)
+                self._changed.notify_all()
+
+    def _attempt(self, task: Task, station: Station) -> str | None:
+        try:
+            task.function(task.work(), station, task.emit)
+        except (Aborted, DeviceLost):
+            raise
+        except Exception as error:  # A full disk, or a bug of ours: it must cost this task, not the night.
+            station.close()
+            return str(error) if isinstance(error, OSError) else f"internal error: {error!r}"
+        return None
+
+    def _retire(self, key: str, reason: str) -> None:
+        self._report(key, reason)
+        self._usable = {name: [other for other in keys if other != key] for name, keys in self._usable.items()}
+        for (name, _), queue in list(self._queues.items()):
+            while queue and not self._usable[name]:
+                self._unfinished -= 1
+                self._add(queue.pop()[-1].then(NO_DEVICE_LEFT))
+
+    def _take(self, slot: _Slot) -> Task | None:
+        if self._stop.reason or (self._alone and any(other.task for other in self._slots)):
+            return None
+        neighbours = [other for other in self._slots if other.device == slot.device and other is not slot]
+        running = [other.task for other in neighbours if other.task]
+        queues = [queue for queue in self._queues.values() if queue and self._fits(queue[0][-1], slot, running)]
+        if not queues:
+            return None
+        live = slot.station.current.key if slot.station.current else None
+        # A task that the live worker can run saves starting another.
+        best = queues[0]
+        if len(queues) > 1:
+            best = min(queues, key=lambda queue: (queue[0][0], worker_key(queue[0][-1].target) != live, queue[0][1:3]))
+        slot.task = task = heapq.heappop(best)[-1]
+        if slot.device != _CPU and task.target.jobs_per_device == 1:
+            for other in neighbours:  # Idle workers hold the device's memory.
+                other.station.close()
+        busy = min(
+            self._cpu_slots if slot.device == _CPU else len(self._slots), len(running) + 1 + sum(map(len, queues))
+        )
+        slot.station.threads = self._cores if self._alone else max(1, self._cores // busy)
+        return task
+
+    def _fits(self, task: Task, slot: _Slot, running: list[Task]) -> bool:
+        usable = self._usable[task.target.name]
+        if slot.device not in (usable[:1] if self._alone else usable) or task.device not in (None, slot.device):
+            return False
+        return slot.device == _CPU or all(len(running) < other.target.jobs_per_device for other in (task, *running))
+
+
+def _probe_task(target: Target, key: str, infos: dict[str, TargetInfo]) -> Task:
+    def then(failure: str | None) -> list[Task]:
+        infos.setdefault(key, TargetInfo(name=target.name, state="broken", reason=failure or ""))
+        return []
+
+    return Task(target, probe.probe, lambda: target, lambda info: infos.update({key: info}), then, device=key)

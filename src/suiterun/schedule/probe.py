@@ -1,0 +1,68 @@
+"""Whether a target starts on a device: it must get a tiny model right."""
+
+import functools
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from suiterun.files import File, digest_of
+from suiterun.models.facts import Facts, Model, ValueType
+from suiterun.plan.jobs import Limits, Setup
+from suiterun.results import TargetInfo
+from suiterun.schedule.devices import cpu_name
+from suiterun.schedule.session import Session
+from suiterun.schedule.station import Station
+from suiterun.schedule.worker import Fault
+from suiterun.suite.targets import Target
+
+# probe.onnx is y = Relu(MatMul(x, [[1, 2], [3, -4]])), which is exact in every precision.
+_X, _Y = [[1, 0], [1, 1]], [[1, 2], [4, 0]]
+_LIMITS = Limits(timeout=60, load_timeout=300)
+
+
+@functools.cache
+def _model() -> Model:
+    matrix = ValueType("float32", (2, 2))
+    facts = Facts("probe", {"x": matrix}, {"y": matrix}, (), {"MatMul": 1, "Relu": 1}, {"ai.onnx": 13}, 7)
+    return Model(File(os.path.join(os.path.dirname(__file__), "probe.onnx")), facts, "probe")
+
+
+def check(target: Target, station: Station) -> Session:
+    """Raises Fault unless the target computes the right answer."""
+    session = Session(station, Setup(_model(), target, _LIMITS, shapes="static"))
+    answer = session.run({"x": np.array(_X, np.float32)}, {}).get("y")
+    assert session.worker
+    session.worker.served.pop()
+    if not isinstance(answer, np.ndarray) or answer.shape != (2, 2) or not np.allclose(answer, _Y, atol=0.1):
+        raise Fault("unavailable", f"it gets a 2 by 2 test model wrong: {answer!r}", "run")
+    return session
+
+
+def probe(target: Target, station: Station, emit: Callable[[TargetInfo], None]) -> None:
+    device = station.device
+    try:
+        session = check(target, station)
+        runtime, _ = session.call("start", {"op": "describe", "backend": station.worker(target)[1]}, _LIMITS.timeout)
+    except Fault as fault:
+        station.drop_worker()
+        last_words = f": {fault.log.splitlines()[-1]}" if fault.log and fault.cause == "crash" else ""
+        # WebGPU finds no adapter alike where there is no GPU and where there is one that it cannot use.
+        absent = fault.absent and not (device and "offer no device" in fault.message)
+        emit(TargetInfo(name=target.name, state="absent" if absent else "broken", reason=fault.message + last_words))
+        return
+    software = runtime["software"]
+    on_device = device is not None and not software and device.vendor == target.vendor
+    emit(
+        TargetInfo(
+            name=target.name,
+            state="ready",
+            runtime=runtime["name"],
+            version=runtime["version"],
+            binding=runtime["binding"],
+            build=digest_of(runtime["version"], sorted(map(station.cache.digest, runtime["files"])))[:16],
+            devices=(device.label if device and on_device else runtime["adapter"] or cpu_name(),),
+            driver=device.driver if device and not software else "",
+            software=software,
+        )
+    )

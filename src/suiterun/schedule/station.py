@@ -1,0 +1,103 @@
+"""A place where work runs: one slot of the CPU or of a GPU, with the one worker that it keeps alive."""
+
+import threading
+from collections.abc import Callable
+
+import msgspec
+
+from suiterun.cache import Cache
+from suiterun.schedule import spawn
+from suiterun.schedule.devices import Device
+from suiterun.schedule.worker import Fault, Worker
+from suiterun.suite.targets import Target
+
+_START_TIMEOUT = 300
+
+
+class Aborted(Exception):
+    """The run is ending, and has killed this station's worker."""
+
+
+class DeviceLost(Exception):
+    """The GPU no longer runs the test model. The unfinished work belongs on another."""
+
+
+def worker_key(target: Target) -> tuple[object, ...]:
+    """Targets with one key can share a process."""
+    return target.backend, target.provider, target.python, target.libraries, *_variables(target).items()
+
+
+def _variables(target: Target) -> dict[str, str]:
+    # TensorRT allows TF32 by default and has no option against it; NVIDIA's libraries all obey this variable.
+    strict = target.vendor == "nvidia" and target.precision != "tf32"
+    return ({"NVIDIA_TF32_OVERRIDE": "0"} if strict else {}) | target.env
+
+
+class Station:
+    def __init__(
+        self, cache: Cache, device: Device | None = None, on_start: Callable[[int], None] | None = None
+    ) -> None:
+        """`on_start` gets each new worker's process id. It is for debugging, so it also lifts all deadlines."""
+        self.cache, self.device, self.on_start = cache, device, on_start
+        self.threads = 1
+        self.host: str | None = None
+        self.aborted = threading.Event()
+        self.current: Worker | None = None
+        self._companion: Station | None = None
+
+    def worker(self, target: Target) -> tuple[Worker, int]:
+        """A worker that has this target open, and the backend's number in it."""
+        if self.aborted.is_set():
+            raise Aborted
+        key = worker_key(target)
+        if not (self.current and self.current.alive and self.current.key == key):
+            self.drop_worker()
+            self.current = Worker(self._spawn(target), key)
+            if self.aborted.is_set():
+                self.drop_worker()
+                raise Aborted
+            if self.on_start:
+                self.on_start(self.current.process.popen.pid)
+        worker, settings = self.current, target.settings()
+        if (name := msgspec.json.encode(settings)) not in worker.backends:
+            reply, _ = worker.call("start", {"op": "open", "target": settings}, self.patience(_START_TIMEOUT))
+            worker.backends[name] = reply["backend"]
+        return worker, worker.backends[name]
+
+    def _spawn(self, target: Target) -> spawn.Process:
+        pinned = self.device and self.device.vendor == target.vendor
+        variables = _variables(target) | (self.device.pin if self.device and pinned else {})
+        try:
+            return spawn.start(target.python, variables, usual=target.backend == "onnxruntime")
+        except (OSError, ValueError) as error:
+            message = f"cannot start {target.python or 'a worker'}: {getattr(error, 'strerror', error)}"
+            raise Fault("unavailable", message, "start", absent=isinstance(error, FileNotFoundError)) from None
+
+    def patience(self, seconds: float) -> float:
+        return 1e9 if self.on_start else seconds
+
+    def companion(self) -> "Station":
+        """A second worker on this slot, for work that needs two targets at hand."""
+        if self._companion is None:
+            self._companion = Station(self.cache, self.device)
+            self._companion.aborted = self.aborted
+        self._companion.threads = self.threads
+        return self._companion
+
+    def drop_worker(self) -> None:
+        if self.current:
+            self.current.close()
+            self.current = None
+
+    def close(self) -> None:
+        self.drop_worker()
+        if self._companion:
+            self._companion.close()
+
+    def abort(self) -> None:
+        """From another thread: only kill, and leave closing to the thread that is using the worker."""
+        self.aborted.set()
+        if (worker := self.current) and worker.alive:
+            worker.process.kill()
+        if self._companion:
+            self._companion.abort()

@@ -1,0 +1,57 @@
+"""What a pool runs, and what every kind of pool offers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from suiterun.results import RunError, TargetInfo
+from suiterun.schedule.station import Station
+from suiterun.suite.targets import Target
+
+
+def _no_more(_: str | None) -> list["Task"]:
+    return []
+
+
+@dataclass(eq=False)
+class Task:
+    """A pool calls `function(work(), station, emit)` on a slot that suits `target`.
+
+    `work` is asked again if the task must move to another device, and leaves out what is done.
+    `then` is called once at the end, with the reason if the task could not finish, and gives what can now run.
+    """
+
+    target: Target
+    function: Callable[[Any, Station, Any], None]
+    work: Callable[[], Any]
+    emit: Callable[[Any], None]
+    then: Callable[[str | None], list["Task"]] = _no_more
+    weight: float = 0.0  # Heavier tasks start first...
+    urgent: bool = False  # ...after those that others wait for.
+    device: str | None = None  # The key of the one device that it must run on.
+
+
+class Stop:
+    """Why a run must end early. Signal handlers set it, so it takes no lock."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.signal = 0
+
+    def request(self, reason: str, signal: int = 0) -> None:
+        self.reason, self.signal = self.reason or reason, self.signal or signal
+
+
+class Pool(Protocol):
+    errors: list[RunError]
+
+    def start(self, targets: list[Target]) -> dict[str, TargetInfo]:
+        """Try each target wherever it might run."""
+
+    def run(self, tasks: list[Task], alone: bool = False) -> None:
+        """Until all are done or the run is stopped. With `alone`, no task shares its hardware."""
+
+    def close(self) -> None: ...
+
+
+NO_DEVICE_LEFT = "no working device is left for this target"
