@@ -1,0 +1,139 @@
+"""The flags of a run, and how their values are read."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from suiterun.suite import scalars
+
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class _Parsed(click.ParamType):
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self.parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self.parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _duration(text: str) -> float:
+    if not (seconds := scalars.seconds(text)):
+        raise ValueError("it must be more than 0")
+    return seconds
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,6})/(\d{1,6})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise ValueError(f"expected I/N with I from 1 to N, such as 2/4, not '{text}'")
+    return int(found[1]), int(found[2])
+
+
+def _dims(text: str) -> list[tuple[str, int]]:
+    """`a=1,b=5`; a bare size is one more for the name before it."""
+    pairs: list[tuple[str, int]] = []
+    for part in text.split(","):
+        name, _, size = (piece.strip() for piece in part.rpartition("="))
+        if not re.fullmatch("[0-9]{1,12}", size) or not (name or pairs):
+            raise ValueError(f"expected NAME=SIZE, such as batch=4 or batch=1,8, not '{text}'")
+        pairs.append((name or pairs[-1][0], int(size)))
+    return pairs
+
+
+def _braces(text: str) -> list[Any]:
+    """MIGraphX's runner writes lists in braces."""
+    import json
+
+    try:
+        return list(json.loads(text.replace("{", "[").replace("}", "]")))
+    except (ValueError, TypeError, RecursionError):
+        raise ValueError(f"expected sizes in braces, such as {{1, 4, 2}}, not '{text}'") from None
+
+
+def _span(group: Any) -> dict[str, Any]:
+    parts = group if isinstance(group, list) else []
+    sizes = [*parts[:2], *(size for part in parts[2:] for size in (part if isinstance(part, list) else [part]))]
+    if len(sizes) < 2 or not all(type(size) is int and 0 <= size < 2**40 for size in sizes):
+        raise ValueError("expected groups of {min, max} or {min, max, optimal}")
+    optimal = [size for size in sizes[2:] if size]  # 0 is its way of giving none.
+    return {"min": sizes[0], "max": sizes[1]} | ({"opt": optimal} if optimal else {})
+
+
+def _input_spans(text: str) -> dict[str, Any]:
+    inner = text.strip().removeprefix("{").removesuffix("}")
+    entries = re.findall(r"""["']([^"']+)["']\s*:\s*([\d\s,{}\[\]]+)""", inner)
+    if not entries:
+        raise ValueError(f"""expected a mapping such as {{"A": {{{{1, 4, 2}}, {{4, 4}}}}}}, not '{text}'""")
+    return {name: {"shape": [_span(axis) for axis in _braces(axes.strip().rstrip(","))]} for name, axes in entries}
+
+
+def _options(*options: _Decorator) -> _Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return apply
+
+
+DURATION = _Parsed("duration", _duration)
+PATH = click.Path(path_type=Path)
+_COUNT = click.IntRange(1, 1024)
+
+patterns = click.option("-k", "patterns", multiple=True, metavar="GLOB", help="Only jobs whose id matches.")
+tags = click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only models with this tag.")
+out = click.option("--out", type=PATH, metavar="DIR", help="Where the reports go. Default: reports/NAME.")
+history = click.option("--history", type=PATH, metavar="FILE", help="The history of runs, an SQLite file.")
+workers = click.option("-j", "workers", type=_COUNT, metavar="N", help="CPU workers. Default: the cores, up to 16.")
+
+choosing = _options(
+    patterns,
+    tags,
+    click.option("--target", "targets", multiple=True, metavar="NAME", help="Only this target; adds a built-in one."),
+    click.option("--require", "required", multiple=True, metavar="NAME", help="This target is not optional tonight."),
+    click.option(
+        "--dim", "--dims", "--symbolic_dims", "dims", multiple=True, type=_Parsed("name=size", _dims),
+        help="Sizes for a dimension, in place of the suite's.",
+    ),
+    click.option("--shard", type=_Parsed("i/n", _shard), help="Part I of N, from 1."),
+)  # fmt: skip
+
+caching = _options(
+    click.option("--cache-dir", type=PATH, metavar="DIR", envvar="SUITERUN_CACHE_DIR", help="Where the cache lives."),
+    click.option("--cache-size", type=_Parsed("size", scalars.size), help="The most that it keeps. Default: 20GiB."),
+    click.option("--no-cache", is_flag=True, help="Keep nothing between runs."),
+)
+
+running = _options(
+    click.option("--resume", is_flag=True, help="Run only what the last run left unfinished."),
+    click.option("--rerun-failed", is_flag=True, help="Run what failed last time, and report the whole."),
+    workers,
+    click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster; `local` starts one."),
+    click.option("--fail-fast", is_flag=True, help="Stop at the first failure."),
+    click.option("--max-time", type=DURATION, help="Stop, and write the reports, after this long."),
+    click.option("--no-triage", is_flag=True, help="Do not narrow failures."),
+    click.option("--triage-budget", type=DURATION, help="The time for narrowing one group of failures."),
+    click.option("--runs", type=click.IntRange(1, 10**6), metavar="N", help="Also time N runs of each case."),
+    click.option("--threads", "--workers", type=_COUNT, metavar="N", help="Concurrent callers while timing."),
+    click.option("--print", "show", is_flag=True, help="Print each job's inputs and outputs."),
+    click.option("--profile", is_flag=True, help="Save ONNX Runtime's trace for each model and target."),
+    click.option("--debug", is_flag=True, help="Print each worker's process id, and wait for Enter."),
+    out,
+    history,
+    click.option("--model", "models", multiple=True, metavar="FILE", help="The same as naming the model."),
+    click.option(
+        "--default_dyn_dim_value", "default_span", type=_Parsed("group", lambda text: _span(_braces(text))),
+        help="A range for every free dimension, as MIGraphX's runner spells it.",
+    ),
+    click.option(
+        "--map_dyn_input_dims", "input_spans", type=_Parsed("mapping", _input_spans),
+        help="A range for each axis of each input, as MIGraphX's runner spells it.",
+    ),
+)  # fmt: skip

@@ -1,0 +1,73 @@
+"""The geometry of the report's plots and grids. The templates draw them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from suiterun.results import Result
+
+_Key = TypeVar("_Key")
+_GRID_SIDE = 48
+_HISTOGRAM_LABELS = ("≤0.001", "0.01", "0.1", "1", "10", "100", "1000", "more")
+
+
+class Bar(NamedTuple):
+    x: int
+    height: float
+    label: str
+    count: int
+    over: bool
+
+
+def histogram_bars(counts: Sequence[int]) -> list[Bar]:
+    """Heights follow the square root, so that a few wrong values show beside a million right ones."""
+    tallest = max(counts) ** 0.5
+    return [
+        Bar(4 + 48 * index, round(max(70 * number**0.5 / tallest, 2 if number else 0), 1), label, number, index > 3)
+        for index, (label, number) in enumerate(zip(_HISTOGRAM_LABELS, counts, strict=False))
+    ]
+
+
+def trend_points(values: Sequence[float], width: int = 120, height: int = 26) -> list[tuple[float, float]]:
+    """The axis starts at zero, so that noise looks like noise."""
+    step, top = (width - 6) / max(len(values) - 1, 1), max(values) or 1
+    return [
+        (round(3 + index * step, 1), round(height - 3 - value / top * (height - 6), 1))
+        for index, value in enumerate(values)
+    ]
+
+
+class Grid(NamedTuple):
+    across: str
+    columns: list[int]
+    rows: list[tuple[str, list[Result | None]]]
+    partial: bool
+
+
+def sweep_grid(jobs: list[Result]) -> Grid | None:
+    """The dimension with most sizes runs across, and every combination of the others down."""
+    swept = [name for name in jobs[0].dims if f"{name}=" in jobs[0].case]
+    sizes = {name: sorted({job.dims.get(name, 0) for job in jobs}) for name in swept}
+    varying = [name for name in sorted(swept) if len(sizes[name]) > 1]
+    if not varying:
+        return None
+    across = max(reversed(varying), key=lambda name: len(sizes[name]))
+    down = [name for name in varying if name != across]
+    cells = {(tuple([job.dims.get(name, 0) for name in down]), job.dims.get(across, 0)): job for job in jobs}
+    failing = [key for key, job in cells.items() if job.red]
+    rows = _shown(sorted({row for row, _ in cells}), {row for row, _ in failing})
+    columns = _shown(sizes[across], {column for _, column in failing})
+    drawn = [
+        (
+            ", ".join(f"{name}={size}" for name, size in zip(down, row, strict=True)),
+            [cells.get((row, c)) for c in columns],
+        )
+        for row in rows
+    ]
+    return Grid(across, columns, drawn, sum(cell is not None for _, row in drawn for cell in row) < len(cells))
+
+
+def _shown(keys: list[_Key], failing: set[_Key]) -> list[_Key]:
+    """A window that opens just before the first failure."""
+    first = next((index for index, key in enumerate(keys) if key in failing), 0)
+    start = max(0, min(first - _GRID_SIDE // 4, len(keys) - _GRID_SIDE))
+    return keys[start : start + _GRID_SIDE]

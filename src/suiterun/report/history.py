@@ -1,0 +1,184 @@
+"""The history: one SQLite file that every run is appended to, each in a single transaction."""
+
+import sqlite3
+import statistics
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from suiterun.errors import UsageError
+from suiterun.results import ModelInfo, Onset, Result, Run, TargetInfo
+
+FORMAT = 1
+_APPLICATION = 0x5352554E
+_BASELINE_NIGHTS = 5
+_TREND_NIGHTS = 30
+_TABLES = (
+    "CREATE TABLE runs (number INTEGER PRIMARY KEY, suite TEXT, id TEXT, started TEXT, facts TEXT, UNIQUE (suite, id))",
+    # For a failing job, `since` is the run in which it began to fail, and `before` its last run before that.
+    "CREATE TABLE results (suite TEXT, job TEXT, run INTEGER, status TEXT, cause TEXT, since INTEGER, before INTEGER,"
+    " PRIMARY KEY (suite, job, run)) WITHOUT ROWID",
+    "CREATE TABLE latencies (suite TEXT, job TEXT, hardware TEXT, measured TEXT, median_ms REAL, slow INTEGER,"
+    " accepted INTEGER DEFAULT 0, PRIMARY KEY (suite, job, hardware, measured)) WITHOUT ROWID",
+    f"PRAGMA user_version = {FORMAT}",
+    f"PRAGMA application_id = {_APPLICATION}",
+)
+_LAST_VERDICT = """SELECT run, status, since, before FROM results WHERE suite = ? AND job = ? AND run < ?
+    AND status != 'skipped' AND cause IS NOT 'cancelled' ORDER BY run DESC LIMIT 1"""
+
+
+class HistoryError(UsageError):
+    pass
+
+
+class _Facts(msgspec.Struct):
+    targets: dict[str, TargetInfo]
+    models: dict[str, ModelInfo]
+
+
+@contextmanager
+def _transaction(path: Path, patience: float = 60) -> Iterator[sqlite3.Connection]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(path, timeout=patience, isolation_level=None)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            version, application = (
+                database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("user_version", "application_id")
+            )
+            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for statement in _TABLES:
+                    database.execute(statement)
+            elif application != _APPLICATION:
+                raise HistoryError(f"{path} is a database, but not a suiterun history")
+            elif version != FORMAT:
+                raise HistoryError(
+                    f"{path} is in format {version}, and this suiterun reads format {FORMAT}; upgrade it"
+                )
+            yield database
+            database.execute("COMMIT")
+    except (sqlite3.Error, OSError) as error:
+        raise HistoryError(f"cannot use the history {path}: {error}") from None
+
+
+def append(path: Path, run: Run, patience: float = 60) -> Run:
+    """Returns the run with each job's change, onset and trend. A resumed run replaces its earlier record."""
+    with _transaction(path, patience) as database:
+        facts = msgspec.json.encode(_Facts(run.targets, run.models)).decode()
+        database.execute(
+            "INSERT INTO runs (suite, id, started, facts) VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (suite, id) DO UPDATE SET facts = excluded.facts",
+            (run.suite, run.run, run.started, facts),
+        )
+        [number] = database.execute(
+            "SELECT number FROM runs WHERE suite = ? AND id = ?", (run.suite, run.run)
+        ).fetchone()
+        appender = _Appender(database, run.suite, number)
+        jobs = [appender.job(job) for job in run.jobs]
+        database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", appender.rows)
+    return replace(run, jobs=jobs)
+
+
+class _Appender:
+    def __init__(self, database: sqlite3.Connection, suite: str, number: int) -> None:
+        self.database, self.suite, self.number = database, suite, number
+        self.rows: list[tuple[Any, ...]] = []
+        self.runs: dict[int, tuple[str, _Facts]] = {}
+
+    def job(self, job: Result) -> Result:
+        counts = job.status != "skipped" and job.cause != "cancelled" and self.number > 1
+        last = self.database.execute(_LAST_VERDICT, (self.suite, job.id, self.number)).fetchone() if counts else None
+        change, since, before = None, self.number if job.red else None, None
+        if last:
+            last_run, last_status, *onset = last
+            was_red = last_status in ("failed", "error")
+            fixed = job.status == "passed" and last_status != "passed"
+            change = "new" if job.red and not was_red else "fixed" if fixed else "same"
+            if job.red:
+                since, before = onset if was_red else (self.number, last_run)
+        self.rows.append((self.suite, job.id, self.number, job.status, job.cause, since, before))
+        if last or job.change:
+            job = replace(job, change=change, since=self._onset(job, since, before) if last and since else None)
+        return self._with_trend(job) if job.benchmark else job
+
+    def _facts(self, number: int) -> tuple[str, _Facts]:
+        if number not in self.runs:
+            started, facts = self.database.execute(
+                "SELECT started, facts FROM runs WHERE number = ?", [number]
+            ).fetchone()
+            self.runs[number] = started, msgspec.json.decode(facts, type=_Facts)
+        return self.runs[number]
+
+    def _onset(self, job: Result, since: int, before: int | None) -> Onset:
+        started, then = self._facts(since)
+        if before is None:
+            return Onset(started=started, differences=("It had not run before",))
+        found = tuple(_differences(job, self._facts(before)[1], then))
+        return Onset(started=started, differences=found or ("Runtime, driver, model and suite were unchanged",))
+
+    def _with_trend(self, job: Result) -> Result:
+        assert job.benchmark
+        _add_latency(self.database, self.suite, job)
+        recent = self.database.execute(
+            "SELECT median_ms FROM latencies WHERE suite = ? AND job = ? AND hardware = ? AND measured <= ?"
+            " ORDER BY measured DESC LIMIT ?",
+            (self.suite, job.id, job.benchmark.hardware, job.benchmark.measured, _TREND_NIGHTS),
+        )
+        return replace(job, benchmark=replace(job.benchmark, trend_ms=tuple(ms for (ms,) in recent)[::-1]))
+
+
+def _differences(job: Result, old: _Facts, new: _Facts) -> Iterator[str]:
+    for name in dict.fromkeys([job.target, job.reference or job.target]):
+        if (was := old.targets.get(name)) and (now := new.targets.get(name)) and now.state == "ready":
+            runtime = "version" if was.version != now.version else "build"
+            for field, words in ((runtime, f"runtime {runtime}"), ("driver", "driver"), ("devices", "devices")):
+                if (first := getattr(was, field)) != (second := getattr(now, field)):
+                    first, second = (", ".join(side) if field == "devices" else side for side in (first, second))
+                    yield f"The {words} of {name} went from {first or 'none'} to {second or 'none'}"
+    if (before := old.models.get(job.model)) and (after := new.models.get(job.model)):
+        if before.digest != after.digest:
+            yield f"The model's hash went from {before.digest[:12]} to {after.digest[:12]}"
+        elif before.settings != after.settings:
+            yield "The suite's settings for this model, or its reference file, changed"
+    elif before:
+        yield "The model could no longer be read"
+
+
+def _add_latency(database: sqlite3.Connection, suite: str, job: Result) -> tuple[str, ...]:
+    assert job.benchmark
+    key = suite, job.id, job.benchmark.hardware, job.benchmark.measured
+    values = (*key, job.benchmark.median_ms, job.cause == "slow")
+    database.execute("INSERT OR IGNORE INTO latencies VALUES (?, ?, ?, ?, ?, ?, 0)", values)
+    return key
+
+
+def baselines(path: Path, suite: str, jobs: Iterable[str]) -> dict[str, dict[str, float]]:
+    """For each job and hardware, the median of its first good nights since one was last accepted.
+
+    The first nights and not the latest, or a slowdown of a few percent a night would never be caught.
+    """
+    found = {}
+    with _transaction(path) as database:
+        for job in jobs:
+            nights: dict[str, list[float]] = {}
+            query = "SELECT hardware, median_ms, slow, accepted FROM latencies WHERE suite = ? AND job = ? ORDER BY measured"
+            for hardware, median, slow, accepted in database.execute(query, (suite, job)):
+                if accepted:
+                    nights[hardware] = [median]
+                elif not slow:
+                    nights.setdefault(hardware, []).append(median)
+            found[job] = {hardware: statistics.median(ms[:_BASELINE_NIGHTS]) for hardware, ms in nights.items()}
+    return found
+
+
+def accept_as_baseline(path: Path, suite: str, jobs: Iterable[Result]) -> None:
+    with _transaction(path) as database:
+        for job in jobs:
+            *key, measured = _add_latency(database, suite, job)
+            database.execute(
+                "UPDATE latencies SET accepted = (measured = ?) WHERE suite = ? AND job = ? AND hardware = ?",
+                (measured, *key),
+            )

@@ -1,0 +1,77 @@
+"""JUnit as Jenkins reads it, valid against the xunit plugin's stricter junit-10.xsd."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import xxhash
+
+from suiterun.report.overview import replay_command
+from suiterun.report.templating import environment
+from suiterun.report.text import printable
+from suiterun.results import Result, Run, RunError
+
+_JENKINS_REPLACES = re.compile(r"[\x00-\x20\x7f\"#%/:<>?\[\\\]^`{|}.]")
+
+
+def class_names(suite: str, models: Iterable[str]) -> dict[str, str]:
+    """Jenkins splits a class at its last dot, and merges classes that differ only in punctuation."""
+    keys = {model: _JENKINS_REPLACES.sub("_", model) for model in models}
+    uses = Counter(keys.values())
+    return {
+        model: f"{suite}.{model.replace('.', '_')}"
+        + (f"-{xxhash.xxh32_hexdigest(model.encode())}" if uses[key] > 1 and key != model else "")
+        for model, key in keys.items()
+    }
+
+
+def _failure_text(run: Run, job: Result) -> str:
+    lines = [job.triage.summary] if job.triage else []
+    if job.triage and job.triage.job != job.id:
+        lines.append(f"(narrowed from {job.triage.job})")
+    lines += [f"Replay: {replay_command(run, job)}", "", job.message]
+    if job.since:
+        lines.append(f"Failing since {job.since.started}. " + " ".join(f"{part}." for part in job.since.differences))
+    return "\n".join(lines)
+
+
+def _inert(text: str) -> str:
+    """The attachments plugin would publish any file that a log line names."""
+    return text.replace("[[ATTACHMENT|", "[[ ATTACHMENT|")
+
+
+def _output(job: Result, folder: Path) -> str:
+    lines = [_inert(f"warning: {warning}") for warning in job.warnings]
+    if job.reference == "none":
+        lines.append("reference: none, so the outputs were not compared")
+    if figures := job.benchmark:
+        lines.append(f"median {figures.median_ms:.4g} ms, p90 {figures.p90_ms:.4g} ms, p99 {figures.p99_ms:.4g} ms")
+    if job.triage and job.triage.repro and job.triage.job == job.id:
+        lines.append(f"[[ATTACHMENT|{folder.absolute() / job.triage.repro}.zip]]")
+    return "\n".join(lines)
+
+
+def render(run: Run, folder: Path) -> Iterator[bytes]:
+    return _stream(
+        suite=run.suite,
+        jobs=run.jobs,
+        errors=run.errors,
+        seconds=run.seconds,
+        started=run.started,
+        classes=class_names(run.suite, {*run.models, *(job.model for job in run.jobs)}),
+        failure_text=lambda job: _failure_text(run, job),
+        output=lambda job: _output(job, folder),
+    )
+
+
+def render_refusal(suite: str, message: str) -> Iterator[bytes]:
+    """One failed case, in place of an older report that Jenkins would read as this run's."""
+    return _stream(suite=suite, jobs=[], errors=[RunError(name="suite", message=message)], seconds=0, started=None)
+
+
+def _stream(jobs: list[Result], **context: object) -> Iterator[bytes]:
+    statuses = Counter(job.status for job in jobs)
+    stream = environment().get_template("junit.xml").stream(jobs=jobs, statuses=statuses, inert=_inert, **context)
+    stream.enable_buffering(5000)
+    return (printable(chunk).encode() for chunk in stream)

@@ -1,0 +1,1 @@
+"""One run from start to end: its phases, its journal, and the reports that it leaves."""
