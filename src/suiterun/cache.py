@@ -28,9 +28,9 @@ _ENTRIES = "entries-1"
 class Cache:
     def __init__(self, root: Path | None, size: int = DEFAULT_SIZE) -> None:
         """With no `root`, nothing outlives the run."""
-        self._temporary = root is None
+        self.temporary = root is None
         self.root = (root or Path(tempfile.mkdtemp(prefix="suiterun-"))).absolute()
-        self._size = size
+        self.size = size
         self._entries = str(self.root / _ENTRIES)
         self._digests: dict[str, str] = {}
         self._grew = size != DEFAULT_SIZE
@@ -45,11 +45,11 @@ class Cache:
         return self
 
     def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self.root if self._temporary else self.scratch, ignore_errors=True)
+        shutil.rmtree(self.root if self.temporary else self.scratch, ignore_errors=True)
         os.close(self._lease)
-        if self._grew and not self._temporary:
+        if self._grew and not self.temporary:
             with suppress(OSError):
-                self._evict()
+                self.evict()
 
     def new_folder(self) -> Path:
         """A folder that is removed when the run ends."""
@@ -115,11 +115,11 @@ class Cache:
         with _locked(f"{self.root}/evict.lock", mode):
             yield
 
-    def _evict(self) -> None:
+    def evict(self) -> None:
         with self._guard(fcntl.LOCK_EX):
             in_use_since = min(self._live_leases(), default=time.time() + 1)
             entries = sorted((item.stat().st_mtime, item.path, _size_of(item)) for item in os.scandir(self._entries))
-            excess = sum(size for _, _, size in entries) - self._size
+            excess = sum(size for _, _, size in entries) - self.size
             for used, path, size in entries:
                 if excess <= 0 or used >= in_use_since:
                     break

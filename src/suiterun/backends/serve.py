@@ -105,17 +105,14 @@ def _failure(error: Exception) -> dict[str, Any]:
     }
 
 
-def _backend_class(name: str) -> type[Backend]:
-    found: type[Backend]
+def _backend_class(name: str) -> Any:
     if name in BUILT_IN:
         module, attribute = BUILT_IN[name].split(":")
-        found = getattr(importlib.import_module(module), attribute)
-        return found
+        return getattr(importlib.import_module(module), attribute)
     from importlib.metadata import entry_points
 
     for entry in entry_points(group=ENTRY_POINTS, name=name):
-        found = entry.load()
-        return found
+        return entry.load()
     raise NotInstalled(f"no package in {sys.executable} provides the backend '{name}'")
 
 

@@ -12,7 +12,7 @@ from suiterun.suite import scalars
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-class _Parsed(click.ParamType):
+class _Parsed(click.ParamType[Any]):
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name, self.parse = name, parse
 

@@ -1,5 +1,6 @@
 """A run that cannot start still replaces junit.xml, because Jenkins would read last night's as tonight's."""
 
+import itertools
 import os
 import re
 from contextlib import suppress
@@ -29,7 +30,7 @@ def source_mark(source: str) -> bytes:
 def leave_failed_reports(arguments: list[str], message: str, merging: bool) -> None:
     """Works from the bare arguments, since the mistake may be in them."""
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    flagged = {value: flag for flag, value in zip(words, words[1:], strict=False)}
+    flagged = {value: flag for flag, value in itertools.pairwise(words)}
     out = next((Path(value) for value, flag in flagged.items() if flag == "--out"), None)
     files = [word for word in words if flagged.get(word) not in ("--out", "--history", "--cache-dir")]
     suites = [word for word in files if word.lower().endswith(SUITE_SUFFIXES)]

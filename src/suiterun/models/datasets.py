@@ -87,7 +87,7 @@ def _archive_keys(path: str) -> list[str]:
 
 def stored_tolerance(paths: tuple[str, ...]) -> dict[str, float]:
     """`rtol` and `atol` from ONNX's data.json and ONNX Runtime's config.txt."""
-    tolerance = {}
+    tolerance: dict[str, float] = {}
     for path in paths:
         try:
             with open(path, "rb") as stream:

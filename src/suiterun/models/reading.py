@@ -146,7 +146,7 @@ def _constants(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> dict[str,
         for inner in subgraphs(node):
             found |= {tensor.name: tensor for tensor in inner.initializer}
         if node.op_type == "Constant" and node.output:
-            found |= {node.output[0]: attribute.t for attribute in node.attribute if attribute.name == "value"}
+            found.update((node.output[0], attribute.t) for attribute in node.attribute if attribute.name == "value")
     return found
 
 

@@ -140,7 +140,7 @@ def tensor_digest(tensor: onnx.TensorProto, folder: str) -> str:
         for block in external_blocks(tensor, folder):
             state.update(block)
     elif tensor.data_type == onnx.TensorProto.STRING:
-        state.update(repr(list(tensor.string_data)))
+        state.update(repr(list(tensor.string_data)).encode())
     else:
         state.update(tensor.raw_data or onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data)
     return state.hexdigest()

@@ -85,7 +85,8 @@ class _Planner:
 
     def _check_selection(self, entries: list[Settings]) -> None:
         """Also checks every target and tag that the suite names, whether or not this run selects it."""
-        used, tags = set(), set()
+        used: set[str] = set()
+        tags: set[str] = set()
         for settings in entries:
             used.update(self._target_names(settings))
         for keys, within in _all_layers(self.suite):

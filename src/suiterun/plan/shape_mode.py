@@ -8,13 +8,14 @@ from suiterun.plan.space import Dimension
 from suiterun.suite.targets import Target
 
 # Operators that MIGraphX parses and computes with a dynamic input. It has many more for static ones.
-_MIGRAPHX_DYNAMIC = frozenset(
-    """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Concat
+_DYNAMIC_OPERATORS = """
+    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Concat
     Constant Conv Cos Cosh Div Elu Erf Exp Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Identity
     LeakyRelu Log LogSoftmax MatMul Max MaxPool Min Mul Neg Not Or Pow PRelu Reciprocal ReduceMax ReduceMean
-    ReduceMin ReduceProd ReduceSum Relu Round Sigmoid Sign Sin Sinh Softmax Sqrt Squeeze Sub Sum Tan Tanh
-    Transpose Unsqueeze Xor""".split()
-)
+    ReduceMin ReduceProd ReduceSum Relu Round Sigmoid Sign Sin Sinh Softmax Sqrt Squeeze Sub Sum Tan Tanh Transpose
+    Unsqueeze Xor
+"""
+MIGRAPHX_DYNAMIC = frozenset(_DYNAMIC_OPERATORS.split())
 _COPIES_WORTH_A_CASE = 4
 
 
@@ -50,7 +51,7 @@ def _against_dynamic(target: Target, facts: Facts, varying: dict[str, Dimension]
         return f"{name} may be 0, which MIGraphX's ranges cannot hold"
     if any((facts.inputs[feed].shape or ()).count(name) > 1 for feed in facts.required):
         return f"{name} is two axes of one input"
-    if static_only := sorted(facts.operators.keys() - _MIGRAPHX_DYNAMIC):
+    if static_only := sorted(facts.operators.keys() - MIGRAPHX_DYNAMIC):
         return f"MIGraphX is not known to handle dynamic shapes in {some(static_only)}"
     copies = span.high - span.low + 1
     if target.device == "gpu" and copies > _COPIES_WORTH_A_CASE * cases:

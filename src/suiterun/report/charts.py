@@ -14,7 +14,7 @@ class Bar(NamedTuple):
     x: int
     height: float
     label: str
-    count: int
+    values: int
     over: bool
 
 

@@ -29,6 +29,7 @@ _TABLES = (
 )
 _LAST_VERDICT = """SELECT run, status, since, before FROM results WHERE suite = ? AND job = ? AND run < ?
     AND status != 'skipped' AND cause IS NOT 'cancelled' ORDER BY run DESC LIMIT 1"""
+_NIGHTS = "SELECT hardware, median_ms, slow, accepted FROM latencies WHERE suite = ? AND job = ? ORDER BY measured"
 
 
 class HistoryError(UsageError):
@@ -164,8 +165,7 @@ def baselines(path: Path, suite: str, jobs: Iterable[str]) -> dict[str, dict[str
     with _transaction(path) as database:
         for job in jobs:
             nights: dict[str, list[float]] = {}
-            query = "SELECT hardware, median_ms, slow, accepted FROM latencies WHERE suite = ? AND job = ? ORDER BY measured"
-            for hardware, median, slow, accepted in database.execute(query, (suite, job)):
+            for hardware, median, slow, accepted in database.execute(_NIGHTS, (suite, job)):
                 if accepted:
                     nights[hardware] = [median]
                 elif not slow:

@@ -89,7 +89,8 @@ def _recorded_in(folder: Path) -> list[Path]:
 def _write(item: _Recording, runtime: TargetInfo) -> int:
     subject = item.batch.subject
     assert subject.reference
-    model, sets = subject.reference.model, {}
+    model = subject.reference.model
+    sets: dict[str, object] = {}
     item.folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=item.folder.parent, prefix=".recording-") as scratch:
         draft = Path(scratch) / "new"

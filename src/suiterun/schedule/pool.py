@@ -11,7 +11,7 @@ from suiterun.cache import Cache
 from suiterun.results import RunError, TargetInfo, combine_targets
 from suiterun.schedule import devices, probe
 from suiterun.schedule.station import Aborted, DeviceLost, Station, worker_key
-from suiterun.schedule.tasks import NO_DEVICE_LEFT, Stop, Task
+from suiterun.schedule.tasks import NO_DEVICE_LEFT, Stop, Task, explain
 from suiterun.suite.targets import Target
 
 _CPU = "cpu"
@@ -47,7 +47,7 @@ class LocalPool:
                 ]
             except devices.NoDevice as none:
                 found[target.name][""] = none.info(target)
-            tasks += [_probe_task(target, key, found[target.name]) for key in self._usable.get(target.name, ())]
+            tasks += [probe.probe_task(target, key, found[target.name]) for key in self._usable.get(target.name, ())]
         self.run(tasks)
         for name, infos in found.items():
             self._usable[name] = [
@@ -140,7 +140,7 @@ class LocalPool:
             raise
         except Exception as error:  # A full disk, or a bug of ours: it must cost this task, not the night.
             station.close()
-            return str(error) if isinstance(error, OSError) else f"internal error: {error!r}"
+            return explain(error)
         return None
 
     def _retire(self, key: str, reason: str) -> None:
@@ -179,11 +179,3 @@ class LocalPool:
         if slot.device not in (usable[:1] if self._alone else usable) or task.device not in (None, slot.device):
             return False
         return slot.device == _CPU or all(len(running) < other.target.jobs_per_device for other in (task, *running))
-
-
-def _probe_task(target: Target, key: str, infos: dict[str, TargetInfo]) -> Task:
-    def then(failure: str | None) -> list[Task]:
-        infos.setdefault(key, TargetInfo(name=target.name, state="broken", reason=failure or ""))
-        return []
-
-    return Task(target, probe.probe, lambda: target, lambda info: infos.update({key: info}), then, device=key)

@@ -13,6 +13,7 @@ from suiterun.results import TargetInfo
 from suiterun.schedule.devices import cpu_name
 from suiterun.schedule.session import Session
 from suiterun.schedule.station import Station
+from suiterun.schedule.tasks import Task
 from suiterun.schedule.worker import Fault
 from suiterun.suite.targets import Target
 
@@ -66,3 +67,11 @@ def probe(target: Target, station: Station, emit: Callable[[TargetInfo], None]) 
             software=software,
         )
     )
+
+
+def probe_task(target: Target, key: str, infos: dict[str, TargetInfo]) -> Task:
+    def then(failure: str | None) -> list[Task]:
+        infos.setdefault(key, TargetInfo(name=target.name, state="broken", reason=failure or ""))
+        return []
+
+    return Task(target, probe, lambda: target, lambda info: infos.update({key: info}), then, device=key)

@@ -25,7 +25,7 @@ class Process:
         try:
             self.popen = subprocess.Popen(
                 [python or sys.executable, _BOOT, *preload],
-                stdin=their_channel,
+                stdin=their_channel.fileno(),
                 stdout=their_log,
                 stderr=their_log,
                 pass_fds=[their_lifeline],

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from suiterun.errors import InputError
 from suiterun.results import RunError, TargetInfo
-from suiterun.schedule.station import Station
+from suiterun.schedule.station import DeviceLost, Station
 from suiterun.suite.targets import Target
 
 
@@ -29,6 +30,11 @@ class Task:
     weight: float = 0.0  # Heavier tasks start first...
     urgent: bool = False  # ...after those that others wait for.
     device: str | None = None  # The key of the one device that it must run on.
+
+
+def explain(error: Exception) -> str:
+    """Why a task could not finish."""
+    return str(error) if isinstance(error, OSError | InputError | DeviceLost) else f"internal error: {error!r}"
 
 
 class Stop:

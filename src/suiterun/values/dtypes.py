@@ -31,7 +31,7 @@ def is_integer(name: str) -> bool:
 def integer_bounds(name: str) -> tuple[int, int]:
     if name == "bool":
         return 0, 1
-    info = ml_dtypes.iinfo(dtype_named(name))
+    info = ml_dtypes.iinfo(dtype_named(name))  # type: ignore[no-untyped-call]
     return int(info.min), int(info.max)
 
 

@@ -1,0 +1,263 @@
+"""Narrows one failure within a time budget, and says what was found however far it got."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from suiterun.backends.wire import Values
+from suiterun.errors import InputError, count, some
+from suiterun.files import Artifact
+from suiterun.models.pairing import read_outputs
+from suiterun.plan.jobs import Batch, Case, Setup
+from suiterun.results import Finding, Result
+from suiterun.schedule.runner import feeds_for
+from suiterun.schedule.station import Station
+from suiterun.schedule.worker import Fault
+from suiterun.suite.targets import Target
+from suiterun.triage import reproducer, variants
+from suiterun.triage.lab import Lab, OutOfTime, Step
+from suiterun.triage.nodes import Culprit, NodeSearch
+from suiterun.triage.pieces import NoValues, Pieces, Trial
+from suiterun.triage.shapes import ShapeSearch, fewest_earlier
+from suiterun.values.compare import compare
+
+# Each stage must end by this share of the budget, so that the later ones always get theirs.
+_SHAPES_BY, _NODES_BY = 0.3, 0.85
+_EVALUATOR = Target("onnx-reference", "onnx-reference")
+
+
+class TriageWork(Struct, frozen=True):
+    batch: Batch
+    failure: Result
+    budget: float
+    folder: str  # For the reproducer, within the output folder.
+
+
+def narrow(work: TriageWork, station: Station, emit: Callable[[Finding | Artifact], None]) -> None:
+    triage = _Triage(work, station)
+    try:
+        triage.run(emit)
+    except OutOfTime:
+        triage.facts["out_of_time"] = True
+    finally:
+        station.companion().close()
+    emit(triage.finding())
+
+
+class _Triage:
+    def __init__(self, work: TriageWork, station: Station) -> None:
+        self.work, self.subject, self.started = work, work.batch.subject, time.monotonic()
+        self.lab = Lab(self.subject, work.failure, station)
+        self.case = next(case for case in work.batch.cases if case.name == work.failure.case)
+        self.judge = self.subject.reference
+        self.stored: Values | None = None
+        self.draw = 0
+        self.steps: list[Step] = []
+        self.wrong: list[str] = []
+        self.sentences: list[str] = []
+        self.facts: dict[str, Any] = {"dims": self.case.dims, "node": None, "op": None, "repro": None}
+
+    def finding(self) -> Finding:
+        if self.facts.get("out_of_time"):
+            spent = f"its {self.work.budget:.3g} s" if self.work.budget > 0 else "the time for the whole run"
+            self.sentences.append(f"Triage used up {spent}; --triage-budget gives it more")
+        summary = " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in self.sentences)
+        seconds = round(time.monotonic() - self.started, 2)
+        return Finding(
+            job=self.work.failure.id, summary=summary, compiles=self.lab.compiles, seconds=seconds, **self.facts
+        )
+
+    def allow(self, share: float) -> None:
+        self.lab.deadline = self.started + share * self.work.budget
+
+    def run(self, emit: Callable[[Artifact], None]) -> None:
+        self.allow(_NODES_BY)
+        if self.lab.mismatch and self.case.has_outputs and not self._confirm_stored():
+            return
+        if not self._reproduce():
+            self.sentences.append("the failure did not come back in a new session, so it was not narrowed")
+            return
+        self.allow(_SHAPES_BY)
+        self._shrink_shape()
+        self.allow(_NODES_BY)
+        pieces = Pieces(self.lab, self.steps, self.judge)
+        culprit = self._find_node(pieces)
+        self.allow(1)
+        if trial := (culprit.trial if culprit.nodes else None) or pieces.best or culprit.trial:
+            self._write_reproducer(pieces, trial, emit)
+
+    def _judges(self) -> list[Setup]:
+        """The reference and then, since it may share the target's fault, onnx's own evaluator."""
+        reference = self.subject.reference
+        evaluator = replace(reference or self.subject.setup, target=_EVALUATOR, shapes=None, ranges={})
+        return [reference, evaluator] if reference else [evaluator]
+
+    def _confirm_stored(self) -> bool:
+        assert self.case.data
+        self.stored, step, tried = read_outputs(self.case.data, self.subject.recipe.facts), self._step(self.case), []
+        for judge in self._judges():
+            outcome = self.lab.on_reference(judge, step)
+            if not isinstance(outcome, Fault) and not self._differing(outcome, self.stored, step):
+                self.judge = judge
+                return True
+            tried.append(
+                f"{judge.target.name} {'cannot run it' if isinstance(outcome, Fault) else 'differs from them too'}"
+            )
+        self.sentences.append(
+            f"no reference reproduces the stored outputs ({', '.join(dict.fromkeys(tried))}), so no node is named: "
+            "they may be stale, or the tolerance too tight"
+        )
+        return False
+
+    def _step(self, case: Case, draw: int = 0) -> Step:
+        return Step(case.name, case.dims, feeds_for(self.subject.recipe, case, draw))
+
+    def _differing(self, got: Values, right: Values, step: Step) -> list[str]:
+        return list(compare(got, right, self.subject.tolerances, step.feeds, self.subject.variant).wrong)
+
+    def _fails(self, steps: list[Step]) -> bool | None:
+        right = self.stored
+        if right is None and self.judge and not self.case.has_outputs:
+            judged = self.lab.on_reference(self.judge, steps[-1])
+            if isinstance(judged, Fault):  # The model is not meant for this shape.
+                return None
+            right = judged
+        outcome = self.lab.on_target(self.subject.setup, steps)
+        if not self.lab.mismatch:
+            return self.lab.same_fault(outcome)
+        if isinstance(outcome, Fault) or right is None:
+            return None
+        wrong = self._differing(outcome, right, steps[-1])
+        self.wrong = wrong or self.wrong
+        return bool(wrong)
+
+    def _reproduce(self) -> bool:
+        draws = range(self.subject.recipe.repeats)
+        for self.draw in draws:
+            self.steps = [self._step(self.case, self.draw)]
+            if self._fails(self.steps):
+                return True
+        cases, before = self.work.batch.cases, []
+        for case in cases[: cases.index(self.case)]:
+            with suppress(InputError):
+                before += [self._step(case, draw) for draw in draws]
+        for self.draw in draws:
+            last = self._step(self.case, self.draw)
+            if earlier := fewest_earlier(before, last, self._fails):
+                self.steps = [*earlier, last]
+                self.facts["after"] = tuple(step.name for step in earlier)
+                self.sentences.append(f"it fails only after {some(self.facts['after'])} in the same session")
+                return True
+            before.append(last)
+        return False
+
+    def _shrink_shape(self) -> None:
+        space = self.subject.space
+        if space is None or not self.case.dims:
+            return
+        *earlier, _ = self.steps
+
+        def step_at(sizes: dict[str, int]) -> Step:
+            return self._step(Case(space.case_name(sizes), sizes), self.draw)
+
+        def fails(sizes: dict[str, int]) -> bool | None:
+            try:
+                return self._fails([*earlier, step_at(sizes)])
+            except InputError:
+                return None
+
+        search, finished = ShapeSearch(space, self.case.dims, fails), False
+        with suppress(OutOfTime):
+            search.run()
+            finished = True
+        self.steps = [*earlier, step_at(search.smallest)]
+        neighbours, name = search.passing_neighbours(), self.steps[-1].name
+        self.facts |= {"dims": search.smallest, "passes": tuple(sizes for _, sizes in neighbours)}
+        if neighbours:
+            words = ", and ".join(f"{words} passes" for words, _ in neighbours)
+            self.sentences.append(f"fails {words}" + (f" (smallest: {name})" if "," in name else ""))
+        elif search.at_minimum():
+            self.sentences.append(f"fails even at the smallest shape, {name}")
+        else:
+            self.sentences.append(f"the smallest failing shape{'' if finished else ' found in time'} is {name}")
+
+    def _find_node(self, pieces: Pieces) -> Culprit:
+        search = NodeSearch(pieces)
+        try:
+            if not self.lab.mismatch or self._learn_right_values(pieces):
+                search.run(self.wrong or list(pieces.graph.model.facts.outputs))
+        except OutOfTime:
+            self.facts["out_of_time"] = True
+        except NoValues as error:
+            search.culprit.note = str(error)
+        self._describe(pieces, search.culprit)
+        return search.culprit
+
+    def _learn_right_values(self, pieces: Pieces) -> bool:
+        """False if the two models differ too widely for one node to be blamed."""
+        assert self.judge
+        ours, theirs = pieces.graph, pieces.judged_graph
+        right = pieces.expose(theirs, theirs.needed_for(theirs.model.facts.outputs), self.judge, as_target=False)
+        if theirs is ours:
+            pieces.learn(right)
+            return True
+        own = pieces.expose(ours, ours.needed_for(ours.model.facts.outputs), self.subject.setup, as_target=True)[-1]
+        pieces.learn(right, like=own)
+        if (words := variants.widely_different(ours, theirs)) is None:
+            return True
+        self.facts["jumps"] = jumps = variants.largest_jumps(ours, own, pieces.truth[-1])
+        listed = ", ".join(f"{jump.node} ({jump.op}, {jump.before:.2g} to {jump.after:.2g})" for jump in jumps[:3])
+        self.sentences.append(
+            f"{words}, so no one node is to blame; the relative error jumps most at {listed or 'no shared tensor'}"
+        )
+        if outputs := [name for name in self.wrong if pieces.knows(name)]:
+            pieces.attempt(ours.needed_for(outputs), outputs)
+        return False
+
+    def _describe(self, pieces: Pieces, culprit: Culprit) -> None:
+        graph = pieces.graph
+
+        def named(index: int) -> str:
+            return f"{graph.labels[index]} ({graph.nodes[index].op_type})"
+
+        if culprit.nodes:
+            first = culprit.nodes[0]
+            self.facts |= {"node": graph.labels[first], "op": graph.nodes[first].op_type}
+            self.facts["nodes"] = tuple(graph.labels[index] for index in culprit.nodes)
+            role = {"mismatch": "the first wrong node", "crash": "the node that kills the runtime"}
+            if len(culprit.nodes) == 1:
+                self.sentences.append(
+                    f"{role.get(str(self.work.failure.cause), 'the node that fails')} is {named(first)}"
+                )
+            else:
+                self.sentences.append(
+                    f"it takes {len(culprit.nodes)} nodes together: {some(map(named, culprit.nodes), 8)}"
+                )
+        elif culprit.amplifier is not None:
+            self.facts["amplified_at"] = graph.labels[culprit.amplifier]
+            self.sentences.append(
+                f"no node was found wrong on its own: {named(culprit.amplifier)} amplifies differences in its inputs "
+                "that are within the tolerance"
+            )
+        elif self.facts.get("out_of_time") and pieces.best:
+            self.sentences.append(
+                f"it still shows in {pieces.size(pieces.best)} nodes, ending at {named(pieces.best.nodes[-1])}"
+            )
+        if culprit.note:
+            self.sentences.append(culprit.note)
+
+    def _write_reproducer(self, pieces: Pieces, trial: Trial, emit: Callable[[Artifact], None]) -> None:
+        folder = self.lab.station.cache.new_folder() / "reproducer"
+        reproducer.write_reproducer(pieces, trial, self._judges(), folder)
+        if not reproducer.fails_again(self.lab, folder):
+            self.lab.in_time(self.subject.setup)
+            self.sentences.append("the cut-out model did not fail again on its own, so there is no reproducer")
+            return
+        for artifact in reproducer.artifacts(folder, self.work.folder):
+            emit(artifact)
+        self.facts["repro"] = self.work.folder
+        self.sentences.append(f"the reproducer has {count(pieces.size(trial), 'node')}")

@@ -1,0 +1,152 @@
+"""Finds the first wrong node by cutting the graph.
+
+Prefixes of the graph are run whole, so fusions inside them survive, until one that fails and one that
+passes differ by a single node. That node is blamed only if it also fails alone, fed the right values.
+If it does not, either it merely amplifies rounding from upstream, or the fault needs several nodes.
+"""
+
+from dataclasses import dataclass, field
+
+from suiterun.triage.bisection import boundary
+from suiterun.triage.pieces import Pieces, Trial
+
+_LARGEST_GROUP = 8
+
+
+@dataclass
+class Culprit:
+    nodes: list[int] = field(default_factory=list)  # One, or a group that fails only together.
+    trial: Trial | None = None
+    amplifier: int | None = None  # Where rounding first leaves the tolerance, if no node is wrong.
+    note: str = ""
+
+
+class NodeSearch:
+    def __init__(self, pieces: Pieces) -> None:
+        self.pieces, self.graph = pieces, pieces.graph
+        self.culprit = Culprit()  # The best answer so far, whenever the time runs out.
+
+    def run(self, outputs: list[str]) -> None:
+        every = list(self.graph.model.facts.outputs)
+        for wanted in [outputs, every] if outputs != every else [every]:  # Another output's branch may matter.
+            wanted = [name for name in wanted if not self.pieces.lab.mismatch or self.pieces.knows(name)]
+            order = [index for index in self.graph.needed_for(wanted) if not self.graph.is_constant(index)]
+            if order and (whole := self.pieces.attempt(order, wanted)).verdict:
+                self._search(order, wanted, whole)
+                return
+        self.culprit.note = "the failure does not survive cutting the graph, so no node is named"
+
+    def _search(self, order: list[int], outputs: list[str], whole: Trial) -> None:
+        rest, suspects = order, None
+        while (end := self._examine(rest, outputs, whole)) is not None:
+            suspects = rest[:end], self.culprit.trial
+            # Start again after the amplifier, from the right values: a real fault may lie further on.
+            rest = rest[end:]
+            outputs = [name for name in outputs if self.graph.producer.get(name) in rest]
+            if not outputs or not (whole := self.pieces.attempt(rest, outputs)).verdict:
+                self._look_closer(*suspects)
+                return
+
+    def _look_closer(self, upstream: list[int], amplified: Trial | None) -> None:
+        """What was amplified may be a fault too small for the tolerance, and not rounding."""
+        noise, pieces = self.culprit, self.pieces
+        if amplified is None or pieces.subject.general_tolerance.base > 1e-3 or len(upstream) < 2:
+            return
+        inputs = [name for name in self.graph.reads[upstream[-1]] if self.graph.producer.get(name) in upstream]
+        inputs = self._comparable(inputs, upstream)
+        order = [index for index in self.graph.needed_for(inputs) if index in upstream]
+        pieces.fine, best = True, pieces.best
+        try:
+            whole = pieces.attempt(order, inputs) if order else None
+            blamed = whole and whole.verdict and self._examine(order, inputs, whole) is None
+            if blamed and len(self.culprit.nodes) == 1:
+                label = self.graph.labels[upstream[-1]]
+                self.culprit.note = f"its error is within the tolerance until {label} amplifies it"
+                noise, best = self.culprit, self.culprit.trial
+        finally:
+            pieces.fine, pieces.best, self.culprit = False, best, noise
+
+    def _examine(self, order: list[int], outputs: list[str], whole: Trial) -> int | None:
+        """Sets the culprit. If that is only an amplifier, returns the length of the prefix that ends with it."""
+        trials = {len(order): whole}
+
+        def prefix_fails(length: int) -> bool | None:
+            inside = order[:length]
+            leaving = self._comparable(self.graph.leaving(inside, order[length:], outputs), inside)
+            if not leaving:
+                return False
+            trials[length] = self.pieces.attempt(inside, leaving)
+            return trials[length].verdict
+
+        passing, end = boundary(0, len(order), prefix_fails)
+        failing, last = trials[end], order[end - 1]
+        if not self.pieces.lab.mismatch:
+            self._learn_values(order[:passing])
+        alone = failing if end == 1 else self._attempt_group([last], failing)
+        if alone.verdict:
+            self._blame(alone, last)
+        elif self.pieces.lab.mismatch and passing in trials and self._only_amplifies(last, trials[passing], failing):
+            self.culprit = Culprit(trial=failing, amplifier=last)
+            return end
+        else:
+            self._find_group(order[:end], failing)
+        return None
+
+    def _comparable(self, names: list[str], inside: list[int]) -> list[str]:
+        """Where a variant's tensor has no counterpart in the reference, the nearest ones before it that have."""
+        if not self.pieces.lab.mismatch:
+            return names
+        unknown, within = [name for name in names if not self.pieces.knows(name)], set(inside)
+        before = [
+            name for index in self.graph.needed_for(unknown, self.pieces.knows) for name in self.graph.reads[index]
+        ]
+        candidates = dict.fromkeys([*names, *before])
+        return [name for name in candidates if self.pieces.knows(name) and self.graph.producer.get(name) in within]
+
+    def _learn_values(self, healthy: list[int]) -> None:
+        """For a crash, the target's own values before it will do."""
+        nodes = self.graph.needed_for(name for index in healthy for name in self.graph.writes[index])
+        self.pieces.learn(self.pieces.expose(self.graph, nodes, self.pieces.subject.setup, as_target=True))
+
+    def _attempt_group(self, nodes: list[int], failing: Trial) -> Trial:
+        read = {name for index in nodes for name in self.graph.reads[index]}
+        made = [name for index in nodes for name in self.graph.writes[index]]
+        wanted = failing.wrong or failing.outputs
+        outputs = [name for name in made if name in wanted] if self.pieces.lab.mismatch else []
+        outputs = outputs or self._comparable([name for name in made if name not in read], nodes)
+        return self.pieces.attempt(nodes, outputs) if outputs else Trial(nodes, [], None, {}, [], {})
+
+    def _blame(self, trial: Trial, last: int) -> None:
+        self.culprit = Culprit([index for index in trial.nodes if not self.graph.is_constant(index)] or [last], trial)
+
+    def _only_amplifies(self, node: int, before: Trial, failing: Trial) -> bool:
+        """Whether the reference, fed the target's own slightly different inputs, goes the same way."""
+        wrong = [name for name in failing.wrong if name in self.graph.writes[node]]
+        if not wrong or (followed := self.pieces.judged_from(wrong, before.got)) is None:
+            return False
+        strays = self.pieces.differing(followed, self.pieces.truth[-1], wrong)
+        return bool(strays) or not self.pieces.differing(failing.got, followed, wrong)
+
+    def _find_group(self, prefix: list[int], failing: Trial) -> None:
+        """Keeps the latest node that the failure cannot do without, drops all before it, and goes on."""
+        related = set(self.graph.needed_for(failing.wrong or self.graph.writes[prefix[-1]]))
+        kept, candidates = [prefix[-1]], [index for index in prefix[:-1] if index in related]
+        trial = self._attempt_group([*candidates, *kept], failing)
+        if not trial.verdict:
+            self.culprit = Culprit(
+                trial=failing, note=f"it first shows once {self.graph.labels[prefix[-1]]} is included"
+            )
+            return
+
+        def fails_from(start: int) -> bool | None:
+            nonlocal trial
+            attempt = self._attempt_group(sorted([*candidates[start:], *kept]), failing)
+            trial = attempt if attempt.verdict else trial
+            return attempt.verdict
+
+        while candidates and len(kept) < _LARGEST_GROUP:
+            start = boundary(len(candidates), 0, fails_from)[1]
+            kept, candidates = [*kept, candidates[start]], candidates[start + 1 :]
+            if candidates and fails_from(len(candidates)):
+                break
+        self._blame(trial, prefix[-1])

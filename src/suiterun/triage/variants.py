@@ -1,0 +1,52 @@
+"""A model against another file. Where most nodes differ, no single one is to blame."""
+
+import math
+
+import numpy as np
+
+from suiterun.backends.wire import Values
+from suiterun.results import Jump
+from suiterun.triage.graph import Graph
+from suiterun.values.dtypes import is_float, name_of
+from suiterun.values.measures import elements, spread, vectors
+
+_LISTED = 5
+_SEVERAL = 3
+
+
+def widely_different(ours: Graph, theirs: Graph) -> str | None:
+    """Words for it, if most nodes, or most of those with weights, have no twin in the reference."""
+    twins = {signature for signature, _ in theirs.signatures()}
+    nodes = [(signature not in twins, weighted) for signature, weighted in ours.signatures()]
+    for noun, differing in (
+        ("nodes", [new for new, _ in nodes]),
+        ("nodes with weights", [new for new, w in nodes if w]),
+    ):
+        if sum(differing) >= _SEVERAL and sum(differing) > len(differing) / 2:
+            return f"most {noun} ({sum(differing)} of {len(differing)}) differ from the reference's"
+    return None
+
+
+def largest_jumps(graph: Graph, own: Values, truth: Values) -> tuple[Jump, ...]:
+    """A node's relative error, against the largest among the nearest compared tensors before it."""
+    errors: dict[str, float] = {}
+    jumps = []
+    for index, node in enumerate(graph.nodes):
+        before = max((errors.get(name, 0.0) for name in graph.reads[index]), default=0.0)
+        for name in graph.writes[index]:
+            after = _relative_error(own.get(name), truth.get(name))
+            errors[name] = before if after is None else after
+            if after is not None and after > before:
+                jumps.append(Jump(node=graph.labels[index], op=node.op_type, before=before, after=after))
+    return tuple(sorted(jumps, key=lambda jump: jump.before - jump.after)[:_LISTED])
+
+
+def _relative_error(got: object, right: object) -> float | None:
+    if not (isinstance(got, np.ndarray) and isinstance(right, np.ndarray) and is_float(name_of(right.dtype))):
+        return None
+    if got.shape != right.shape or not right.size:
+        return None
+    with np.errstate(all="ignore"):
+        snr_db = vectors(got, right, None, spread(right).largest).snr_db
+        stray_nan = math.isinf(elements(got, right, 0, 1e300, None).worst_ratio)
+    return 1e9 if stray_nan else float(f"{10 ** min(-snr_db / 20, 9):.3g}")
