@@ -14,13 +14,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+import msgspec
 import numpy as np
 import xxhash
 
 from suiterun.files import digest_of, digest_of_bytes, replacing
 
 DEFAULT_SIZE = 20 << 30
-WORTH_REMEMBERING = 256 << 10  # A smaller file is read again faster than it is looked up.
+_WORTH_AN_ENTRY = 256 << 10
+_SETTLED_SECONDS = 2  # A file that changed more recently could change again within one tick of its clock.
 _CHECKSUM_BYTES = 64  # Padded, so that the tensors after it stay aligned.
 _ENTRIES = "entries-1"
 
@@ -33,6 +35,8 @@ class Cache:
         self.size = size
         self._entries = str(self.root / _ENTRIES)
         self._digests: dict[str, str] = {}
+        self._earlier_notes: dict[str, bytes] = {}
+        self._notes: dict[str, bytes] = {}
         self._grew = size != DEFAULT_SIZE
         os.makedirs(self._entries, exist_ok=True)
         (self.root / "runs").mkdir(exist_ok=True)
@@ -95,14 +99,28 @@ class Cache:
     def remember(self, path: str, topic: str, compute: Callable[[], bytes]) -> bytes:
         """Something about a file, computed again whenever its size, inode, mtime or ctime changes."""
         stat = os.stat(path)
-        if stat.st_size < WORTH_REMEMBERING:
+        if time.time() - stat.st_ctime < _SETTLED_SECONDS:
             return compute()
-        key = digest_of(topic, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-        if (known := self.get(key)) is not None:
+        stamp = f"{topic} {stat.st_dev} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+        if stat.st_size < _WORTH_AN_ENTRY:
+            self._notes[stamp] = self._earlier_notes.get(stamp) or compute()
+            return self._notes[stamp]
+        if (known := self.get(key := digest_of(stamp))) is not None:
             return bytes(known)
         answer = compute()
         self.put(key, [answer])
         return answer
+
+    @contextmanager
+    def notebook(self, name: str) -> Iterator[None]:
+        """Within this, what is remembered of small files shares one entry: an entry each would save no time."""
+        key = digest_of("notebook", name)
+        stored = self.get(key)
+        earlier = msgspec.msgpack.decode(stored, type=dict[str, bytes]) if stored else {}
+        self._earlier_notes, self._notes = earlier, {}
+        yield
+        if not self._notes.keys() <= earlier.keys():
+            self.put(key, [msgspec.msgpack.encode(self._notes)])
 
     def digest(self, path: str) -> str:
         """A file's content hash, fixed for the rest of this run."""

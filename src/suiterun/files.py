@@ -11,6 +11,8 @@ from typing import BinaryIO
 import msgspec
 import xxhash
 
+_SMALL = 1 << 14
+
 
 class File(msgspec.Struct, frozen=True):
     """A file that work needs. Every such path is wrapped in this type, so that a cluster can ship it."""
@@ -38,6 +40,20 @@ def digest_of_bytes(parts: Iterable[bytes | memoryview]) -> str:
     for part in parts:
         state.update(part)
     return state.hexdigest()
+
+
+def read_bytes(path: str) -> bytes:
+    """For the thousands of small files in a tree of tests, where `open` costs more than the reading."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        content = os.read(descriptor, _SMALL)
+        if len(content) < _SMALL:
+            return content
+        with open(descriptor, "rb", buffering=0, closefd=False) as stream:
+            stream.seek(0)
+            return stream.readall()
+    finally:
+        os.close(descriptor)
 
 
 def safe_name(text: str) -> str:

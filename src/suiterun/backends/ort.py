@@ -64,7 +64,7 @@ class OrtBackend(Backend):
     def load(self, request: LoadRequest) -> Session:
         settings = self._session_options(request)
         options, warnings = ort_providers.options_for(self.target, request, plugin=bool(self.plugin_devices))
-        providers: list[Any] | None = [(self.provider, options)]
+        providers: list[Any] | None = [(self.provider, options) if options else self.provider]
         if self.plugin_devices:
             settings.add_provider_for_devices(self.plugin_devices, options)
             providers = None  # A list would take precedence over the plugin.

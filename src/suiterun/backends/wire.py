@@ -19,7 +19,7 @@ Values = dict[str, Any]
 
 _SIZES = struct.Struct("<QQ")
 _ALIGNMENT = 64
-_SMALL = 1 << 16
+_SMALL = 1 << 14
 _PLAIN = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 PLAIN_TYPES = {name: np.dtype(name) for name in _PLAIN.split()}
 _NAMES = {dtype: name for name, dtype in PLAIN_TYPES.items()}

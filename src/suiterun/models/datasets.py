@@ -8,7 +8,7 @@ import re
 import msgspec
 
 from suiterun.errors import InputError
-from suiterun.files import File
+from suiterun.files import File, read_bytes
 
 RECORDING = "recording-in-progress"
 TENSOR_FILE = re.compile(r"(input|output)_(\d+)\.pb")
@@ -90,8 +90,7 @@ def stored_tolerance(paths: tuple[str, ...]) -> dict[str, float]:
     tolerance: dict[str, float] = {}
     for path in paths:
         try:
-            with open(path, "rb") as stream:
-                content = stream.read()
+            content = read_bytes(path)
             if path.endswith(".json"):
                 given = {key: value for key, value in json.loads(content).items() if key in ("rtol", "atol")}
             else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from suiterun.backends.wire import Values
 from suiterun.errors import InputError, count, some
-from suiterun.files import File
+from suiterun.files import File, read_bytes
 from suiterun.models import tensor_files
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts, ValueType
@@ -59,8 +59,7 @@ def _read(data: DataSet, role: str, declared: dict[str, ValueType], needed: list
 
 def _content(file: File) -> bytes:
     try:
-        with open(file.path, "rb", buffering=0) as stream:
-            return stream.readall()
+        return read_bytes(file.path)
     except OSError as error:
         raise InputError(f"cannot read {file.path}: {error.strerror}") from None
 

@@ -1,6 +1,7 @@
 """Walks the suite's entries, members and targets, and makes the plan."""
 
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -34,7 +35,8 @@ class _Draft(NamedTuple):
 
 def make_plan(suite: Suite, selection: Selection, cache: Cache) -> Plan:
     """Raises SuiteError with every mistake in the suite."""
-    return _Planner(suite, selection, cache).plan()
+    with cache.notebook(ascii([os.getcwd(), suite.name])):
+        return _Planner(suite, selection, cache).plan()
 
 
 class _Planner:

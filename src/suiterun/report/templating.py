@@ -1,14 +1,28 @@
 """The Jinja environment that the JUnit and HTML reports share."""
 
 import functools
+from contextlib import suppress
 from pathlib import Path
 
 import jinja2
 
+from suiterun import __version__
 from suiterun.errors import count, some
 from suiterun.report import text
 
 TEMPLATES = Path(__file__).parent / "templates"
+
+
+class _Bytecode(jinja2.FileSystemBytecodeCache):
+    """Compiling the templates takes a fifth of a second. No trouble with this cache may cost a report."""
+
+    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(Exception):
+            super().load_bytecode(bucket)
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
 
 
 @functools.cache
@@ -21,6 +35,8 @@ def environment() -> jinja2.Environment:
         auto_reload=False,
         undefined=jinja2.StrictUndefined,
     )
+    with suppress(OSError, RuntimeError):
+        templates.bytecode_cache = _Bytecode(pattern=f"suiterun-{__version__}-%s")
     templates.filters.update(
         counted=count, some=some, shortened=text.shortened, first_line=text.first_line, duration=text.duration
     )

@@ -43,12 +43,15 @@ class Station:
         self.host: str | None = None
         self.aborted = threading.Event()
         self.current: Worker | None = None
+        self._ready: tuple[Target, Worker, int] | None = None  # The last answer of `worker`.
         self._companion: Station | None = None
 
     def worker(self, target: Target) -> tuple[Worker, int]:
         """A worker that has this target open, and the backend's number in it."""
         if self.aborted.is_set():
             raise Aborted
+        if self._ready and self._ready[0] is target and self._ready[1] is self.current and self._ready[1].alive:
+            return self._ready[1:]
         key = worker_key(target)
         if not (self.current and self.current.alive and self.current.key == key):
             self.drop_worker()
@@ -62,7 +65,8 @@ class Station:
         if (name := msgspec.json.encode(settings)) not in worker.backends:
             reply, _ = worker.call("start", {"op": "open", "target": settings}, self.patience(_START_TIMEOUT))
             worker.backends[name] = reply["backend"]
-        return worker, worker.backends[name]
+        self._ready = target, worker, worker.backends[name]
+        return self._ready[1:]
 
     def _spawn(self, target: Target) -> spawn.Process:
         pinned = self.device and self.device.vendor == target.vendor

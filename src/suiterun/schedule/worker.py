@@ -22,11 +22,12 @@ _MESSAGE_CHARACTERS = 2000
 _TICK_MS = 250
 _MEMORY_TICK = 0.02
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_UNSUPPORTED = re.compile(
-    r"NOT_IMPLEMENTED|not (yet |currently )?(implemented|supported)|unsupported|unknown operator|under development"
-    r"|not a registered function|No Op registered|No implementation for operator",
-    re.IGNORECASE,
-)
+# How runtimes say that they lack something, as opposed to failing at it.
+_UNSUPPORTED = (
+    "not_implemented", "not implemented", "not yet implemented", "unsupported", "not supported", "not yet supported",
+    "not currently supported", "unknown operator", "under development", "not a registered function", "no op registered",
+    "no implementation for operator",
+)  # fmt: skip
 
 
 class Fault(Exception):
@@ -181,6 +182,6 @@ class Worker:
         if reply["reason_in_log"] and log:
             lines = log.splitlines()
             message += ": " + next((line for line in reversed(lines) if re.search(r"rror|\[E:", line)), lines[-1])
-        unsupported = reply["kind"] == "unsupported" or _UNSUPPORTED.search(message)
+        unsupported = reply["kind"] == "unsupported" or any(map(message.lower().__contains__, _UNSUPPORTED))
         cause: Cause = "unavailable" if phase == "start" else "unsupported" if unsupported else phase
         return Fault(cause, message[:_MESSAGE_CHARACTERS], phase, log, absent=reply["kind"] == "absent")

@@ -110,7 +110,7 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and what its subgraphs take from outside."""
     yield from filter(None, node.input)
     for graph in subgraphs(node):
-        local = {item.name for item in (*graph.input, *graph.initializer)}
+        local = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
         local.update(name for inner in graph.node for name in inner.output)
         taken = [*(name for inner in graph.node for name in _reads(inner)), *(value.name for value in graph.output)]
         yield from (name for name in taken if name not in local)

@@ -84,7 +84,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 _NUMBER_IN_1_2 = re.compile(r"[-+]?[0-9.]+[eE][-+]?[0-9]+$|0o|0[0-9]+$")
-_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER_IN_1_2, None)  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER_IN_1_2, None)
 
 
 def _save_model(piece: onnx.ModelProto, weights_folder: str, folder: Path) -> None:

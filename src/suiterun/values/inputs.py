@@ -1,5 +1,6 @@
 """Makes a job's inputs. Values depend on the seed, the input's name, its shape and the draw alone."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -20,6 +21,7 @@ Kind = Literal["range", "normal", "fill", "arange", "value", "file", "image", "m
 
 _WORDS = np.array(["alpha", "Beta", "gamma ray", "", "δέλτα", "42", "the", "naïve", "Z"], dtype=object)
 _SEQUENCE_LENGTH = 3
+_SMALL = 4096
 
 
 class InputRule(msgspec.Struct, frozen=True):
@@ -82,23 +84,32 @@ def _tensor(rule: InputRule, shape: tuple[int, ...], dims: Mapping[str, int], ke
         start = evaluate(str(rule.argument), dims)
         counted = convert(np.arange(start, start + (shape[-1] if shape else 1)), name)
         return np.broadcast_to(counted, shape).copy() if shape else counted.reshape(())
+    make = _remembered if math.prod(shape) <= _SMALL else _random
+    return make(rule.kind, tuple(rule.argument or ()), name, shape, key, draw)
+
+
+def _random(kind: Kind, pair: tuple[float, ...], name: str, shape: tuple[int, ...], key: str, draw: int) -> Array:
     random = np.random.Generator(np.random.PCG64(xxhash.xxh3_128_intdigest(f"{key}|{draw}".encode())))
     if name == "string":
         return np.asarray(_WORDS[random.integers(len(_WORDS), size=math.prod(shape))]).reshape(shape)
-    if rule.kind == "mask":
+    if kind == "mask":
         return _prefix_mask(random, shape).astype(dtype_named(name))
     if is_float(name):
-        return _floats(random, rule, shape, name)
-    return _integers(random, rule, shape, name, draw)
+        return _floats(random, kind, pair, shape, name)
+    return _integers(random, kind, pair, shape, name, draw)
 
 
-def _floats(random: np.random.Generator, rule: InputRule, shape: tuple[int, ...], name: str) -> Array:
-    first, second = rule.argument
+# In a sweep, an input keeps its shape while other dimensions vary, and seeding costs more than a small run.
+_remembered = functools.lru_cache(maxsize=2048)(_random)
+
+
+def _floats(random: np.random.Generator, kind: Kind, pair: tuple[float, ...], shape: tuple[int, ...], name: str) -> Array:
+    first, second = pair
     complex_ = name.startswith("complex")
     working: Any = np.float64 if name in ("float64", "complex128") or abs(second - first) > 1e38 else np.float32
     size = math.prod(shape) * (2 if complex_ else 1)
     values: Array
-    if rule.kind == "normal":
+    if kind == "normal":
         values = random.standard_normal(size, working)
         values *= second
         values += first
@@ -114,10 +125,10 @@ def _floats(random: np.random.Generator, rule: InputRule, shape: tuple[int, ...]
     return values.astype(dtype_named(name), copy=False).reshape(shape)
 
 
-def _integers(random: np.random.Generator, rule: InputRule, shape: tuple[int, ...], name: str, draw: int) -> Array:
-    first, second = rule.argument
+def _integers(random: np.random.Generator, kind: Kind, pair: tuple[float, ...], shape: tuple[int, ...], name: str, draw: int) -> Array:
+    first, second = pair
     size, dtype = math.prod(shape), dtype_named(name)
-    if rule.kind == "normal":
+    if kind == "normal":
         return np.rint(random.normal(first, second, size)).clip(*integer_bounds(name)).astype(dtype).reshape(shape)
     low, high = math.ceil(first), math.floor(second)
     values: Array = random.integers(low, high, size, dtype if dtype.kind in "iu" else np.int8, endpoint=True)

@@ -1,0 +1,61 @@
+"""What the benchmarks share: timing whole commands in turn, and printing a figure beside its target."""
+
+import compileall
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import suiterun
+
+HERE = Path(__file__).parent
+SUITERUN = [sys.executable, "-m", "suiterun"]
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+compileall.compile_dir(Path(suiterun.__file__).parent, quiet=1)  # As an installed package is.
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def measure(command, statuses=(0,), weigh=False, **options):
+    """With `weigh`, also the peak resident size of the process itself, without its workers."""
+    start, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile("w+") as log:
+        process = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log, **options)
+        while weigh and process.poll() is None:
+            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+            peak = max([peak, *(int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM"))])
+            time.sleep(0.02)
+        process.wait()
+        seconds = time.perf_counter() - start
+        log.seek(0)
+        output = log.read()
+    if process.returncode not in statuses:
+        sys.exit(f"{command} exited with {process.returncode}:\n{output[-3000:]}")
+    return Measured(seconds, peak, output)
+
+
+def in_turn(rounds, **contenders):
+    """The median seconds of each. They alternate, after one round that only warms the disk's cache."""
+    times = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, run in contenders.items():
+            times[name].append(run().seconds)
+    for name, taken in times.items():
+        print(f"  {name}: median {statistics.median(taken[1:]):.2f} s ({min(taken[1:]):.2f} to {max(taken[1:]):.2f})")
+    return {name: statistics.median(taken[1:]) for name, taken in times.items()}
+
+
+def verdict(what, value, most=None, least=None):
+    met = value <= most if least is None else value >= least
+    bound = f"at most {most}" if least is None else f"at least {least}"
+    print(f"{what}: {value:.3g} (target: {bound}) {'met' if met else 'MISSED'}")
+    return met

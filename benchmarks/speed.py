@@ -1,0 +1,85 @@
+"""suiterun's whole command against its rivals. Usage: speed.py [cases] [minilm] [jobs] [memory] [help]"""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from measuring import HERE, SUITERUN, in_turn, measure, verdict
+
+from suiterun.cache import Cache
+from suiterun.models.conformance import exported_cases
+
+
+def suite(folder, name, **model):
+    path = folder / f"{name}.yaml"
+    path.write_text(json.dumps({"models": {name: model}}))
+    return [*SUITERUN, path, "--no-triage", "--out", folder / name, "--cache-dir", folder / "cache"]
+
+
+def text_model(folder, graph):
+    (folder / "model.onnxtxt").write_text(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
+    return "model.onnxtxt"
+
+
+def cases(folder):
+    with Cache(folder / "exported") as cache:
+        root = exported_cases(cache)
+    command = suite(folder, "cases", path=str(root))
+    times = in_turn(
+        7,
+        loop=lambda: measure([sys.executable, HERE / "rivals/plain_loop.py", root]),
+        suiterun=lambda: measure(command, statuses=(1,)),
+    )
+    yield verdict("ONNX's cases, suiterun over the plain loop", times["suiterun"] / times["loop"], 1.1)
+
+
+def minilm(folder):
+    from huggingface_hub import hf_hub_download
+
+    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    dims = {"batch_size": [1, 3, 8], "sequence_length": [1, 17, 64, 128, 256, 512]}
+    command = suite(folder, "minilm", path=model, dims=dims)
+
+    def cold():
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        return measure(command)
+
+    rival = [sys.executable, HERE / "rivals/polygraphy_sweep.py", model]
+    times = in_turn(5, polygraphy=lambda: measure(rival), cold=cold, warm=lambda: measure(command))
+    yield verdict("MiniLM with an empty cache, over Polygraphy", times["cold"] / times["polygraphy"], 1.1)
+    yield verdict("MiniLM on the second night, over Polygraphy", times["warm"] / times["polygraphy"], 0.7)
+
+
+def jobs(folder):
+    model = text_model(folder, "g (float[a] x, float[b] y, float[c] z) => (float[T] all) { all = Concat <axis = 0> (x, y, z) }")
+    found = {}
+    for thousands in (10, 100):
+        sizes = {name: {"min": 1, "max": most} for name, most in (("a", 50), ("b", 20), ("c", thousands))}
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        found[thousands] = measure(suite(folder, f"j{thousands}", path=model, dims=sizes, sweep={"points": "all"}), weigh=True)
+        print(f"  {thousands},000 jobs: {found[thousands].seconds:.1f} s")
+    yield verdict("100,000 jobs over 10,000", found[100].seconds / found[10].seconds, 12)
+    yield verdict("the parent's GiB at 100,000 jobs", found[100].peak_bytes / 2**30, 1)
+    yield verdict("the largest page's MB", max(page.stat().st_size for page in (folder / "j100").rglob("*.html")) / 1e6, 2)
+
+
+def memory(folder):
+    model = text_model(folder, "g (float[16384, 1] x, float[1, 16384] y) => (float[16384, 16384] z) { z = Add (x, y) }")
+    found = measure(suite(folder, "large", path=model), weigh=True)
+    print(f"  an output of 1 GiB: {found.seconds:.1f} s")
+    yield verdict("the parent's GiB with an output of 1 GiB", found.peak_bytes / 2**30, 3)
+
+
+def help(_):
+    yield verdict("seconds for --help", in_turn(9, help=lambda: measure([*SUITERUN, "--help"]))["help"], 0.2)
+
+
+if __name__ == "__main__":
+    chosen = [bench for bench in (cases, minilm, jobs, memory, help) if bench.__name__ in sys.argv or not sys.argv[1:]]
+    met = []
+    for bench in chosen:
+        with tempfile.TemporaryDirectory() as scratch:
+            met += bench(Path(scratch))
+    sys.exit(not all(met))
