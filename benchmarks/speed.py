@@ -53,16 +53,22 @@ def minilm(folder):
 
 
 def jobs(folder):
-    model = text_model(folder, "g (float[a] x, float[b] y, float[c] z) => (float[T] all) { all = Concat <axis = 0> (x, y, z) }")
+    model = text_model(
+        folder, "g (float[a] x, float[b] y, float[c] z) => (float[T] all) { all = Concat <axis = 0> (x, y, z) }"
+    )
     found = {}
     for thousands in (10, 100):
         sizes = {name: {"min": 1, "max": most} for name, most in (("a", 50), ("b", 20), ("c", thousands))}
         shutil.rmtree(folder / "cache", ignore_errors=True)
-        found[thousands] = measure(suite(folder, f"j{thousands}", path=model, dims=sizes, sweep={"points": "all"}), weigh=True)
+        found[thousands] = measure(
+            suite(folder, f"j{thousands}", path=model, dims=sizes, sweep={"points": "all"}), weigh=True
+        )
         print(f"  {thousands},000 jobs: {found[thousands].seconds:.1f} s")
     yield verdict("100,000 jobs over 10,000", found[100].seconds / found[10].seconds, 12)
     yield verdict("the parent's GiB at 100,000 jobs", found[100].peak_bytes / 2**30, 1)
-    yield verdict("the largest page's MB", max(page.stat().st_size for page in (folder / "j100").rglob("*.html")) / 1e6, 2)
+    yield verdict(
+        "the largest page's MB", max(page.stat().st_size for page in (folder / "j100").rglob("*.html")) / 1e6, 2
+    )
 
 
 def memory(folder):

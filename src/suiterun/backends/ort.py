@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import glob
 import os
+import re
 from typing import Any
 
 from suiterun.backends import ort_providers, ort_values
-from suiterun.backends.api import Backend, LoadRequest, NotInstalled, Runtime, Session, mapped_files
+from suiterun.backends.api import Backend, LoadRequest, NotInstalled, Runtime, Session, Unsupported, mapped_files
 
 try:
     import onnxruntime as ort
@@ -18,7 +19,18 @@ except ModuleNotFoundError as missing:
 CPU = "CPUExecutionProvider"
 _LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 _SOFTWARE_ADAPTERS = {"swiftshader": "SwiftShader", "vulkan_lvp": "lavapipe"}
+_PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:")
+_SIGNATURE = re.compile(
+    r"/onnxruntime_src/\S*/(\S+:\d+) [^()]*\((?:[^()]|\([^()]*\))*\)(?:::<lambda\(\)>)?(?: const)?(?: \[with [^]]*\])? "
+)
 _registered: set[str] = set()
+
+
+def _readable(error: Exception) -> str:
+    """ONNX Runtime puts a path and a C++ signature of hundreds of characters before its reason."""
+    message = _PREAMBLE.sub("", str(error)[:4000])
+    places = [found[1] for found in _SIGNATURE.finditer(message)]
+    return _SIGNATURE.sub("", message).strip() + "".join(f" ({place})" for place in places)
 
 
 class WrongProvider(Exception):
@@ -72,7 +84,10 @@ class OrtBackend(Backend):
             cuda = ort_providers.cuda_options(self.target["precision"])
             providers = [(self.provider, options), (ort_providers.FULL_NAMES["cuda"], cuda)]
         # No retry on the CPU when creation fails...
-        session = ort.InferenceSession(request.path, settings, providers=providers, enable_fallback=False)
+        try:
+            session = ort.InferenceSession(request.path, settings, providers=providers, enable_fallback=False)
+        except Exception as error:
+            raise RuntimeError(_readable(error)) from None
         session.disable_fallback()  # ...none when a run fails...
         if session.get_providers()[0] != self.provider:  # ...and no provider dropped with a mere warning.
             raise WrongProvider(
@@ -121,6 +136,14 @@ class OrtSession(Session):
         self.raw_outputs = any(map(ort_values.is_rare, self.types.values()))
 
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self._run(feeds)
+        except Unsupported:
+            raise
+        except Exception as error:
+            raise RuntimeError(_readable(error)) from None
+
+    def _run(self, feeds: dict[str, Any]) -> dict[str, Any]:
         if self.raw_outputs:
             wrapped = {name: ort_values.to_ort_value(ort, value) for name, value in feeds.items()}
             outputs = map(ort_values.from_ort_value, self.session.run_with_ort_values(self.names, wrapped))

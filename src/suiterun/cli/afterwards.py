@@ -24,7 +24,8 @@ from suiterun.results import Result, Run
 
 # These say nothing of the target, or ask for an entry to be removed.
 _NEVER_KNOWN = ("unavailable", "cancelled", "input", "unexpected-pass")
-_SOURCE_PLACES = re.compile(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:|(?<!\w)\.{0,2}/[^\s:]+/")
+# What differs between machines, or stands before every reason.
+_NOISE = re.compile(r"(?<![\w.])/[^\s:]+/|migraphx_\w+: Error: (src/\S+ )?|Non-zero status code returned ")
 
 
 def _chosen(run: Run, patterns: tuple[str, ...]) -> list[Result]:
@@ -40,7 +41,7 @@ def accept(results: Path, patterns: tuple[str, ...]) -> int:
     lines = []
     for job in _chosen(read_results(results), patterns):
         if (job.red or job.known) and job.cause not in (*_NEVER_KNOWN, "known"):
-            reason = job.known or shortened(" ".join(_SOURCE_PLACES.sub("", job.message).split()), 160)
+            reason = job.known or shortened(" ".join(_NOISE.sub("", job.message).split()), 120)
             match, reason = (
                 json.dumps(text, ensure_ascii=False) for text in (glob.escape(job.id), reason or job.cause)
             )

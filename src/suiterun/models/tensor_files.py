@@ -38,10 +38,18 @@ def to_value(path: str, proto: Any) -> Any:
                 return np.frombuffer(raw, _PLAIN[proto.data_type]).reshape(tuple(proto.dims))
             return numpy_helper.to_array(proto, os.path.dirname(path))
         if isinstance(proto, onnx.SequenceProto):
-            return numpy_helper.to_list(proto) if proto.elem_type else []
-        return (numpy_helper.to_dict if isinstance(proto, onnx.MapProto) else numpy_helper.to_optional)(proto)
+            return _with_text_keys(numpy_helper.to_list(proto)) if proto.elem_type else []
+        read = numpy_helper.to_dict if isinstance(proto, onnx.MapProto) else numpy_helper.to_optional
+        return _with_text_keys(read(proto))
     except (TypeError, ValueError, KeyError, IndexError, onnx.checker.ValidationError) as error:
         raise InputError(f"{path} is damaged, or of another type than the model's: {error}") from None
+
+
+def _with_text_keys(value: Any) -> Any:
+    """onnx gives a map's string keys as bytes, where runtimes take and give text."""
+    if isinstance(value, dict):
+        return {key.decode() if isinstance(key, bytes) else key: _with_text_keys(item) for key, item in value.items()}
+    return [_with_text_keys(item) for item in value] if isinstance(value, list) else value
 
 
 def to_proto(name: str, value: Any, declared: ValueType) -> Any:

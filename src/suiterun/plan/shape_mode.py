@@ -7,13 +7,14 @@ from suiterun.models.facts import Facts
 from suiterun.plan.space import Dimension
 from suiterun.suite.targets import Target
 
-# Operators that MIGraphX parses and computes with a dynamic input. It has many more for static ones.
+# Operators that MIGraphX takes with a dynamic input. Those that compute on shapes are left out: they work
+# in some graphs only, and the choice may not be revised after a failure.
 _DYNAMIC_OPERATORS = """
-    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Concat
-    Constant Conv Cos Cosh Div Elu Erf Exp Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Identity
-    LeakyRelu Log LogSoftmax MatMul Max MaxPool Min Mul Neg Not Or Pow PRelu Reciprocal ReduceMax ReduceMean
-    ReduceMin ReduceProd ReduceSum Relu Round Sigmoid Sign Sin Sinh Softmax Sqrt Squeeze Sub Sum Tan Tanh Transpose
-    Unsqueeze Xor
+    Abs Acos Acosh Add And ArgMax Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Clip Concat
+    Constant Conv Cos Cosh Div Elu Equal Erf Exp Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater
+    Identity InstanceNormalization LeakyRelu Less Log MatMul Max MaxPool Mean Min Mul Neg Not Or PRelu Pow
+    Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Round
+    Sigmoid Sign Sin Sinh Softmax Sqrt Squeeze Sub Sum Tan Tanh Transpose Unsqueeze Xor
 """
 MIGRAPHX_DYNAMIC = frozenset(_DYNAMIC_OPERATORS.split())
 _COPIES_WORTH_A_CASE = 4

@@ -44,7 +44,7 @@ class Interval(NamedTuple):
 def median_interval(samples: list[float]) -> Interval:
     """From the order statistics, which assume nothing of the noise's shape."""
     ordered = sorted(samples)
-    rank = max(0, math.floor((len(ordered) - _Z * math.sqrt(len(ordered))) / 2))
+    rank = max(0, math.floor((len(ordered) - _Z * math.sqrt(len(ordered)) - 1) / 2))
     return Interval(ordered[rank], statistics.median(ordered), ordered[-1 - rank])
 
 

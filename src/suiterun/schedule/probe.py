@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -29,22 +30,27 @@ def _model() -> Model:
     return Model(File(os.path.join(os.path.dirname(__file__), "probe.onnx")), facts, "probe")
 
 
-def check(target: Target, station: Station) -> Session:
-    """Raises Fault unless the target computes the right answer."""
+def check(target: Target, station: Station, tries: int = 3) -> dict[str, Any]:
+    """What the runtime says of itself. Raises Fault unless the target computes the right answer."""
     session = Session(station, Setup(_model(), target, _LIMITS, shapes="static"))
-    answer = session.run({"x": np.array(_X, np.float32)}, {}).get("y")
+    try:
+        answer = session.run({"x": np.array(_X, np.float32)}, {}).get("y")
+        runtime, _ = session.call("start", {"op": "describe", "backend": station.worker(target)[1]}, _LIMITS.timeout)
+    except Fault as fault:
+        if fault.from_outside and tries > 1:  # One stray kill must not cost a target or a device its night.
+            return check(target, station, tries - 1)
+        raise
     assert session.worker
     session.worker.served.pop()
     if not isinstance(answer, np.ndarray) or answer.shape != (2, 2) or not np.allclose(answer, _Y, atol=0.1):
         raise Fault("unavailable", f"it gets a 2 by 2 test model wrong: {answer!r}", "run")
-    return session
+    return runtime
 
 
 def probe(target: Target, station: Station, emit: Callable[[TargetInfo], None]) -> None:
     device = station.device
     try:
-        session = check(target, station)
-        runtime, _ = session.call("start", {"op": "describe", "backend": station.worker(target)[1]}, _LIMITS.timeout)
+        runtime = check(target, station)
     except Fault as fault:
         station.drop_worker()
         last_words = f": {fault.log.splitlines()[-1]}" if fault.log and fault.cause == "crash" else ""

@@ -14,7 +14,7 @@ from suiterun.schedule.worker import Fault
 from suiterun.values.dtypes import cast_floats
 from suiterun.values.inputs import make_inputs
 
-_TIMEOUTS_IN_A_ROW = 3
+_IN_A_ROW = 3
 _DEVICE_ERROR = re.compile(r"CUDA|CUDNN|CUBLAS|\bHIP|\bhip[A-Z]|rocblas|MIOpen|[Dd]evice.{0,10}lost|[Oo]ut of memory")
 _HEAVY = re.compile(r"Conv(?!ert)|MatMul|Gemm|Einsum|LSTM|GRU|RNN|Attention")
 
@@ -59,7 +59,7 @@ class Runner:
         self.ended: Fault | None = None  # Once set, every further case gets this without being tried.
         self.notes: list[str] = []
         self._last_fault: Fault | None = None
-        self._timeouts = 0
+        self._timeouts = self._kills = 0
         self._history: list[tuple[Case, int]] = []  # What this session has run.
         self._fallback: str | None = None
 
@@ -73,7 +73,7 @@ class Runner:
             self._last_fault = fault
             self._after(fault)
             raise
-        self._timeouts = 0
+        self._timeouts = self._kills = 0
         return outputs
 
     def may_retry(self, fault: Fault | None) -> bool:
@@ -118,10 +118,12 @@ class Runner:
     def _after(self, fault: Fault) -> None:
         per_shape = self.setup.shapes == "static" and fault.cause != "unsupported"
         self._timeouts = self._timeouts + 1 if fault.cause == "timeout" else 0
-        if fault.phase == "start" or (fault.phase == "load" and not per_shape):
+        self._kills += fault.from_outside and fault.phase == "load"
+        by_chance = fault.from_outside and self._kills < _IN_A_ROW  # Else the kernel is reclaiming memory.
+        if not by_chance and (fault.phase == "start" or (fault.phase == "load" and not per_shape)):
             self.ended = fault
-        elif self._timeouts >= _TIMEOUTS_IN_A_ROW:
-            self.ended = Fault("cancelled", f"not run: {_TIMEOUTS_IN_A_ROW} cases in a row timed out before it", "run")
+        elif self._timeouts >= _IN_A_ROW:
+            self.ended = Fault("cancelled", f"not run: {_IN_A_ROW} cases in a row timed out before it", "run")
         on_gpu = self.station.device is not None and self.setup.target.vendor != "none"
         named = fault.cause in ("load", "run", "unsupported") and _DEVICE_ERROR.search(fault.message)
         if named or (on_gpu and fault.cause in ("run", "crash", "timeout", "memory", "unavailable")):

@@ -11,8 +11,6 @@ from suiterun.plan.shape_mode import compiles
 from suiterun.schedule.station import Aborted, Station
 from suiterun.schedule.worker import Fault, Phase, Worker
 
-_ABORT_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP")
-
 
 class Session:
     def __init__(self, station: Station, setup: Setup, label: str = "", profile: bool = False) -> None:
@@ -107,7 +105,7 @@ class Session:
 
     def _unless_aborted(self, fault: Fault) -> None:
         # An aborted Jenkins build signals the workers too, and they may get it before we do.
-        if self.station.aborted.wait(0.5 if fault.signal in _ABORT_SIGNALS else 0):
+        if self.station.aborted.wait(0.5 if fault.from_outside and fault.signal != "SIGKILL" else 0):
             raise Aborted from None
 
     def take_log(self) -> str:

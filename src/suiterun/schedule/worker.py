@@ -25,8 +25,9 @@ _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # How runtimes say that they lack something, as opposed to failing at it.
 _UNSUPPORTED = (
     "not_implemented", "not implemented", "not yet implemented", "unsupported", "not supported", "not yet supported",
-    "not currently supported", "unknown operator", "under development", "not a registered function", "no op registered",
-    "no implementation for operator",
+    "not currently supported", "unknown operator", "under development", "not a registered function",
+    "no op registered", "no implementation for operator", "registered or supported", "does not support",
+    "doesn't support",
 )  # fmt: skip
 
 
@@ -39,6 +40,11 @@ class Fault(Exception):
         super().__init__(message)
         self.cause, self.message, self.phase, self.log, self.signal = cause, message, phase, log, signal
         self.absent = absent
+
+    @property
+    def from_outside(self) -> bool:
+        """Whether something else killed the worker, which says little about the model."""
+        return self.signal in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
 
     def details(self) -> dict[str, Any]:
         return {"phase": self.phase, "log": self.log, "signal": self.signal}

@@ -13,6 +13,8 @@ import yaml
 from suiterun import limits
 from suiterun.errors import Place, Problem, SuiteError
 
+_TOO_DEEP = f"nested deeper than the nesting limit of {limits.NESTING} levels"
+
 
 class Mapping(dict[str, Any]):
     __slots__ = ("place", "places")
@@ -103,6 +105,8 @@ def _syntax_problems(data: bytes, path: str, error: yaml.MarkedYAMLError) -> lis
     found = error.problem_mark.line + 1 if error.problem_mark else 0
     if found in tabbed or (tabbed and "tab" in str(error.problem)):
         return [Problem(Place(path, number), "a tab indents this line; YAML needs spaces") for number in tabbed[:100]]
+    if "nesting depth" in str(error.problem):  # The parser's own limit, met while it looked ahead.
+        return [Problem(Place(path, found), _TOO_DEEP)]
     message = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context}, from line {error.context_mark.line + 1})"
@@ -166,7 +170,7 @@ class _Builder:
         self.values += size
         self.deepest = max(self.deepest, depth)
         if depth > limits.NESTING:
-            self.stop(event, f"nested deeper than the nesting limit of {limits.NESTING} levels")
+            self.stop(event, _TOO_DEEP)
         if self.values > limits.EXPANDED_VALUES:
             self.stop(event, f"with aliases expanded, over the limit of {limits.EXPANDED_VALUES:,} values")
 

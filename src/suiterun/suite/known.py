@@ -89,7 +89,7 @@ class KnownFailures:
         for entry in entries:
             if result.red and result.cause in entry.causes:
                 return replace(result, status="xfailed", known=entry.reason)
-            if result.status == "passed" and entry.strict:
+            if result.status == "passed" and all(other.strict for other in entries):
                 message = (
                     f"it passed, but {entry.place} expects {' or '.join(entry.causes)} ({entry.reason}); "
                     "remove that entry, or give it `strict: false`"

@@ -57,9 +57,9 @@ class _Reading:
         if "defaults" in content:
             self.defaults.append(content["defaults"])
         known = content.get("known_failures", [])
-        if isinstance(known, str):
-            known = self._known_file(known, content.places["known_failures"])
-        self.known += [build_known(entry, self.problems) for entry in known]
+        for item in [known] if isinstance(known, str) else known:
+            entries = self._known_file(item, content.places["known_failures"]) if isinstance(item, str) else [item]
+            self.known += [build_known(entry, self.problems) for entry in entries]
 
     def _path(self, written: str, place: Place) -> str | None:
         try:
@@ -88,7 +88,7 @@ class _Reading:
         if (path := self._path(written, place)) is None:
             return []
         entries = document.read(path, self.problems) or Listing(Place(path, 1))
-        if not isinstance(entries, Listing):
+        if not isinstance(entries, Listing) or any(isinstance(entry, str) for entry in entries):
             self.problems.append(Problem(Place(path, 1), "expected a list of known failures"))
             return []
         wrapper = Mapping(entries.place)

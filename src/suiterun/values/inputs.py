@@ -103,7 +103,9 @@ def _random(kind: Kind, pair: tuple[float, ...], name: str, shape: tuple[int, ..
 _remembered = functools.lru_cache(maxsize=2048)(_random)
 
 
-def _floats(random: np.random.Generator, kind: Kind, pair: tuple[float, ...], shape: tuple[int, ...], name: str) -> Array:
+def _floats(
+    random: np.random.Generator, kind: Kind, pair: tuple[float, ...], shape: tuple[int, ...], name: str
+) -> Array:
     first, second = pair
     complex_ = name.startswith("complex")
     working: Any = np.float64 if name in ("float64", "complex128") or abs(second - first) > 1e38 else np.float32
@@ -125,7 +127,9 @@ def _floats(random: np.random.Generator, kind: Kind, pair: tuple[float, ...], sh
     return values.astype(dtype_named(name), copy=False).reshape(shape)
 
 
-def _integers(random: np.random.Generator, kind: Kind, pair: tuple[float, ...], shape: tuple[int, ...], name: str, draw: int) -> Array:
+def _integers(
+    random: np.random.Generator, kind: Kind, pair: tuple[float, ...], shape: tuple[int, ...], name: str, draw: int
+) -> Array:
     first, second = pair
     size, dtype = math.prod(shape), dtype_named(name)
     if kind == "normal":

@@ -1,0 +1,33 @@
+# Each goal makes the environment first. Pass more arguments as in `make nightly ARGS="--require cuda"`.
+PYTHON ?= python3
+VENV ?= .venv
+CUDA := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo ,cuda)
+
+export ORT_DISABLE_TELEMETRY ?= 1
+
+.PHONY: nightly test lint benchmarks environment
+
+nightly: environment
+	$(VENV)/bin/suiterun suites/nightly.yaml $(ARGS)
+
+test: $(VENV)/with-dev
+	$(VENV)/bin/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+lint: $(VENV)/with-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+benchmarks: $(VENV)/with-dev $(VENV)/with-bench
+	status=0; for name in speed scaling noise; do $(VENV)/bin/python benchmarks/$$name.py || status=1; done; exit $$status
+
+environment: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --editable '.[webgpu$(CUDA)]'
+	touch $@
+
+$(VENV)/with-%: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet --editable '.[ray,$*]'
+	touch $@

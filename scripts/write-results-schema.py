@@ -1,0 +1,9 @@
+"""Prints schemas/results.schema.json, which follows from the types in suiterun.results."""
+
+import json
+
+import msgspec
+
+from suiterun.results import Run
+
+print(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Run)}, indent=2))

@@ -1,0 +1,46 @@
+# yaml-language-server: $schema=../schemas/suite.schema.json
+# Real models on every target that starts. An agent that must have one says so: `--require cuda`.
+version: 1
+include: [small-models.yaml]
+
+targets:
+  cpu: {}
+  cuda: {optional: true}
+  tensorrt: {optional: true}
+  ort-migraphx: {optional: true}
+  migraphx-gpu: {optional: true}
+  migraphx-ref: {optional: true}
+  webgpu: {optional: true}
+
+x-minilm: &minilm hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
+# These two may be computing on the CPU, at a hundredth of ONNX Runtime's speed.
+x-small-shapes: &small-shapes {dims: {batch_size: [1, 2], sequence_length: 7}}
+
+models:
+  minilm:
+    path: *minilm
+    tags: [hub]
+    dims: &text
+      batch_size: {min: 1, max: 8, opt: 4}
+      sequence_length: {min: 1, max: 128, opt: 17}
+    overrides: {migraphx-ref: *small-shapes, webgpu: *small-shapes}
+
+  minilm-int8:
+    path: hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx
+    tags: [hub]
+    targets: [cpu]   # its integer products have no kernel in most GPU providers
+    reference: {path: *minilm}
+    dims: *text
+    # Measured over these shapes: the worst token has cosine 0.72, and the worst output 13.0 dB.
+    tolerance: {cosine: 0.6, snr_db: 10, mask: attention_mask}
+
+  piper:
+    path: hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx
+    tags: [hub]
+    targets: [cpu, cuda]   # the output's length depends on the values, which compilers cannot plan for
+    dims: {batch_size: 1, phonemes: [5, 24, 61]}
+    inputs:
+      input_lengths: {fill: phonemes}
+      scales: {value: [0, 1, 0]}   # no noise, so that it repeats
+    # Measured on `cpu`: at most 7.7e-6, in samples that reach 0.14.
+    tolerance: {rtol: 1e-3, atol: 1e-4}

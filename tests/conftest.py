@@ -1,0 +1,68 @@
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+from support import MINILM, PIPER, RIG, Project, need  # noqa: E402
+
+from suiterun.cache import Cache  # noqa: E402
+from suiterun.errors import InputError  # noqa: E402
+from suiterun.models.conformance import exported_cases  # noqa: E402
+from suiterun.models.sources import fetch  # noqa: E402
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.path.append(str(RIG))
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Project(tmp_path)
+    yield made
+    for worker in (left := made.workers()):
+        worker.kill()
+    assert not left, "a worker outlived its run"
+
+
+@functools.cache
+def target_states():
+    listing = subprocess.run(
+        [sys.executable, "-m", "suiterun", "targets", "--no-cache"], capture_output=True, text=True
+    )
+    return {line.split()[0]: line for line in listing.stdout.splitlines()}
+
+
+@pytest.fixture
+def needs_target():
+    def check(name):
+        need(target_states()[name].split()[1] == "ready", " ".join(target_states()[name].split()))
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def shared_cache(pytestconfig):
+    """A cache that outlives the tests, since exporting ONNX's cases is slow."""
+    return os.environ.get("SUITERUN_CACHE_DIR") or pytestconfig.cache.mkdir("suiterun")
+
+
+@pytest.fixture(scope="session")
+def onnx_cases(shared_cache):
+    with Cache(Path(shared_cache)) as cache:
+        yield exported_cases(cache)
+
+
+@pytest.fixture(scope="session")
+def hub():
+    with Cache(None) as cache:
+        try:
+            for address in (MINILM, PIPER):
+                fetch(address, None, cache)
+        except InputError as error:
+            need(False, str(error))

@@ -1,0 +1,105 @@
+"""A backend that computes with ONNX Runtime, and misbehaves as its target's `options` say.
+
+sleep          seconds that a run takes
+diary          a file that gets a line for each load, and for each run's start and end
+wrong_node     a node whose output is too large by `wrong_by`...
+wrong_from     ...once the first axis of an input is this long...
+wrong_with     ...and this other node feeds it unseen, as in a fusion...
+wrong_after    ...and the session has run this size before
+flood          bytes that each run prints, for ever if negative
+poisoned_by    a graph after which the next model crashes the worker
+fail_once      a file: while it is absent, a run makes it and then does what `fail_how` says
+dead_devices   a folder: a device named in it fails everything; a graph called `breaker` adds the first
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from suiterun.backends import Backend, Runtime, Session
+
+poisoned = False
+
+
+class Rig(Backend):
+    def describe(self):
+        return Runtime("rig", os.environ.get("RIG_VERSION", "1.0"))
+
+    def load(self, request):
+        return RigSession(self.target["options"], request)
+
+
+def session_of(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+class RigSession(Session):
+    def __init__(self, options, request):
+        global poisoned
+        self.healthy = session_of(request.path)
+        self.graph = self.healthy.get_modelmeta().graph_name
+        self.device = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+        kept = ("dead_devices",) if self.graph == "probe" else options
+        self.options = {name: options[name] for name in kept if name in options}
+        self.faulty = self.with_fault(request.path) if "wrong_node" in self.options else None
+        self.seen = set()
+        self.note("load", ranges=request.ranges)
+        if poisoned:
+            os.kill(os.getpid(), signal.SIGSEGV)
+        poisoned = self.graph == self.options.get("poisoned_by")
+
+    def with_fault(self, path):
+        import onnx
+
+        model = onnx.load(path)
+        nodes = {node.name or node.output[0]: node for node in model.graph.node}
+        node, partner = nodes.get(self.options["wrong_node"]), self.options.get("wrong_with")
+        exposed = {output.name for output in model.graph.output}
+        if node is None or (partner and (partner not in nodes or nodes[partner].output[0] in exposed)):
+            return None
+        error = np.float32(self.options.get("wrong_by", 0.5))
+        model.graph.initializer.append(onnx.numpy_helper.from_array(error, "rig_error"))
+        model.graph.node.append(onnx.helper.make_node("Add", ["rig_right", "rig_error"], [node.output[0]]))
+        node.output[0] = "rig_right"
+        return session_of(model.SerializeToString())
+
+    def note(self, event, **more):
+        if "diary" in self.options:
+            entry = {"event": event, "graph": self.graph, "device": self.device, "pid": os.getpid(), "at": time.time()}
+            with open(self.options["diary"], "a") as diary:
+                diary.write(json.dumps(entry | more) + "\n")
+
+    def run(self, feeds):
+        options = self.options
+        self.note("start")
+        if "dead_devices" in options:
+            folder = Path(options["dead_devices"])
+            if self.graph == "breaker" and not any(folder.iterdir()):
+                (folder / self.device).touch()
+            if (folder / self.device).exists():
+                raise RuntimeError("CUDA failure 700: an illegal memory access was encountered")
+        printed = 0
+        while printed < options.get("flood", 0) or options.get("flood", 0) < 0:
+            printed += sys.stderr.write("\x1b[31mnoise\0 [[ATTACHMENT|secret]] " * 1000 + "\n")
+        time.sleep(options.get("sleep", 0))
+        size = max((value.shape[0] for value in feeds.values() if value.ndim), default=0)
+        primed = "wrong_after" not in options or options["wrong_after"] in self.seen
+        wrong = self.faulty and size >= options.get("wrong_from", 0) and primed
+        self.seen.add(size)
+        names = [output.name for output in self.healthy.get_outputs()]
+        outputs = dict(zip(names, (self.faulty if wrong else self.healthy).run(names, feeds), strict=True))
+        if "fail_once" in options and not os.path.exists(options["fail_once"]):
+            Path(options["fail_once"]).touch()
+            if options["fail_how"] == "crash":
+                os.abort()
+            outputs = {name: value + 1 for name, value in outputs.items()}
+        self.note("end")
+        return outputs

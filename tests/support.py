@@ -1,0 +1,183 @@
+"""A folder of models and suites, and the real command run inside it."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import jsonschema
+import onnx
+import psutil
+import pytest
+from lxml import etree
+
+from suiterun.cache import Cache
+from suiterun.errors import SuiteError
+from suiterun.plan.planner import make_plan
+from suiterun.plan.selection import Selection
+from suiterun.suite.loader import load_suite
+
+ROOT = Path(__file__).parent.parent
+RIG = ROOT / "tests" / "rig"
+XSD = ROOT.parent / "shared" / "junit-10.xsd"
+MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+DENSE = """dense (float[batch, 3] x) => (float[batch, 2] y) <float[3, 2] w = {0.5, -1, 2, 0.25, -0.75, 1.5}> {
+    [product] p = MatMul (x, w)
+    [squash] y = Tanh (p)
+}"""
+ALTERED = DENSE.replace("0.25", "0.3")
+# Real faults of ONNX Runtime. This one dies of SIGFPE where `a` is the least int64 and `b` is -1.
+DIVIDE = "divide (int64[n] a, int64[n] b) => (int64[n] q) { q = Div (a, b) }"
+DIVIDE_CRASHES_AT_2 = "{a: {fill: -9223372036854775808}, b: {fill: '1 - 2 * (n == 2)'}}"
+CRASH_IN_LOAD = "folded () => (int32 q) <int32 a = {-2147483648}, int32 b = {-1}> { q = Div (a, b) }"
+ENDLESS = """endless (bool spin, float[n] x) => (float[n] y) {
+    y = Loop ("", spin, x) <body = turn (int64 i, bool go, float[n] a) => (bool on, float[n] b) {
+        on = Identity (go)
+        b = Sin (a)
+    }>
+}"""
+
+
+def model_text(graph, opset=17, ir=8):
+    return f'<ir_version: {ir}, opset_import: ["" : {opset}]>\n{graph}'
+
+
+def parse(graph, opset=17, ir=8):
+    return onnx.parser.parse_model(model_text(graph, opset, ir))
+
+
+def need(present, reason):
+    """Skips on a machine that lacks something, except where everything is meant to be installed."""
+    if not present:
+        (pytest.fail if os.environ.get("SUITERUN_TEST_NO_SKIPS") else pytest.skip)(reason)
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def check_junit(path):
+    tree = etree.parse(path)
+    if XSD.exists():
+        etree.XMLSchema(etree.parse(XSD)).assertValid(tree)
+    return tree
+
+
+class Outcome:
+    def __init__(self, done, folder):
+        self.status, self.out, self.folder = done.returncode, done.stdout + done.stderr, folder
+        self.stdout = done.stdout
+        assert "Traceback" not in self.out and "internal error" not in self.out, self.out
+        self.results, self.jobs = None, {}
+        if folder and (folder / "results.json").exists():
+            self.results = json.loads((folder / "results.json").read_bytes())
+            self.jobs = {job["id"]: job for job in self.results["jobs"]}
+            assert len(self.jobs) == len(self.results["jobs"]), "a job is reported twice"
+            sample = self.results | {"jobs": self.results["jobs"][:30], "models": {}}
+            jsonschema.Draft202012Validator(json.loads((ROOT / "schemas/results.schema.json").read_bytes())).validate(
+                sample
+            )
+        self.junit = check_junit(folder / "junit.xml") if folder and (folder / "junit.xml").exists() else None
+
+    @property
+    def causes(self):
+        return {name: job["cause"] for name, job in self.jobs.items()}
+
+    @property
+    def only(self):
+        [job] = self.jobs.values()
+        return job
+
+    def of(self, model):
+        return [job for job in self.jobs.values() if job["model"] == model]
+
+    def green(self):
+        assert self.status == 0, self.out
+        return self
+
+
+class Project:
+    def __init__(self, path):
+        self.path = path
+        self.env = {**os.environ, "SUITERUN_CACHE_DIR": str(path / "cache"), "PYTHONPATH": str(RIG)}
+        self.env["SUITERUN_TEST_OWNER"] = str(path)
+
+    def write(self, name, text):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text).lstrip("\n"))
+        return file
+
+    def model(self, name, graph, **versions):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes((parse(graph, **versions) if isinstance(graph, str) else graph).SerializeToString())
+        return file
+
+    def suite(self, text):
+        return self.write("suite.yaml", text)
+
+    def gpus(self, number):
+        self.env |= {"PATH": f"{RIG}:{self.env['PATH']}", "RIG_GPUS": str(number)}
+        self.env.pop("CUDA_VISIBLE_DEVICES", None)
+
+    def start(self, *arguments, **options):
+        command = [sys.executable, "-m", "suiterun", *map(str, arguments)]
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        return subprocess.Popen(command, cwd=self.path, env=self.env, text=True, **options)
+
+    def finish(self, process, folder="reports/suite"):
+        try:
+            out, err = process.communicate(timeout=600)
+        finally:
+            process.kill()
+        done = subprocess.CompletedProcess(process.args, process.returncode, out or "", err or "")
+        return Outcome(done, folder and self.path / folder)
+
+    def command(self, *arguments, folder=None):
+        return self.finish(self.start(*arguments), folder)
+
+    def run(self, *flags, triage=False, folder="reports/suite"):
+        return self.command("suite.yaml", *flags, *([] if triage else ["--no-triage"]), folder=folder)
+
+    def plan(self, text=None, **selection):
+        path = self.suite(text) if text else self.path / "suite.yaml"
+        with Cache(self.path / "cache") as cache:
+            return make_plan(load_suite(str(path)), Selection(**selection), cache)
+
+    def ids(self, text=None, **selection):
+        return list(self.plan(text, **selection).job_ids())
+
+    def problems(self, text=None, **selection):
+        with pytest.raises(SuiteError) as raised:
+            self.plan(text, **selection)
+        return [(problem.place.line, problem.text) for problem in raised.value.problems]
+
+    def diary(self, *events):
+        file = self.path / "diary"
+        entries = map(json.loads, file.read_text().splitlines()) if file.exists() else []
+        return [entry for entry in entries if entry["event"] in events]
+
+    def journalled(self):
+        file = self.path / "reports/suite/journal.jsonl"
+        return file.read_bytes().count(b"\n") - 1 if file.exists() else 0
+
+    def workers(self):
+        """Every live worker that a run in this folder started, whoever its parent is by now."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                worker = any(word.endswith("boot.py") for word in process.cmdline())
+                if worker and process.environ().get("SUITERUN_TEST_OWNER") == str(self.path):
+                    found.append(process)
+        return found
