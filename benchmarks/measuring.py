@@ -1,6 +1,7 @@
 """What the benchmarks share: timing whole commands in turn, and printing a figure beside its target."""
 
 import compileall
+import json
 import os
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ from typing import NamedTuple
 import suiterun
 
 HERE = Path(__file__).parent
+RIG = HERE.parent / "tests" / "rig"
 SUITERUN = [sys.executable, "-m", "suiterun"]
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -59,3 +61,35 @@ def verdict(what, value, most=None, least=None):
     bound = f"at most {most}" if least is None else f"at least {least}"
     print(f"{what}: {value:.3g} (target: {bound}) {'met' if met else 'MISSED'}")
     return met
+
+
+def suite(folder, name, targets=None, triage=False, **model):
+    """Writes a suite of one entry, and returns the command that runs it."""
+    path = folder / f"{name}.yaml"
+    path.write_text(json.dumps({"targets": targets or {}, "models": {name: model}}))
+    flags = [] if triage else ["--no-triage"]
+    return [*SUITERUN, path, *flags, "--out", folder / name, "--cache-dir", folder / "cache"]
+
+
+def text_model(folder, graph, name="model.onnxtxt"):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
+    return name
+
+
+def jobs_in(folder):
+    return json.loads((folder / "results.json").read_bytes())["jobs"]
+
+
+def with_rig(gpus=0):
+    """The environment in which the tests' backend exists, on declared GPUs."""
+    return os.environ | {"PYTHONPATH": str(RIG), "PATH": f"{RIG}:{os.environ['PATH']}", "RIG_GPUS": str(gpus)}
+
+
+def run_chosen(*benchmarks):
+    met = []
+    for benchmark in benchmarks:
+        if benchmark.__name__ in sys.argv or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as scratch:
+                met += benchmark(Path(scratch))
+    sys.exit(not all(met))

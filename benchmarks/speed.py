@@ -1,26 +1,12 @@
 """suiterun's whole command against its rivals. Usage: speed.py [cases] [minilm] [jobs] [memory] [help]"""
 
-import json
 import shutil
 import sys
-import tempfile
-from pathlib import Path
 
-from measuring import HERE, SUITERUN, in_turn, measure, verdict
+from measuring import HERE, SUITERUN, in_turn, measure, run_chosen, suite, text_model, verdict
 
 from suiterun.cache import Cache
 from suiterun.models.conformance import exported_cases
-
-
-def suite(folder, name, **model):
-    path = folder / f"{name}.yaml"
-    path.write_text(json.dumps({"models": {name: model}}))
-    return [*SUITERUN, path, "--no-triage", "--out", folder / name, "--cache-dir", folder / "cache"]
-
-
-def text_model(folder, graph):
-    (folder / "model.onnxtxt").write_text(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
-    return "model.onnxtxt"
 
 
 def cases(folder):
@@ -83,9 +69,4 @@ def help(_):
 
 
 if __name__ == "__main__":
-    chosen = [bench for bench in (cases, minilm, jobs, memory, help) if bench.__name__ in sys.argv or not sys.argv[1:]]
-    met = []
-    for bench in chosen:
-        with tempfile.TemporaryDirectory() as scratch:
-            met += bench(Path(scratch))
-    sys.exit(not all(met))
+    run_chosen(cases, minilm, jobs, memory, help)

@@ -1,1 +1,1120 @@
-[]
+- {match: "node/test_adagrad::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Adagrad"}
+- {match: "node/test_adagrad_multiple::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Adagrad"}
+- {match: "node/test_adam::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Adam"}
+- {match: "node/test_adam_multiple::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Adam"}
+- {match: "node/test_affine_grid_2d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: AffineGrid"}
+- {match: "node/test_affine_grid_2d_align_corners::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: AffineGrid"}
+- {match: "node/test_affine_grid_2d_align_corners_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: lens: SHAPE: lens() called on a dynamic shape"}
+- {match: "node/test_affine_grid_2d_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: lens: SHAPE: lens() called on a dynamic shape"}
+- {match: "node/test_affine_grid_3d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: AffineGrid"}
+- {match: "node/test_affine_grid_3d_align_corners::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: AffineGrid"}
+- {match: "node/test_affine_grid_3d_align_corners_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse_graph: PARSE_GRAPH: invalid onnx file. Input \"AffineGrid_test_affine_grid_3d_align_…"}
+- {match: "node/test_affine_grid_3d_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_ai_onnx_ml_array_feature_extractor::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ArrayFeatureExtractor"}
+- {match: "node/test_ai_onnx_ml_binarizer::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Binarizer"}
+- {match: "node/test_ai_onnx_ml_label_encoder_string_int::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_ai_onnx_ml_label_encoder_string_int_no_default::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_ai_onnx_ml_label_encoder_tensor_mapping::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_ai_onnx_ml_label_encoder_tensor_value_only_mapping::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_ai_onnx_ml_tree_ensemble_set_membership::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TreeEnsemble"}
+- {match: "node/test_ai_onnx_ml_tree_ensemble_single_tree::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TreeEnsemble"}
+- {match: "node/test_attention_3d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_attn_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_causal_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_causal_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
+- {match: "node/test_attention_3d_diff_heads_sizes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_diff_heads_sizes_attn_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_diff_heads_sizes_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_diff_heads_sizes_scaled::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_diff_heads_sizes_softcap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_diff_heads_with_past_and_present::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_gqa::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_gqa_attn_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_gqa_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_gqa_scaled::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_gqa_softcap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_gqa_with_past_and_present::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_local_window::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_scaled::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_softcap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_transpose_verification::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_with_past_and_present::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_with_past_and_present_qk_matmul::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_with_past_and_present_qk_matmul_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_with_past_and_present_qk_matmul_softcap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_3d_with_past_and_present_qk_matmul_softmax::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_attn_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_attn_mask_3d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_attn_mask_3d_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_attn_mask_4d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_attn_mask_4d_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_attn_mask_bool::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_attn_mask_bool_4d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_attn_mask_causal_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_attn_mask_causal_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
+- {match: "node/test_attention_4d_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_causal_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_causal_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
+- {match: "node/test_attention_4d_causal_fp16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_causal_fp16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "Y: 28 of 192 values differ; the worst, at [1, 0, 3, 5], is 0.1425 but should be 0.1427 (tolerance: rtol 0.001, atol 1e-…"}
+- {match: "node/test_attention_4d_causal_nonpad_attn_mask_composition::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_causal_nonpad_batch_prefill::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_causal_nonpad_continued_prefill::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_causal_nonpad_negative_offset_structural_empty::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_causal_padded_kv_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_causal_padded_kv_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
+- {match: "node/test_attention_4d_causal_with_past_and_present::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_diff_heads_mask4d_padded_kv::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_diff_heads_sizes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_diff_heads_sizes_attn_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_diff_heads_sizes_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_diff_heads_sizes_scaled::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_diff_heads_sizes_softcap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_diff_heads_with_past_and_present::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_diff_heads_with_past_and_present_mask3d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_diff_heads_with_past_and_present_mask4d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_fp16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_fp16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "Y: 39 of 192 values differ; the worst, at [1, 1, 2, 5], is 0.5366 but should be 0.5376 (tolerance: rtol 0.001, atol 1e-…"}
+- {match: "node/test_attention_4d_gqa::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_gqa_attn_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_gqa_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_gqa_causal_nonpad_decode::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_gqa_causal_nonpad_decode_fp16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_gqa_causal_nonpad_decode_fp16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "Y: 12 of 64 values differ; the worst, at [0, 1, 0, 1], is 0.534 but should be 0.535 (tolerance: rtol 0.001, atol 1e-07)…"}
+- {match: "node/test_attention_4d_gqa_scaled::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_gqa_softcap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_gqa_with_past_and_present::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_gqa_with_past_and_present_fp16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_gqa_with_past_and_present_fp16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "Y: 81 of 576 values differ; the worst, at [0, 1, 0, 2], is 0.504 but should be 0.505 (tolerance: rtol 0.001, atol 1e-07…"}
+- {match: "node/test_attention_4d_padded_kv_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_padded_kv_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
+- {match: "node/test_attention_4d_scaled::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_softcap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_softcap_neginf_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_softcap_neginf_mask_poison::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_past_and_present::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul_bias_3d_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul_bias_3d_mask_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul_bias_3d_mask_causal_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "qk_matmul_output: 84 of 432 values differ; the worst, at [0, 0, 0, 13], is -3.4028235e+38 but should be -inf; no tolera…"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul_bias_4d_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul_bias_4d_mask_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul_bias_4d_mask_causal_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "qk_matmul_output: 84 of 432 values differ; the worst, at [0, 0, 0, 13], is -3.4028235e+38 but should be -inf; no tolera…"}
+- {match: "node/test_attention_4d_with_qk_matmul::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_qk_matmul_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_qk_matmul_softcap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_4d_with_qk_matmul_softmax::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_23_boolmask_fullymasked_row_nan_robustness::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_23_fullymasked_qk_matmul_output_mode3_zero::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_24_fullymasked_qk_matmul_output_mode3_zero::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_24_qk_matmul_output_mode3_softmax_precision::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_24_qk_matmul_output_mode3_softmax_precision_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "Y: 5 of 32 values differ; the worst, at [0, 0, 1, 6], is 0.553 but should be 0.554 (tolerance: rtol 0.001, atol 1e-07);…"}
+- {match: "node/test_attention_bidirectional_window::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_causal_boolmask_nan_robustness::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_local_window::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_local_window_default::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_local_window_ext_cache_float16_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_local_window_ext_cache_rank2_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_local_window_ext_cache_rank3_head_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_local_window_ext_cache_rank4_batch_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_local_window_gqa_rank4_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_local_window_rank1_boolean_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_attention_local_window_with_past::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
+- {match: "node/test_averagepool_2d_ceil_last_window_starts_on_pad::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: the shape is [1, 3, 2, 2], expected [1, 3, 1, 1]"}
+- {match: "node/test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 217 of 729 values differ; the worst, at [0, 0, 8, 8, 8], is 0.069219336 but should be 0.035440296 (tolerance: rtol 0…"}
+- {match: "node/test_basic_deform_conv_with_padding::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DeformConv"}
+- {match: "node/test_basic_deform_conv_without_padding::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DeformConv"}
+- {match: "node/test_batchnorm_epsilon_training_mode::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX returned 1 outputs, but the graph has 3"}
+- {match: "node/test_batchnorm_example_training_mode::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX returned 1 outputs, but the graph has 3"}
+- {match: "node/test_bernoulli::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Bernoulli"}
+- {match: "node/test_bernoulli_double::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Bernoulli"}
+- {match: "node/test_bernoulli_double_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 8 of 10 values differ; the worst, at [0], is 1.0 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07); it would pas…"}
+- {match: "node/test_bernoulli_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 7 of 10 values differ; the worst, at [3], is 1.0 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07); it would pas…"}
+- {match: "node/test_bernoulli_seed::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Bernoulli"}
+- {match: "node/test_bernoulli_seed_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 10 values differ; the worst, at [0], is 1.0 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07); it would pas…"}
+- {match: "node/test_bitcast_2d_float32_to_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitcast_bool_to_uint8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitcast_float32_to_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitcast_float64_to_int64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitcast_int8_to_uint8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitcast_int32_to_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitcast_int64_to_float64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitcast_scalar_float32_to_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitcast_uint16_to_int16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitcast_uint32_to_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitCast"}
+- {match: "node/test_bitshift_left_int8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_int8_negative_shift::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_int8_overflow::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_int8_shift_ge_width::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_int16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_int32_negative_shift::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_int32_overflow::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_int32_shift_ge_width::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_int64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_uint8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_uint16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_uint32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_left_uint64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int8_negative_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int8_negative_shift::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int8_shift_ge_width::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int32_negative_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int32_negative_shift::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int32_shift_ge_width::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_int64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_uint8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_uint16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_uint32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitshift_right_uint64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitShift"}
+- {match: "node/test_bitwise_not_2d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseNot"}
+- {match: "node/test_bitwise_not_3d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseNot"}
+- {match: "node/test_bitwise_not_4d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseNot"}
+- {match: "node/test_bitwise_or_i16_4d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseOr"}
+- {match: "node/test_bitwise_or_i32_2d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseOr"}
+- {match: "node/test_bitwise_or_ui8_bcast_4v3d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseOr"}
+- {match: "node/test_bitwise_or_ui64_bcast_3v1d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseOr"}
+- {match: "node/test_bitwise_xor_i16_3d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseXor"}
+- {match: "node/test_bitwise_xor_i32_2d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseXor"}
+- {match: "node/test_bitwise_xor_ui8_bcast_4v3d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseXor"}
+- {match: "node/test_bitwise_xor_ui64_bcast_3v1d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BitwiseXor"}
+- {match: "node/test_blackmanwindow::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BlackmanWindow"}
+- {match: "node/test_blackmanwindow_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_blackmanwindow_symmetric::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BlackmanWindow"}
+- {match: "node/test_blackmanwindow_symmetric_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_cast_BFLOAT16_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (bfloat16)"}
+- {match: "node/test_cast_DOUBLE_to_FLOAT::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028235e+38 but should be inf; no tolerance passes a NaN or a…"}
+- {match: "node/test_cast_DOUBLE_to_FLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 6.55e+04 but should be inf; no tolerance passes a NaN or an inf…"}
+- {match: "node/test_cast_FLOAT4E2M1_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
+- {match: "node/test_cast_FLOAT4E2M1_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
+- {match: "node/test_cast_FLOAT8E4M3FNUZ_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
+- {match: "node/test_cast_FLOAT8E4M3FNUZ_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
+- {match: "node/test_cast_FLOAT8E4M3FN_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_cast_FLOAT8E4M3FN_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_cast_FLOAT8E5M2FNUZ_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_cast_FLOAT8E5M2FNUZ_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_cast_FLOAT8E5M2_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_cast_FLOAT8E5M2_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_cast_FLOAT16_to_FLOAT4E2M1::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX's program_run failed: visit: fp4x2_type cannot be visited."}
+- {match: "node/test_cast_FLOAT16_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_cast_FLOAT16_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is nan but should be 240; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_cast_FLOAT16_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_cast_FLOAT16_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_cast_FLOAT16_to_INT2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_cast_FLOAT16_to_INT4::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: the type is int8, expected int4"}
+- {match: "node/test_cast_FLOAT16_to_UINT2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_cast_FLOAT16_to_UINT4::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: the type is uint8, expected uint4"}
+- {match: "node/test_cast_FLOAT_to_BFLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.38953e+38 but should be inf; no tolerance passes a NaN or an …"}
+- {match: "node/test_cast_FLOAT_to_FLOAT4E2M1::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX's program_run failed: visit: fp4x2_type cannot be visited."}
+- {match: "node/test_cast_FLOAT_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_cast_FLOAT_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 15 values differ; the worst, at [1, 4], is nan but should be 240; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_cast_FLOAT_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_cast_FLOAT_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_cast_FLOAT_to_FLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 6.55e+04 but should be inf; no tolerance passes a NaN or an inf…"}
+- {match: "node/test_cast_FLOAT_to_INT2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_cast_FLOAT_to_INT4::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: the type is int8, expected int4"}
+- {match: "node/test_cast_FLOAT_to_UINT2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_cast_FLOAT_to_UINT4::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: the type is uint8, expected uint4"}
+- {match: "node/test_cast_INT2_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_cast_INT2_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_cast_INT2_to_INT8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_cast_INT4_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (int4)"}
+- {match: "node/test_cast_INT4_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (int4)"}
+- {match: "node/test_cast_INT4_to_INT8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (int4)"}
+- {match: "node/test_cast_UINT2_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_cast_UINT2_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_cast_UINT2_to_UINT8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_cast_UINT4_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
+- {match: "node/test_cast_UINT4_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
+- {match: "node/test_cast_UINT4_to_UINT8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
+- {match: "node/test_cast_e8m0_FLOAT8E8M0_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 24 not supported"}
+- {match: "node/test_cast_e8m0_FLOAT8E8M0_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 24 not supported"}
+- {match: "node/test_cast_e8m0_FLOAT16_to_FLOAT8E8M0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 24 not supported"}
+- {match: "node/test_cast_e8m0_FLOAT_to_FLOAT8E8M0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 24 not supported"}
+- {match: "node/test_cast_no_saturate_FLOAT16_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_cast_no_saturate_FLOAT16_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_cast_no_saturate_FLOAT16_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_cast_no_saturate_FLOAT_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_cast_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 2 of 15 values differ; the worst, at [1, 1], is 240 but should be nan; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_cast_no_saturate_FLOAT_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_cast_no_saturate_FLOAT_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_BFLOAT16_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (bfloat16)"}
+- {match: "node/test_castlike_BFLOAT16_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (bfloat16)"}
+- {match: "node/test_castlike_DOUBLE_to_FLOAT::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028235e+38 but should be inf; no tolerance passes a NaN or a…"}
+- {match: "node/test_castlike_DOUBLE_to_FLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 6.55e+04 but should be inf; no tolerance passes a NaN or an inf…"}
+- {match: "node/test_castlike_DOUBLE_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 6.55e+04 but should be inf; no tolerance passes a NaN or an inf…"}
+- {match: "node/test_castlike_DOUBLE_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028235e+38 but should be inf; no tolerance passes a NaN or a…"}
+- {match: "node/test_castlike_FLOAT4E2M1_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
+- {match: "node/test_castlike_FLOAT4E2M1_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
+- {match: "node/test_castlike_FLOAT4E2M1_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
+- {match: "node/test_castlike_FLOAT4E2M1_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT8E4M3FN_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_FLOAT8E4M3FN_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_FLOAT8E4M3FN_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_FLOAT8E4M3FN_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_FLOAT8E5M2FNUZ_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_FLOAT8E5M2FNUZ_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_FLOAT8E5M2FNUZ_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_FLOAT8E5M2FNUZ_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_FLOAT8E5M2_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_FLOAT8E5M2_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_FLOAT8E5M2_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_FLOAT8E5M2_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT4E2M1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float4_e2m1fn)"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT4E2M1_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float4_e2m1fn)"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FN_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_INT2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_INT2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_INT4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (int4)"}
+- {match: "node/test_castlike_FLOAT16_to_INT4_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (int4)"}
+- {match: "node/test_castlike_FLOAT16_to_UINT2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_UINT2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_FLOAT16_to_UINT4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (uint4)"}
+- {match: "node/test_castlike_FLOAT16_to_UINT4_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (uint4)"}
+- {match: "node/test_castlike_FLOAT_to_BFLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (bfloat16)"}
+- {match: "node/test_castlike_FLOAT_to_BFLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (bfloat16)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT4E2M1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float4_e2m1fn)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT4E2M1_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float4_e2m1fn)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FN_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 6.55e+04 but should be inf; no tolerance passes a NaN or an inf…"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 6.55e+04 but should be inf; no tolerance passes a NaN or an inf…"}
+- {match: "node/test_castlike_FLOAT_to_INT2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_FLOAT_to_INT2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_FLOAT_to_INT4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (int4)"}
+- {match: "node/test_castlike_FLOAT_to_INT4_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (int4)"}
+- {match: "node/test_castlike_FLOAT_to_UINT2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_FLOAT_to_UINT2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_FLOAT_to_UINT4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (uint4)"}
+- {match: "node/test_castlike_FLOAT_to_UINT4_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (uint4)"}
+- {match: "node/test_castlike_INT2_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_INT2_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_INT2_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_INT2_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_INT2_to_INT8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_INT2_to_INT8_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_castlike_INT4_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (int4)"}
+- {match: "node/test_castlike_INT4_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (int4)"}
+- {match: "node/test_castlike_INT4_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (int4)"}
+- {match: "node/test_castlike_INT4_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (int4)"}
+- {match: "node/test_castlike_INT4_to_INT8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (int4)"}
+- {match: "node/test_castlike_INT4_to_INT8_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (int4)"}
+- {match: "node/test_castlike_UINT2_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_UINT2_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_UINT2_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_UINT2_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_UINT2_to_UINT8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_UINT2_to_UINT8_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_castlike_UINT4_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
+- {match: "node/test_castlike_UINT4_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
+- {match: "node/test_castlike_UINT4_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
+- {match: "node/test_castlike_UINT4_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
+- {match: "node/test_castlike_UINT4_to_UINT8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
+- {match: "node/test_castlike_UINT4_to_UINT8_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FN_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FN_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E5M2FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E5M2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_causal_conv_with_state_b1_c1_degenerate::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_basic::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_decode_step::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_dilated_d2_l0_k3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_dilated_d2_l7_k3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_dilated_d3_l1_k4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_dilated_d3_l2_k1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_fp16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_fp16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 2 of 64 values differ; the worst, at [0, 2, 1], is 0.04752 but should be 0.04758 (tolerance: rtol 0.001, atol 1…"}
+- {match: "node/test_causal_conv_with_state_kernel_size_one::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_short_input_no_past_state::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_silu::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_silu_fp16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_silu_fp16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 35 of 64 values differ; the worst, at [0, 2, 1], is 0.0243 but should be 0.02435 (tolerance: rtol 0.001, atol 1…"}
+- {match: "node/test_causal_conv_with_state_silu_with_past_state::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_swish_alias::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_with_bias::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_with_bias_and_past_state::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_causal_conv_with_state_with_past_state::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
+- {match: "node/test_celu_bfloat16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: celu op_builder: input tensor not float type"}
+- {match: "node/test_celu_bfloat16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed X (bfloat16)"}
+- {match: "node/test_celu_bfloat16_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_celu_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_celu_float16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: celu op_builder: input tensor not float type"}
+- {match: "node/test_celu_float16_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_center_crop_pad_crop::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CenterCropPad"}
+- {match: "node/test_center_crop_pad_crop_and_pad::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CenterCropPad"}
+- {match: "node/test_center_crop_pad_crop_and_pad_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_center_crop_pad_crop_axes_chw::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CenterCropPad"}
+- {match: "node/test_center_crop_pad_crop_axes_chw_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_center_crop_pad_crop_axes_hwc::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CenterCropPad"}
+- {match: "node/test_center_crop_pad_crop_axes_hwc_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_center_crop_pad_crop_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_center_crop_pad_crop_negative_axes_hwc::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CenterCropPad"}
+- {match: "node/test_center_crop_pad_crop_negative_axes_hwc_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_center_crop_pad_pad::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CenterCropPad"}
+- {match: "node/test_center_crop_pad_pad_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_col2im::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Col2Im"}
+- {match: "node/test_col2im_5d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Col2Im"}
+- {match: "node/test_col2im_dilations::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Col2Im"}
+- {match: "node/test_col2im_pads::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Col2Im"}
+- {match: "node/test_col2im_strides::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Col2Im"}
+- {match: "node/test_compress_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Compress"}
+- {match: "node/test_compress_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Compress"}
+- {match: "node/test_compress_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Compress"}
+- {match: "node/test_compress_default_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Compress"}
+- {match: "node/test_compress_negative_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Compress"}
+- {match: "node/test_constant_pad::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_constant_pad_axes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_constant_pad_negative_axes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_constant_pad_negative_pads::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_constant_pad_to_empty::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_convinteger_without_padding::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 4 of 4 values differ; the worst, at [0, 0, 1, 1], is -3556 but should be 28 (tolerance: exact); it would pass with a…"}
+- {match: "node/test_convtranspose_1d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_attribute_size: CONVOLUTION_BACKWARDS: inconsistent attribute sizes"}
+- {match: "node/test_convtranspose_autopad_same::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_CONV_TRANSPOSE: auto padding not supported"}
+- {match: "node/test_cumprod_1d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CumProd"}
+- {match: "node/test_cumprod_1d_exclusive::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CumProd"}
+- {match: "node/test_cumprod_1d_int32_exclusive::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CumProd"}
+- {match: "node/test_cumprod_1d_reverse::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CumProd"}
+- {match: "node/test_cumprod_1d_reverse_exclusive::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CumProd"}
+- {match: "node/test_cumprod_2d_axis_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CumProd"}
+- {match: "node/test_cumprod_2d_axis_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CumProd"}
+- {match: "node/test_cumprod_2d_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CumProd"}
+- {match: "node/test_cumprod_2d_negative_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CumProd"}
+- {match: "node/test_cumsum_1d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PREFIX_SCAN: axis - dynamic shape not supported"}
+- {match: "node/test_cumsum_1d_exclusive::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PREFIX_SCAN: axis - dynamic shape not supported"}
+- {match: "node/test_cumsum_1d_int32_exclusive::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PREFIX_SCAN: axis - dynamic shape not supported"}
+- {match: "node/test_cumsum_1d_reverse::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PREFIX_SCAN: axis - dynamic shape not supported"}
+- {match: "node/test_cumsum_1d_reverse_exclusive::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PREFIX_SCAN: axis - dynamic shape not supported"}
+- {match: "node/test_cumsum_2d_axis_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PREFIX_SCAN: axis - dynamic shape not supported"}
+- {match: "node/test_cumsum_2d_axis_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PREFIX_SCAN: axis - dynamic shape not supported"}
+- {match: "node/test_cumsum_2d_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PREFIX_SCAN: axis - dynamic shape not supported"}
+- {match: "node/test_cumsum_2d_negative_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PREFIX_SCAN: axis - dynamic shape not supported"}
+- {match: "node/test_deform_conv_with_mask_bias::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DeformConv"}
+- {match: "node/test_deform_conv_with_multiple_offset_groups::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DeformConv"}
+- {match: "node/test_dequantizelinear_e4m3fn::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_dequantizelinear_e4m3fn_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_dequantizelinear_e4m3fn_zero_point::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_dequantizelinear_e5m2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_dequantizelinear_float4e2m1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed x (float4_e2m1fn)"}
+- {match: "node/test_dequantizelinear_int2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_dequantizelinear_int4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed x (int4)"}
+- {match: "node/test_dequantizelinear_uint2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_dequantizelinear_uint4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed x (uint4)"}
+- {match: "node/test_dequantizepacked_empty::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DequantizePacked"}
+- {match: "node/test_dequantizepacked_iq4_nl_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DequantizePacked"}
+- {match: "node/test_dequantizepacked_mxfp4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DequantizePacked"}
+- {match: "node/test_dequantizepacked_q4_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DequantizePacked"}
+- {match: "node/test_dequantizepacked_q5_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DequantizePacked"}
+- {match: "node/test_det_2d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Det"}
+- {match: "node/test_det_nd::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Det"}
+- {match: "node/test_dft::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dft_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dft_axis_opset19::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dft_inverse::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dft_inverse_opset19::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dft_irfft::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dft_irfft_opset19::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dft_opset19::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dft_rfft::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dft_rfft_opset19::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: DFT"}
+- {match: "node/test_dynamicquantizelinear_min_adjusted::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y_scale: the shape is [1, 1], expected [] y_zero_point: the shape is [1, 1], expected []"}
+- {match: "node/test_dynamicquantizelinear_zero_input::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 6 values differ; the worst, at [0, 0], is 255 but should be 0 (tolerance: exact); it would pass with atol: 255 …"}
+- {match: "node/test_edge_pad::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_einsum_batch_matmul_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed x (bfloat16)"}
+- {match: "node/test_einsum_scalar::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse_equation: einsum op_builder: No term specified before '->' symbol"}
+- {match: "node/test_einsum_sum_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed x (bfloat16)"}
+- {match: "node/test_einsum_transpose_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed x (bfloat16)"}
+- {match: "node/test_elu_default_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_elu_example_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_elu_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_equal_string::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_equal_string_broadcast::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_expm1_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_empty::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_float64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_scalar::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_small_inputs_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_small_inputs_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_small_inputs_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_small_inputs_float64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_special_values_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_special_values_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_special_values_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_expm1_special_values_float64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_flexattention::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_causal_mask::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_diff_head_sizes::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_double::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_fp16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_gqa::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_prob_mod::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_relative_positional::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_scaled::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_score_mod::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_flexattention_soft_cap::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: FlexAttention"}
+- {match: "node/test_geglu::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
+- {match: "node/test_geglu_approximate_none::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
+- {match: "node/test_geglu_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
+- {match: "node/test_geglu_bfloat16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed a (bfloat16)"}
+- {match: "node/test_geglu_double::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
+- {match: "node/test_geglu_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
+- {match: "node/test_geglu_tanh::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
+- {match: "node/test_gemm_high_rank_transpose::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 3, B is rank 2"}
+- {match: "node/test_gemm_linear_empty_batch_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 3, B is rank 2"}
+- {match: "node/test_gemm_linear_empty_batch_no_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 3, B is rank 2"}
+- {match: "node/test_gemm_linear_empty_features_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 3, B is rank 2"}
+- {match: "node/test_gemm_linear_empty_features_no_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 3, B is rank 2"}
+- {match: "node/test_gemm_linear_rank3_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 3, B is rank 2"}
+- {match: "node/test_gemm_linear_rank3_no_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 3, B is rank 2"}
+- {match: "node/test_gemm_linear_rank4_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 4, B is rank 2"}
+- {match: "node/test_gemm_linear_rank4_no_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 4, B is rank 2"}
+- {match: "node/test_gemm_linear_vector_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 1, B is rank 2"}
+- {match: "node/test_gemm_linear_vector_no_bias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: gemm op_builder: A and B should be rank 2, A is rank 1, B is rank 2"}
+- {match: "node/test_gridsample_volumetric_bilinear_align_corners_0::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: PARSE_GRID_SAMPLE: only 4-D inputs are supported"}
+- {match: "node/test_gridsample_volumetric_bilinear_align_corners_1::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: PARSE_GRID_SAMPLE: only 4-D inputs are supported"}
+- {match: "node/test_gridsample_volumetric_nearest_align_corners_0::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: PARSE_GRID_SAMPLE: only 4-D inputs are supported"}
+- {match: "node/test_gridsample_volumetric_nearest_align_corners_1::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: PARSE_GRID_SAMPLE: only 4-D inputs are supported"}
+- {match: "node/test_groupedmatmul::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_float16_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_float16_int64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_float64_int32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_float64_int64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_single_group::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_transB::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_transB_empty_0_2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_transB_empty_2_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_transB_empty_2_0_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: static_compute_shape: Reshape: Wrong number of elements for reshape: reshape has 2 elemen…"}
+- {match: "node/test_groupedmatmul_transB_explicit_empty_bias::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_transB_nonzero_2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_transB_nonzero_-1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_transB_with_bias::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_with_bias::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_with_unused_group::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_without_bias_explicit_empty_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_zero_selections::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_groupedmatmul_zero_selections_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: static_compute_shape: Reshape: Wrong number of elements for reshape: reshape has 2 elemen…"}
+- {match: "node/test_groupedmatmul_zero_tokens::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GroupedMatMul"}
+- {match: "node/test_hammingwindow::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: HammingWindow"}
+- {match: "node/test_hammingwindow_alpha_beta::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: HammingWindow"}
+- {match: "node/test_hammingwindow_alpha_beta_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_hammingwindow_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_hammingwindow_symmetric::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: HammingWindow"}
+- {match: "node/test_hammingwindow_symmetric_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_hammingwindow_v17_periodic_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: HammingWindow"}
+- {match: "node/test_hammingwindow_v17_periodic_0_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_hammingwindow_v17_periodic_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: HammingWindow"}
+- {match: "node/test_hammingwindow_v17_periodic_1_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_hannwindow::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: HannWindow"}
+- {match: "node/test_hannwindow_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_hannwindow_symmetric::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: HannWindow"}
+- {match: "node/test_hannwindow_symmetric_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_identity_opt::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_identity_sequence::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_if_opt::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Optional"}
+- {match: "node/test_if_seq::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: SequenceConstruct"}
+- {match: "node/test_image_decoder_decode_bmp_rgb::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ImageDecoder"}
+- {match: "node/test_image_decoder_decode_jpeg2k_rgb::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ImageDecoder"}
+- {match: "node/test_image_decoder_decode_jpeg_bgr::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ImageDecoder"}
+- {match: "node/test_image_decoder_decode_jpeg_grayscale::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ImageDecoder"}
+- {match: "node/test_image_decoder_decode_jpeg_rgb::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ImageDecoder"}
+- {match: "node/test_image_decoder_decode_png_rgb::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ImageDecoder"}
+- {match: "node/test_image_decoder_decode_pnm_rgb::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ImageDecoder"}
+- {match: "node/test_image_decoder_decode_tiff_rgb::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ImageDecoder"}
+- {match: "node/test_image_decoder_decode_webp_rgb::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: ImageDecoder"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_3_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_8_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_decode_step::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_decode_step_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_delta::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_delta_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_explicit_scale::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_explicit_scale_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_fp16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_fp16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_gated::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_gated_delta::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_gated_delta_beta_scalar::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_gated_delta_beta_scalar_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_gated_delta_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_gated_delta_gqa::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_gated_delta_gqa_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_gated_delta_mqa::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_gated_delta_mqa_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_gated_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_gated_per_head_decay::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_gated_per_head_decay_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_linear::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_linear_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_linear_t1_no_past::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_linear_t1_no_past_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_no_past_explicit_zeros::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_no_past_explicit_zeros_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_prefill_with_past::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_prefill_with_past_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_state_trajectory_delta_length_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_state_trajectory_delta_length_3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_state_trajectory_delta_length_3_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_state_trajectory_gated_delta_length_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_state_trajectory_gated_delta_length_3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_state_trajectory_gated_delta_length_3_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_state_trajectory_gated_length_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_state_trajectory_gated_length_3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_state_trajectory_gated_length_3_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_linear_attention_state_trajectory_linear_length_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_state_trajectory_linear_length_3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LinearAttention"}
+- {match: "node/test_linear_attention_state_trajectory_linear_length_3_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_log1p_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_empty::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_float64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_near_negative_one_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_near_negative_one_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_near_negative_one_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_near_negative_one_float64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_scalar::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_small_inputs_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_small_inputs_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_small_inputs_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_small_inputs_float64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_special_values_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_special_values_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_special_values_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_log1p_special_values_float64::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logcumsumexp_axis_0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_axis_0_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logcumsumexp_axis_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_axis_1_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logcumsumexp_axis_2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_axis_2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logcumsumexp_axis_-1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_axis_-1_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logcumsumexp_axis_-3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_axis_-3_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logcumsumexp_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_bfloat16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logcumsumexp_dynamic_range::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_dynamic_range_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logcumsumexp_empty_axis_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_empty_axis_-1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_float16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logcumsumexp_special_values::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: LogCumSumExp"}
+- {match: "node/test_logcumsumexp_special_values_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_axis_0_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_axis_1_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_axis_2_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_default_axis_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_empty_input_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_example_1_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_large_finite_gap::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 1 of 2 values differ; the worst, at [0, 1], is -inf but should be -200.0; no tolerance passes a NaN or an infinity a…"}
+- {match: "node/test_logsoftmax_large_finite_gap_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_large_number_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_negative_axis_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_single_class_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_0::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is -9.066e-05 but should be -9.08e-05 (tolerance: rtol 0.001, atol 0…"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_0_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -9.08e-05 (tolerance: rtol 0.001, atol 0); it w…"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_0_expanded_ver18::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -9.08e-05 (tolerance: rtol 0.001, atol 0); it w…"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_0_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_1::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is -9.066e-05 but should be -9.08e-05 (tolerance: rtol 0.001, atol 0…"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_1_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -9.08e-05 (tolerance: rtol 0.001, atol 0); it w…"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_1_expanded_ver18::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -9.08e-05 (tolerance: rtol 0.001, atol 0); it w…"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_1_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_-1::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is -9.066e-05 but should be -9.08e-05 (tolerance: rtol 0.001, atol 0…"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_-1_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -9.08e-05 (tolerance: rtol 0.001, atol 0); it w…"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_-1_expanded_ver18::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -9.08e-05 (tolerance: rtol 0.001, atol 0); it w…"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_-1_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_0_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_0_expanded_ver18::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_0_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_1_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_1_expanded_ver18::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_1_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_-1_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_-1_expanded_ver18::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_-1_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_0::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001, …"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_0_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001, …"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_0_expanded_ver18::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001, …"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_0_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_1::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001, …"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_1_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001, …"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_1_expanded_ver18::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001, …"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_1_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_-1::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001, …"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_-1_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001, …"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_-1_expanded_ver18::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001, …"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_-1_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_logsoftmax_tied_maxima_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_loop11::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX sizes a Loop's scan outputs while compiling, and this Loop has no constant trip count; set `max_loop_iteration…"}
+- {match: "node/test_loop13_seq::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_loop16_seq_none::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_maxpool_2d_ceil_output_size_reduce_by_one::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: the shape is [1, 1, 2, 2], expected [1, 1, 1, 1]"}
+- {match: "node/test_maxpool_with_argmax_2d_precomputed_pads::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX returned 1 outputs, but the graph has 2"}
+- {match: "node/test_maxpool_with_argmax_2d_precomputed_strides::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX returned 1 outputs, but the graph has 2"}
+- {match: "node/test_maxunpool_export_1d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: MaxUnpool"}
+- {match: "node/test_maxunpool_export_4d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: MaxUnpool"}
+- {match: "node/test_maxunpool_export_with_output_shape::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: MaxUnpool"}
+- {match: "node/test_maxunpool_export_without_output_shape::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: MaxUnpool"}
+- {match: "node/test_melweightmatrix::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: MelWeightMatrix"}
+- {match: "node/test_mish::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Mish"}
+- {match: "node/test_mish_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_mod_float_edge_cases_fmod_0_float16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "z: 4 of 14 values differ; the worst, at [4], is nan but should be inf; no tolerance passes a NaN or an infinity against…"}
+- {match: "node/test_mod_float_edge_cases_fmod_0_float32::migraphx-ref::test_data_set_0", cause: mismatch, reason: "z: 4 of 14 values differ; the worst, at [4], is nan but should be inf; no tolerance passes a NaN or an infinity against…"}
+- {match: "node/test_mod_float_edge_cases_fmod_0_float64::migraphx-ref::test_data_set_0", cause: mismatch, reason: "z: 4 of 14 values differ; the worst, at [4], is nan but should be inf; no tolerance passes a NaN or an infinity against…"}
+- {match: "node/test_momentum::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Momentum"}
+- {match: "node/test_momentum_multiple::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Momentum"}
+- {match: "node/test_mvn_epsilon::migraphx-ref::test_data_set_0", cause: mismatch, reason: "Y: 24 of 24 values differ; the worst, at [0, 0, 0], is -1.5932550131698446 but should be -1.2353852438876929 (tolerance…"}
+- {match: "node/test_mvn_zero_variance::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: mvn op_builder: Length of axes attribute needs to be equal to input tensor rank -…"}
+- {match: "node/test_negative_pad_axes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_negative_pad_reflect::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_negative_pad_wrap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_nesterov_momentum::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Momentum"}
+- {match: "node/test_nllloss_NCd1::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1_ii::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1_mean_weight_negative_ii::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1_weight::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1_weight_ii::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2_no_weight_reduction_mean_ii::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2_reduction_mean::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2_reduction_sum::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2_with_weight::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2_with_weight_reduction_mean::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2_with_weight_reduction_sum::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2_with_weight_reduction_sum_ii::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2d3_sum_weight_high_ii::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in load (confirmed in a fresh worker)"}
+- {match: "node/test_nllloss_NCd1d2d3d4d5_mean_weight::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nllloss_NCd1d2d3d4d5_none_no_weight::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_nonmaxsuppression_center_point_box_format::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [6, 3], expected [3, 3]"}
+- {match: "node/test_nonmaxsuppression_flipped_coordinates::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [6, 3], expected [3, 3]"}
+- {match: "node/test_nonmaxsuppression_identical_boxes::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [10, 3], expected [1, 3]"}
+- {match: "node/test_nonmaxsuppression_limit_output_size::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [6, 3], expected [2, 3]"}
+- {match: "node/test_nonmaxsuppression_scalar_inputs::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [6, 3], expected [2, 3]"}
+- {match: "node/test_nonmaxsuppression_suppress_by_IOU::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [6, 3], expected [3, 3]"}
+- {match: "node/test_nonmaxsuppression_suppress_by_IOU_and_scores::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [6, 3], expected [2, 3]"}
+- {match: "node/test_nonmaxsuppression_two_batches::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [12, 3], expected [4, 3]"}
+- {match: "node/test_nonmaxsuppression_two_classes::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [6, 3], expected [4, 3]"}
+- {match: "node/test_nonzero_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "result: the shape is [2, 4], expected [2, 3]"}
+- {match: "node/test_onehot_with_bfloat16_values::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed values (bfloat16)"}
+- {match: "node/test_optional_get_element_optional_sequence::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_optional_get_element_optional_tensor::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_optional_get_element_sequence::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_optional_get_element_tensor::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: OptionalGetElement"}
+- {match: "node/test_optional_has_element_empty_no_input_name_optional_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: OptionalHasElement"}
+- {match: "node/test_optional_has_element_empty_no_input_name_tensor_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: OptionalHasElement"}
+- {match: "node/test_optional_has_element_empty_no_input_optional_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: OptionalHasElement"}
+- {match: "node/test_optional_has_element_empty_no_input_tensor_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: OptionalHasElement"}
+- {match: "node/test_optional_has_element_empty_optional_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_optional_has_element_optional_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_optional_has_element_tensor_input::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_pack_3bit::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Pack"}
+- {match: "node/test_pack_3bit_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: PARSE_SHAPE: ending axis <= starting axis, end: 0 start: 0"}
+- {match: "node/test_pack_empty::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Pack"}
+- {match: "node/test_pack_empty_rows::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Pack"}
+- {match: "node/test_pack_rows_5bit::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Pack"}
+- {match: "node/test_pack_ternary::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Pack"}
+- {match: "node/test_pack_uint32_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Pack"}
+- {match: "node/test_qlinearmatmul_2D_int8_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_inputs: QLINEARMATMUL: unsupported row/column quantization"}
+- {match: "node/test_qlinearmatmul_2D_int8_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_inputs: QLINEARMATMUL: unsupported row/column quantization"}
+- {match: "node/test_qlinearmatmul_2D_uint8_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_inputs: QLINEARMATMUL: unsupported row/column quantization"}
+- {match: "node/test_qlinearmatmul_2D_uint8_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_inputs: QLINEARMATMUL: unsupported row/column quantization"}
+- {match: "node/test_qlinearmatmul_3D_int8_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_inputs: QLINEARMATMUL: unsupported row/column quantization"}
+- {match: "node/test_qlinearmatmul_3D_int8_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_inputs: QLINEARMATMUL: unsupported row/column quantization"}
+- {match: "node/test_qlinearmatmul_3D_uint8_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_inputs: QLINEARMATMUL: unsupported row/column quantization"}
+- {match: "node/test_qlinearmatmul_3D_uint8_float32::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_inputs: QLINEARMATMUL: unsupported row/column quantization"}
+- {match: "node/test_quantizelinear_e4m3fn::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
+- {match: "node/test_quantizelinear_e5m2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
+- {match: "node/test_quantizelinear_float4e2m1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed y_zero_point (float4_e2m1fn)"}
+- {match: "node/test_quantizelinear_int2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 26 not supported"}
+- {match: "node/test_quantizelinear_int4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed y_zero_point (int4)"}
+- {match: "node/test_quantizelinear_uint2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
+- {match: "node/test_quantizelinear_uint4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed y_zero_point (uint4)"}
+- {match: "node/test_range_bfloat16_type_positive_delta::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: start arg dynamic shape is not supported"}
+- {match: "node/test_range_bfloat16_type_positive_delta_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX sizes a Loop's scan outputs while compiling, and this Loop has no constant trip count; set `max_loop_iteration…"}
+- {match: "node/test_range_float16_type_positive_delta::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: start arg dynamic shape is not supported"}
+- {match: "node/test_range_float16_type_positive_delta_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX sizes a Loop's scan outputs while compiling, and this Loop has no constant trip count; set `max_loop_iteration…"}
+- {match: "node/test_range_float_type_positive_delta::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: start arg dynamic shape is not supported"}
+- {match: "node/test_range_float_type_positive_delta_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX sizes a Loop's scan outputs while compiling, and this Loop has no constant trip count; set `max_loop_iteration…"}
+- {match: "node/test_range_int32_type_negative_delta::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: start arg dynamic shape is not supported"}
+- {match: "node/test_range_int32_type_negative_delta_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX sizes a Loop's scan outputs while compiling, and this Loop has no constant trip count; set `max_loop_iteration…"}
+- {match: "node/test_reduce_l1_do_not_keepdims_example::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_l1_do_not_keepdims_example_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_l1_do_not_keepdims_random::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_l1_do_not_keepdims_random_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_l1_negative_axes_keep_dims_example::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in run (confirmed in a fresh worker)"}
+- {match: "node/test_reduce_l1_negative_axes_keep_dims_example_expanded::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in run (confirmed in a fresh worker)"}
+- {match: "node/test_reduce_l1_negative_axes_keep_dims_random::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in run"}
+- {match: "node/test_reduce_l1_negative_axes_keep_dims_random_expanded::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in run"}
+- {match: "node/test_reduce_l2_do_not_keepdims_example::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_l2_do_not_keepdims_example_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_l2_do_not_keepdims_random::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_l2_do_not_keepdims_random_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_l2_negative_axes_keep_dims_example::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in run (confirmed in a fresh worker)"}
+- {match: "node/test_reduce_l2_negative_axes_keep_dims_example_expanded::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in run (confirmed in a fresh worker)"}
+- {match: "node/test_reduce_l2_negative_axes_keep_dims_random::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in run"}
+- {match: "node/test_reduce_l2_negative_axes_keep_dims_random_expanded::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in run"}
+- {match: "node/test_reduce_log_sum_asc_axes::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_log_sum_asc_axes_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_log_sum_desc_axes::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_log_sum_desc_axes_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_log_sum_exp_default_axes_keepdims_example_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_exp_default_axes_keepdims_random_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_exp_do_not_keepdims_example::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_log_sum_exp_do_not_keepdims_example_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_log_sum_exp_do_not_keepdims_example_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_exp_do_not_keepdims_random::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_log_sum_exp_do_not_keepdims_random_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_log_sum_exp_do_not_keepdims_random_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_exp_empty_set_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: 8 of 8 values differ; the worst, at [0, 0, 0], is -3.4028235e+38 but should be -inf; no tolerance passes a NaN…"}
+- {match: "node/test_reduce_log_sum_exp_empty_set_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_exp_float16_large_sum::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: 1 of 1 values differ; the worst, at [0, 0], is inf but should be 11.09; no tolerance passes a NaN or an infini…"}
+- {match: "node/test_reduce_log_sum_exp_float16_large_sum_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_exp_keepdims_example_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_exp_keepdims_random_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_exp_negative_axes_keepdims_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_log_sum_exp_negative_axes_keepdims_example_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_log_sum_exp_negative_axes_keepdims_example_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_exp_negative_axes_keepdims_random::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_log_sum_exp_negative_axes_keepdims_random_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_log_sum_exp_negative_axes_keepdims_random_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_WHERE: doesn't support mixed static and dynamic shape inputs"}
+- {match: "node/test_reduce_log_sum_negative_axes::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 4, 5], expected [3, 1, 5]"}
+- {match: "node/test_reduce_log_sum_negative_axes_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 4, 5], expected [3, 1, 5]"}
+- {match: "node/test_reduce_max_do_not_keepdims_example::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_max_do_not_keepdims_random::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_max_negative_axes_keepdims_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_max_negative_axes_keepdims_random::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_mean_do_not_keepdims_example::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_mean_do_not_keepdims_random::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_mean_negative_axes_keepdims_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_mean_negative_axes_keepdims_random::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_min_do_not_keepdims_example::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_min_do_not_keepdims_random::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_min_negative_axes_keepdims_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_min_negative_axes_keepdims_random::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_prod_do_not_keepdims_example::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_prod_do_not_keepdims_random::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_prod_negative_axes_keepdims_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_prod_negative_axes_keepdims_random::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_sum_do_not_keepdims_example::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_sum_do_not_keepdims_random::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_sum_negative_axes_keepdims_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_sum_negative_axes_keepdims_random::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_sum_square_do_not_keepdims_example::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_sum_square_do_not_keepdims_example_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_sum_square_do_not_keepdims_random::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_sum_square_do_not_keepdims_random_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_reduce_oper: Keepdims not supported with runtime provided axes"}
+- {match: "node/test_reduce_sum_square_negative_axes_keepdims_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_sum_square_negative_axes_keepdims_example_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_sum_square_negative_axes_keepdims_random::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reduce_sum_square_negative_axes_keepdims_random_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "reduced: the shape is [3, 2, 2], expected [3, 1, 2]"}
+- {match: "node/test_reflect_pad::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
+- {match: "node/test_regex_full_match_basic::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_regex_full_match_email_domain::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_regex_full_match_empty::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_reshape_negative_dim::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX's program_run failed: std::bad_alloc"}
+- {match: "node/test_reshape_negative_extended_dims::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX's program_run failed: std::bad_alloc"}
+- {match: "node/test_reshape_zero_and_negative_dim::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX's program_run failed: compute: Reshape: Number of elements must match at runtime. Input: 24 Output buffer: 0"}
+- {match: "node/test_reshape_zero_dim::migraphx-ref::test_data_set_0", cause: run, reason: "MIGraphX's program_run failed: compute: Reshape: Number of elements must match at runtime. Input: 24 Output buffer: 0"}
+- {match: "node/test_resize_downsample_scales_cubic::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: set_mode: PARSE_RESIZE: only nearest and linear modes are supported!"}
+- {match: "node/test_resize_downsample_scales_cubic_A_n0p5_exclude_outside::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_exclude_outside: PARSE_RESIZE exclude_outside 1 is not supported!"}
+- {match: "node/test_resize_downsample_scales_cubic_align_corners::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: set_mode: PARSE_RESIZE: only nearest and linear modes are supported!"}
+- {match: "node/test_resize_downsample_scales_cubic_antialias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: set_mode: PARSE_RESIZE: only nearest and linear modes are supported!"}
+- {match: "node/test_resize_downsample_scales_linear::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: handle_linear_mode: PARSE_Resize: linear mode not supported for non-constant inputs"}
+- {match: "node/test_resize_downsample_scales_linear_align_corners::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: handle_linear_mode: PARSE_Resize: linear mode not supported for non-constant inputs"}
+- {match: "node/test_resize_downsample_scales_linear_antialias::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: handle_linear_mode: PARSE_Resize: linear mode not supported for non-constant inputs"}
+- {match: "node/test_resize_downsample_scales_linear_half_pixel_symmetric::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: handle_linear_mode: PARSE_Resize: linear mode not supported for non-constant inputs"}
+- {match: "node/test_resize_downsample_sizes_cubic::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: set_mode: PARSE_RESIZE: only nearest and linear modes are supported!"}
+- {match: "node/test_resize_downsample_sizes_cubic_antialias::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: set_mode: PARSE_RESIZE: only nearest and linear modes are supported!"}
+- {match: "node/test_resize_downsample_sizes_linear_antialias::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: handle_linear_mode: PARSE_Resize: linear mode not supported for non-constant inputs"}
+- {match: "node/test_resize_downsample_sizes_linear_pytorch_half_pixel::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: handle_linear_mode: PARSE_Resize: linear mode not supported for non-constant inputs"}
+- {match: "node/test_resize_downsample_sizes_nearest_not_larger::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_aspect_ratio_policy: PARSE_RESIZE: keep_aspect_ratio_policy is not supported!"}
+- {match: "node/test_resize_downsample_sizes_nearest_not_smaller::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_aspect_ratio_policy: PARSE_RESIZE: keep_aspect_ratio_policy is not supported!"}
+- {match: "node/test_resize_tf_crop_and_resize::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_coord_trans_mode: PARSE_RESIZE: \"tf_crop_and_resize\" mode is not supported!"}
+- {match: "node/test_resize_tf_crop_and_resize_axes_2_3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_coord_trans_mode: PARSE_RESIZE: \"tf_crop_and_resize\" mode is not supported!"}
+- {match: "node/test_resize_tf_crop_and_resize_axes_3_2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_coord_trans_mode: PARSE_RESIZE: \"tf_crop_and_resize\" mode is not supported!"}
+- {match: "node/test_resize_tf_crop_and_resize_extrapolation_value::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_coord_trans_mode: PARSE_RESIZE: \"tf_crop_and_resize\" mode is not supported!"}
+- {match: "node/test_resize_upsample_scales_cubic::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: set_mode: PARSE_RESIZE: only nearest and linear modes are supported!"}
+- {match: "node/test_resize_upsample_scales_cubic_A_n0p5_exclude_outside::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_exclude_outside: PARSE_RESIZE exclude_outside 1 is not supported!"}
+- {match: "node/test_resize_upsample_scales_cubic_align_corners::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: set_mode: PARSE_RESIZE: only nearest and linear modes are supported!"}
+- {match: "node/test_resize_upsample_scales_cubic_asymmetric::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: set_mode: PARSE_RESIZE: only nearest and linear modes are supported!"}
+- {match: "node/test_resize_upsample_scales_linear::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: handle_linear_mode: PARSE_Resize: linear mode not supported for non-constant inputs"}
+- {match: "node/test_resize_upsample_scales_linear_align_corners::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: handle_linear_mode: PARSE_Resize: linear mode not supported for non-constant inputs"}
+- {match: "node/test_resize_upsample_scales_linear_half_pixel_symmetric::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: handle_linear_mode: PARSE_Resize: linear mode not supported for non-constant inputs"}
+- {match: "node/test_resize_upsample_scales_nearest_axes_2_3::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: RESIZE: size/scale input's size must match rank of input X"}
+- {match: "node/test_resize_upsample_scales_nearest_axes_3_2::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: RESIZE: size/scale input's size must match rank of input X"}
+- {match: "node/test_resize_upsample_sizes_cubic::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: set_mode: PARSE_RESIZE: only nearest and linear modes are supported!"}
+- {match: "node/test_resize_upsample_sizes_nearest_axes_2_3::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: RESIZE: size/scale input's size must match rank of input X"}
+- {match: "node/test_resize_upsample_sizes_nearest_axes_3_2::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: RESIZE: size/scale input's size must match rank of input X"}
+- {match: "node/test_resize_upsample_sizes_nearest_not_larger::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_aspect_ratio_policy: PARSE_RESIZE: keep_aspect_ratio_policy is not supported!"}
+- {match: "node/test_resize_upsample_sizes_nearest_not_smaller::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: set_aspect_ratio_policy: PARSE_RESIZE: keep_aspect_ratio_policy is not supported!"}
+- {match: "node/test_reversesequence_batch::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: REVERSESEQUENCE: cannot handle variable sequence_lens"}
+- {match: "node/test_reversesequence_bfloat16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: REVERSESEQUENCE: cannot handle variable sequence_lens"}
+- {match: "node/test_reversesequence_time::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: REVERSESEQUENCE: cannot handle variable sequence_lens"}
+- {match: "node/test_rms_normalization_2d_axis0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_2d_axis1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_2d_axis_negative_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_2d_axis_negative_2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_3d_axis0_epsilon::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_3d_axis1_epsilon::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_3d_axis2_epsilon::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_3d_axis_negative_1_epsilon::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_3d_axis_negative_2_epsilon::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_3d_axis_negative_3_epsilon::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_4d_axis0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_4d_axis1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_4d_axis2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_4d_axis3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_4d_axis_negative_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_4d_axis_negative_2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_4d_axis_negative_3::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_4d_axis_negative_4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rms_normalization_default_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: RMSNormalization"}
+- {match: "node/test_rotary_embedding::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse_position_ids: RotaryEmbedding: Position_id 2D dims must match input batch size and …"}
+- {match: "node/test_rotary_embedding_3d_input::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse_attributes: RotaryEmbedding: num_heads and rotary_embedding dims must be used toget…"}
+- {match: "node/test_rotary_embedding_interleaved::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse_position_ids: RotaryEmbedding: Position_id 2D dims must match input batch size and …"}
+- {match: "node/test_rotary_embedding_no_position_ids::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: RotaryEmbedding: Wrong number of inputs provided require 4"}
+- {match: "node/test_rotary_embedding_no_position_ids_interleaved::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: RotaryEmbedding: Wrong number of inputs provided require 4"}
+- {match: "node/test_rotary_embedding_no_position_ids_rotary_dim::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: RotaryEmbedding: Wrong number of inputs provided require 4"}
+- {match: "node/test_rotary_embedding_with_interleaved_rotary_dim::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse_attributes: RotaryEmbedding: num_heads and rotary_embedding dims must be used toget…"}
+- {match: "node/test_rotary_embedding_with_rotary_dim::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse_attributes: RotaryEmbedding: num_heads and rotary_embedding dims must be used toget…"}
+- {match: "node/test_scan9_scalar::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: Slice: Sliced scan input 0 shape {float_type, {}, {}} does not match corresponding…"}
+- {match: "node/test_scan_sum::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: Scan: Opset 8 version not supported"}
+- {match: "node/test_scatter_elements_mean::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_SCATTER: unsupported reduction mode mean"}
+- {match: "node/test_scatter_elements_mean_integer::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_SCATTER: unsupported reduction mode mean"}
+- {match: "node/test_scatternd_batched_token_add_int32_indices::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 4 of 12 values differ; the worst, at [0, 2, 1], is 8.0 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07); i…"}
+- {match: "node/test_scatternd_mean::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_SCATTERND: unsupported reduction mode mean"}
+- {match: "node/test_scatternd_mean_integer::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse: PARSE_SCATTERND: unsupported reduction mode mean"}
+- {match: "node/test_sce_NCd1_mean_weight_negative_ii::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1_mean_weight_negative_ii_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1_mean_weight_negative_ii_log_prob::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1_mean_weight_negative_ii_log_prob_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1d2d3_none_no_weight_negative_ii_log_prob::migraphx-ref::test_data_set_0", cause: mismatch, reason: "log_prob: the shape is [3, 6, 6, 5], expected [3, 5, 6, 6, 5]"}
+- {match: "node/test_sce_NCd1d2d3_sum_weight_high_ii::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in load (confirmed in a fresh worker)"}
+- {match: "node/test_sce_NCd1d2d3_sum_weight_high_ii_expanded::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in load (confirmed in a fresh worker)"}
+- {match: "node/test_sce_NCd1d2d3_sum_weight_high_ii_log_prob::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in load"}
+- {match: "node/test_sce_NCd1d2d3_sum_weight_high_ii_log_prob_expanded::migraphx-ref::test_data_set_0", cause: crash, reason: "the worker died of SIGABRT, in load (confirmed in a fresh worker)"}
+- {match: "node/test_sce_NCd1d2d3d4d5_mean_weight::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1d2d3d4d5_mean_weight_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1d2d3d4d5_mean_weight_log_prob::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1d2d3d4d5_mean_weight_log_prob_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1d2d3d4d5_none_no_weight::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1d2d3d4d5_none_no_weight_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1d2d3d4d5_none_no_weight_log_prob::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_NCd1d2d3d4d5_none_no_weight_log_prob_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_large_finite_gap::migraphx-ref::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [0], is inf but should be 200.0; no tolerance passes a NaN or an infinity aga…"}
+- {match: "node/test_sce_large_finite_gap_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [0], is inf but should be 200.0; no tolerance passes a NaN or an infinity aga…"}
+- {match: "node/test_sce_mean_3d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_3d_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_3d_log_prob::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_3d_log_prob_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_log_prob::migraphx-ref::test_data_set_0", cause: mismatch, reason: "log_prob: the shape is [3], expected [3, 5]"}
+- {match: "node/test_sce_mean_no_weight_ii::migraphx-ref::test_data_set_0", cause: mismatch, reason: "z: 1 of 1 values differ; the worst, at [], is 1.0727919 but should be 1.6091878 (tolerance: rtol 0.001, atol 1e-07); it…"}
+- {match: "node/test_sce_mean_no_weight_ii_3d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_no_weight_ii_3d_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_no_weight_ii_3d_log_prob::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_no_weight_ii_3d_log_prob_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_no_weight_ii_4d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_no_weight_ii_4d_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_no_weight_ii_4d_log_prob::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_no_weight_ii_4d_log_prob_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_no_weight_ii_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "z: 1 of 1 values differ; the worst, at [], is 1.0727918 but should be 1.6091878 (tolerance: rtol 0.001, atol 1e-07); it…"}
+- {match: "node/test_sce_mean_no_weight_ii_log_prob::migraphx-ref::test_data_set_0", cause: mismatch, reason: "z: 1 of 1 values differ; the worst, at [], is 1.0727919 but should be 1.6091878 (tolerance: rtol 0.001, atol 1e-07); it…"}
+- {match: "node/test_sce_mean_no_weight_ii_log_prob_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "z: 1 of 1 values differ; the worst, at [], is 1.0727918 but should be 1.6091878 (tolerance: rtol 0.001, atol 1e-07); it…"}
+- {match: "node/test_sce_mean_weight_ii_3d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_weight_ii_3d_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_weight_ii_3d_log_prob::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_weight_ii_3d_log_prob_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_weight_ii_4d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_weight_ii_4d_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_weight_ii_4d_log_prob::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_weight_ii_4d_log_prob_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_mean_weight_ii_log_prob::migraphx-ref::test_data_set_0", cause: mismatch, reason: "log_prob: the shape is [3], expected [3, 5]"}
+- {match: "node/test_sce_mean_weight_log_prob::migraphx-ref::test_data_set_0", cause: mismatch, reason: "log_prob: the shape is [3], expected [3, 5]"}
+- {match: "node/test_sce_none_log_prob::migraphx-ref::test_data_set_0", cause: mismatch, reason: "log_prob: the shape is [3], expected [3, 5]"}
+- {match: "node/test_sce_none_weights_log_prob::migraphx-ref::test_data_set_0", cause: mismatch, reason: "log_prob: the shape is [3], expected [3, 5]"}
+- {match: "node/test_sce_single_class::migraphx-ref::test_data_set_0", cause: mismatch, reason: "log_prob: the shape is [2], expected [2, 1]"}
+- {match: "node/test_sce_small_loss_float16_mean::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float16_mean_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float16_none::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float16_none_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float16_sum::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float16_sum_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float32_mean::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float32_mean_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float32_none::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float32_none_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float32_sum::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float32_sum_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float64_mean::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float64_mean_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float64_none::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float64_none_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float64_sum::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_small_loss_float64_sum_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: TRANSPOSE: Permutation has wrong number of axes"}
+- {match: "node/test_sce_sum_log_prob::migraphx-ref::test_data_set_0", cause: mismatch, reason: "log_prob: the shape is [3], expected [3, 5]"}
+- {match: "node/test_sce_tied_maxima::migraphx-ref::test_data_set_0", cause: mismatch, reason: "log_prob: the shape is [2], expected [2, 3]"}
+- {match: "node/test_selu_default_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_selu_example_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_selu_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
+- {match: "node/test_sequence_insert_at_back::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_insert_at_front::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_add_1_sequence_1_tensor::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_add_1_sequence_1_tensor_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_add_2_sequences::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_add_2_sequences_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_extract_shapes::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_extract_shapes_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_identity_1_sequence::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_identity_1_sequence_1_tensor::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_identity_1_sequence_1_tensor_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_identity_1_sequence_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_identity_2_sequences::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_sequence_map_identity_2_sequences_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
+- {match: "node/test_shape_clip_end_negative::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: PARSE_SHAPE: ending axis <= starting axis, end: 0 start: 0"}
+- {match: "node/test_shape_start_greater_than_end::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: PARSE_SHAPE: ending axis <= starting axis, end: 1 start: 2"}
+- {match: "node/test_slice::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SLICE: cannot handle variable steps for slice"}
+- {match: "node/test_slice_end_out_of_bounds::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SLICE: cannot handle variable steps for slice"}
+- {match: "node/test_slice_neg::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SLICE: cannot handle variable steps for slice"}
+- {match: "node/test_slice_neg_steps::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SLICE: cannot handle variable steps for slice"}
+- {match: "node/test_slice_start_out_of_bounds::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SLICE: cannot handle variable steps for slice"}
+- {match: "node/test_softplus_example_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_softplus_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Log1p"}
+- {match: "node/test_spacetodepth_crd_mode_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 36 of 48 values differ; the worst, at [0, 1, 0, 0], is 36.0 but should be 9.0 (tolerance: rtol 0.001, atol 1e-07); i…"}
+- {match: "node/test_split_to_sequence_1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: SplitToSequence"}
+- {match: "node/test_split_to_sequence_2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: SplitToSequence"}
+- {match: "node/test_split_to_sequence_nokeepdims::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: SplitToSequence"}
+- {match: "node/test_split_variable_parts_1d_opset13::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SPLIT: non-constant `split` input is not supported"}
+- {match: "node/test_split_variable_parts_1d_opset18::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SPLIT: non-constant `split` input is not supported"}
+- {match: "node/test_split_variable_parts_2d_opset13::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SPLIT: non-constant `split` input is not supported"}
+- {match: "node/test_split_variable_parts_2d_opset18::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SPLIT: non-constant `split` input is not supported"}
+- {match: "node/test_split_variable_parts_default_axis_opset13::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SPLIT: non-constant `split` input is not supported"}
+- {match: "node/test_split_variable_parts_default_axis_opset18::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SPLIT: non-constant `split` input is not supported"}
+- {match: "node/test_split_zero_size_splits_opset13::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SPLIT: non-constant `split` input is not supported"}
+- {match: "node/test_split_zero_size_splits_opset18::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_SPLIT: non-constant `split` input is not supported"}
+- {match: "node/test_squeeze::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_squeeze: cannot handle variable axes!"}
+- {match: "node/test_squeeze_negative_axes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_squeeze: cannot handle variable axes!"}
+- {match: "node/test_stft::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: STFT"}
+- {match: "node/test_stft_with_window::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: STFT"}
+- {match: "node/test_string_concat::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_concat_broadcasting::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_concat_empty_string::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_concat_utf8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_concat_zero_dimensional::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_split_basic::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_split_consecutive_delimiters::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_split_empty_string_delimiter::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_split_empty_tensor::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_split_maxsplit::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_string_split_no_delimiter::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_strnormalizer_export_monday_casesensintive_lower::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_strnormalizer_export_monday_casesensintive_nochangecase::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_strnormalizer_export_monday_casesensintive_upper::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_strnormalizer_export_monday_empty_output::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_strnormalizer_export_monday_insensintive_upper_twodim::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_strnormalizer_nostopwords_nochangecase::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 8 not supported"}
+- {match: "node/test_swiglu::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: SwiGLU"}
+- {match: "node/test_swiglu_alpha::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: SwiGLU"}
+- {match: "node/test_swiglu_alpha_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Swish"}
+- {match: "node/test_swiglu_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Swish"}
+- {match: "node/test_swiglu_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: SwiGLU"}
+- {match: "node/test_swiglu_float16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Swish"}
+- {match: "node/test_swish::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Swish"}
+- {match: "node/test_tensorscatter::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TensorScatter"}
+- {match: "node/test_tensorscatter_3d::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TensorScatter"}
+- {match: "node/test_tensorscatter_circular::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TensorScatter"}
+- {match: "node/test_tfidfvectorizer_tf_batch_onlybigrams_skip0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TfIdfVectorizer"}
+- {match: "node/test_tfidfvectorizer_tf_batch_onlybigrams_skip5::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TfIdfVectorizer"}
+- {match: "node/test_tfidfvectorizer_tf_batch_uniandbigrams_skip5::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TfIdfVectorizer"}
+- {match: "node/test_tfidfvectorizer_tf_only_bigrams_skip0::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TfIdfVectorizer"}
+- {match: "node/test_tfidfvectorizer_tf_onlybigrams_levelempty::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TfIdfVectorizer"}
+- {match: "node/test_tfidfvectorizer_tf_onlybigrams_skip5::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TfIdfVectorizer"}
+- {match: "node/test_tfidfvectorizer_tf_uniandbigrams_skip5::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: TfIdfVectorizer"}
+- {match: "node/test_tile::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TILE: dynamic shape is not supported"}
+- {match: "node/test_tile_precomputed::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TILE: dynamic shape is not supported"}
+- {match: "node/test_top_k::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
+- {match: "node/test_top_k_negative_axis::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
+- {match: "node/test_top_k_same_values::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
+- {match: "node/test_top_k_same_values_2d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
+- {match: "node/test_top_k_same_values_largest::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
+- {match: "node/test_top_k_smallest::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
+- {match: "node/test_top_k_uint64::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
+- {match: "node/test_training_dropout::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 60 of 60 values differ; the worst, at [1, 0, 4], is 2.2697546 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
+- {match: "node/test_training_dropout_default::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 60 of 60 values differ; the worst, at [1, 0, 4], is 2.2697546 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
+- {match: "node/test_training_dropout_default_mask::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 60 of 60 values differ; the worst, at [1, 0, 4], is 2.2697546 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
+- {match: "node/test_training_dropout_mask::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 60 of 60 values differ; the worst, at [1, 0, 4], is 2.2697546 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
+- {match: "node/test_tril_neg::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_tril_out_neg::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_tril_out_pos::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_tril_pos::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_tril_square_neg::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_tril_zero::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_triu_neg::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_triu_one_row::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_triu_out_neg_out::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_triu_out_pos::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_triu_pos::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_triu_square_neg::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_triu_zero::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
+- {match: "node/test_unique_bfloat16_sorted_without_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed X (bfloat16)"}
+- {match: "node/test_unique_not_sorted_with_axis::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: Unique: Only supports axis = 0 or None"}
+- {match: "node/test_unique_sorted_with_axis_3d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: Unique: Only supports axis = 0 or None"}
+- {match: "node/test_unique_sorted_with_negative_axis::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: Unique: Only supports axis = 0 or None"}
+- {match: "node/test_unpack_3bit::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Unpack"}
+- {match: "node/test_unpack_3bit_expanded::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse: PARSE_SHAPE: ending axis <= starting axis, end: 0 start: 0"}
+- {match: "node/test_unpack_empty::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Unpack"}
+- {match: "node/test_unpack_empty_rows::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Unpack"}
+- {match: "node/test_unpack_rows_5bit::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Unpack"}
+- {match: "node/test_unpack_rows_5bit_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_unpack_ternary::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Unpack"}
+- {match: "node/test_unpack_ternary_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_unpack_uint32_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Unpack"}
+- {match: "node/test_unpack_uint32_axis_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
+- {match: "node/test_unsqueeze_axis_0::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_unsqueeze: cannot handle variable axes!"}
+- {match: "node/test_unsqueeze_axis_1::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_unsqueeze: cannot handle variable axes!"}
+- {match: "node/test_unsqueeze_axis_2::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_unsqueeze: cannot handle variable axes!"}
+- {match: "node/test_unsqueeze_negative_axes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_unsqueeze: cannot handle variable axes!"}
+- {match: "node/test_unsqueeze_three_axes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_unsqueeze: cannot handle variable axes!"}
+- {match: "node/test_unsqueeze_two_axes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_unsqueeze: cannot handle variable axes!"}
+- {match: "node/test_unsqueeze_unsorted_axes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_unsqueeze: cannot handle variable axes!"}
+- {match: "node/test_wrap_pad::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}

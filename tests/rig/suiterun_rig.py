@@ -1,6 +1,7 @@
 """A backend that computes with ONNX Runtime, and misbehaves as its target's `options` say.
 
 sleep          seconds that a run takes
+stretch        a factor by which each run is drawn out, with the processor kept busy
 diary          a file that gets a line for each load, and for each run's start and end
 wrong_node     a node whose output is too large by `wrong_by`...
 wrong_from     ...once the first axis of an input is this long...
@@ -89,7 +90,9 @@ class RigSession(Session):
         printed = 0
         while printed < options.get("flood", 0) or options.get("flood", 0) < 0:
             printed += sys.stderr.write("\x1b[31mnoise\0 [[ATTACHMENT|secret]] " * 1000 + "\n")
-        time.sleep(options.get("sleep", 0))
+        if options.get("sleep"):
+            time.sleep(options["sleep"])
+        began = time.perf_counter()
         size = max((value.shape[0] for value in feeds.values() if value.ndim), default=0)
         primed = "wrong_after" not in options or options["wrong_after"] in self.seen
         wrong = self.faulty and size >= options.get("wrong_from", 0) and primed
@@ -101,5 +104,8 @@ class RigSession(Session):
             if options["fail_how"] == "crash":
                 os.abort()
             outputs = {name: value + 1 for name, value in outputs.items()}
+        until = began + (time.perf_counter() - began) * options.get("stretch", 1)
+        while time.perf_counter() < until:
+            pass
         self.note("end")
         return outputs

@@ -1,0 +1,74 @@
+// An example: a nightly on two GPU agents, merged into one report. It has not been run on a Jenkins server.
+// It needs the JUnit, JUnit Attachments, HTML Publisher and Copy Artifact plugins.
+pipeline {
+  agent none
+  triggers { cron('H 2 * * *') }
+  options {
+    disableConcurrentBuilds()
+    copyArtifactPermission(env.JOB_NAME)
+    timeout(time: 6, unit: 'HOURS')
+  }
+
+  stages {
+    stage('History') {
+      agent any
+      steps {
+        sh 'rm -f history.sqlite'
+        // From the last build that archived one, whether or not its tests passed.
+        copyArtifacts projectName: env.JOB_NAME, selector: lastWithArtifacts(), filter: 'history.sqlite', optional: true
+        stash name: 'history', includes: 'history.sqlite', allowEmpty: true
+      }
+    }
+
+    stage('Test') {
+      matrix {
+        agent { label 'nvidia-gpu' }
+        axes {
+          axis {
+            name 'SHARD'
+            values '1', '2'
+          }
+        }
+        stages {
+          stage('Shard') {
+            steps {
+              sh 'rm -rf shards history.sqlite'
+              unstash 'history'  // For latency baselines. This copy is not kept.
+              // The merged report gives the verdict, so a red shard does not stop the build.
+              sh returnStatus: true, script: '''
+                make nightly ARGS="--require cuda --shard $SHARD/2 --max-time 5h --history history.sqlite --out shards/$SHARD"
+              '''
+            }
+            post {
+              always { stash name: "shard-${SHARD}", includes: 'shards/**', allowEmpty: true }
+            }
+          }
+        }
+      }
+    }
+  }
+
+  post {
+    always {
+      node('') {
+        checkout scm
+        sh 'rm -rf shards reports/nightly history.sqlite'
+        script {
+          for (name in ['history', 'shard-1', 'shard-2']) {
+            catchError(buildResult: 'FAILURE') { unstash name }
+          }
+        }
+        catchError(buildResult: 'UNSTABLE') {
+          sh '''
+            make environment
+            .venv/bin/suiterun report shards/*/results.json --history history.sqlite --out reports/nightly
+          '''
+        }
+        archiveArtifacts artifacts: 'history.sqlite', allowEmptyArchive: true
+        publishHTML target: [reportName: 'suiterun', reportDir: 'reports/nightly', reportFiles: 'index.html',
+                             keepAll: true, allowMissing: true, alwaysLinkToLastBuild: true]
+        junit testResults: 'reports/nightly/junit.xml', testDataPublishers: [[$class: 'AttachmentPublisher']]
+      }
+    }
+  }
+}

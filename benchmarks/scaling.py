@@ -1,0 +1,58 @@
+"""How well declared GPUs are kept busy, and how fast triage is. Usage: scaling.py [devices] [ray] [triage]"""
+
+import json
+import sys
+
+from measuring import HERE, RIG, in_turn, jobs_in, measure, run_chosen, suite, text_model, verdict, with_rig
+
+sys.path.append(str(RIG))
+from isolated import ISOLATED, QUIET_RAY
+
+
+def zoo(folder, models, seconds):
+    for index in range(models):
+        text_model(
+            folder,
+            f"g (float[4] x) => (float[4] y) <float k = {{{index}}}> {{ y = Add (x, k) }}",
+            f"zoo/{index}.onnxtxt",
+        )
+    target = {"backend": "rig", "vendor": "nvidia", "options": {"sleep": seconds, "diary": str(folder / "diary")}}
+    return suite(folder, "fleet", {"gpu": target}, path="zoo")
+
+
+def devices(folder):
+    command = zoo(folder, 32, 2)
+    times = in_turn(1, one=lambda: measure(command, env=with_rig(1)), four=lambda: measure(command, env=with_rig(4)))
+    yield verdict("32 models of 2 s, one device's time over four's", times["one"] / times["four"], least=3.5)
+
+
+def ray(folder):
+    """From the first batch's start to the last one's end, on two nodes of four GPUs. Then with no work to do."""
+    variables = with_rig(4) | QUIET_RAY | {"SUITERUN_CACHE_DIR": str(folder / "nodes")}
+    for models, seconds in ((240, 1), (600, 0)):
+        (folder / "diary").unlink(missing_ok=True)
+        measure([*ISOLATED, sys.executable, HERE / "on_cluster.py", *zoo(folder, models, seconds)], env=variables)
+        events = [json.loads(line) for line in (folder / "diary").read_text().splitlines()]
+        starts, ends = (
+            [event["at"] for event in events if event["event"] == kind and event["graph"] == "g"]
+            for kind in ("start", "end")
+        )
+        span = max(ends) - min(starts)
+        if seconds:
+            yield verdict("the share of time that 8 GPUs were busy", (sum(ends) - sum(starts)) / 8 / span, least=0.85)
+        else:
+            print(f"  empty batches, each with a reference task: {models / span:.0f} a second")
+
+
+def triage(folder):
+    nodes = "\n".join(f"[n{n}] t{n + 1} = {'Sin' if n % 2 else 'Neg'} (t{n})" for n in range(200))
+    model = text_model(folder, f"g (float[batch, 8] t0) => (float[batch, 8] t200) {{ {nodes} }}")
+    target = {"backend": "rig", "options": {"wrong_node": "n137", "wrong_from": 23}}
+    command = suite(folder, "planted", {"rig": target}, triage=True, path=model, dims={"batch": {"min": 1, "max": 64}})
+    taken = measure(command, statuses=(1,), env=with_rig())
+    print(" ", jobs_in(folder / "planted")[-1]["triage"]["summary"])
+    yield verdict("seconds to run and narrow a fault in 200 nodes", taken.seconds, 30)
+
+
+if __name__ == "__main__":
+    run_chosen(devices, ray, triage)
