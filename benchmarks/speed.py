@@ -1,7 +1,9 @@
-"""suiterun's whole command against its rivals. Usage: speed.py [cases] [minilm] [jobs] [memory] [help]"""
+"""suiterun's whole command against its rivals. Usage: speed.py [NAME...]"""
 
 import shutil
+import subprocess
 import sys
+import time
 
 from measuring import HERE, SUITERUN, in_turn, measure, run_chosen, suite, text_model, verdict
 
@@ -14,7 +16,7 @@ def cases(folder):
         root = exported_cases(cache)
     command = suite(folder, "cases", path=str(root))
     times = in_turn(
-        7,
+        9,
         loop=lambda: measure([sys.executable, HERE / "rivals/plain_loop.py", root]),
         suiterun=lambda: measure(command, statuses=(1,)),
     )
@@ -38,23 +40,37 @@ def minilm(folder):
     yield verdict("MiniLM on the second night, over Polygraphy", times["warm"] / times["polygraphy"], 0.7)
 
 
+def sweep_of(folder, thousands, **keys):
+    graph = "g (float[a] x, float[b] y, float[c] z) => (float[T] all) { all = Concat <axis = 0> (x, y, z) }"
+    sizes = {name: {"min": 1, "max": most} for name, most in (("a", 50), ("b", 20), ("c", thousands))}
+    return suite(folder, f"j{thousands}", path=text_model(folder, graph), dims=sizes, sweep={"points": "all"}, **keys)
+
+
 def jobs(folder):
-    model = text_model(
-        folder, "g (float[a] x, float[b] y, float[c] z) => (float[T] all) { all = Concat <axis = 0> (x, y, z) }"
-    )
     found = {}
     for thousands in (10, 100):
-        sizes = {name: {"min": 1, "max": most} for name, most in (("a", 50), ("b", 20), ("c", thousands))}
         shutil.rmtree(folder / "cache", ignore_errors=True)
-        found[thousands] = measure(
-            suite(folder, f"j{thousands}", path=model, dims=sizes, sweep={"points": "all"}), weigh=True
-        )
+        found[thousands] = measure(sweep_of(folder, thousands), weigh=True)
         print(f"  {thousands},000 jobs: {found[thousands].seconds:.1f} s")
     yield verdict("100,000 jobs over 10,000", found[100].seconds / found[10].seconds, 12)
     yield verdict("the parent's GiB at 100,000 jobs", found[100].peak_bytes / 2**30, 1)
     yield verdict(
         "the largest page's MB", max(page.stat().st_size for page in (folder / "j100").rglob("*.html")) / 1e6, 2
     )
+
+
+def stopping(folder):
+    """SIGTERM in a run of 100,000 jobs, when few of them are done and when most are."""
+    command = sweep_of(folder, 100, reference="none")
+    for done in (1000, 95_000):
+        journal = folder / "j100/journal.jsonl"
+        process = subprocess.Popen([*map(str, command), "--resume"], stdout=subprocess.DEVNULL)
+        while not journal.exists() or journal.read_bytes().count(b"\n") < done:
+            time.sleep(0.5)
+        start = time.perf_counter()
+        process.terminate()
+        assert process.wait() == 143
+        yield verdict(f"seconds from SIGTERM to the reports, {done:,} jobs done", time.perf_counter() - start, 5)
 
 
 def memory(folder):
@@ -69,4 +85,4 @@ def help(_):
 
 
 if __name__ == "__main__":
-    run_chosen(cases, minilm, jobs, memory, help)
+    run_chosen(cases, minilm, jobs, stopping, memory, help)

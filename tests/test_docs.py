@@ -76,6 +76,18 @@ def test_links_lead_somewhere(page):
 
 def test_every_command_flag_and_key_is_in_the_manual():
     definitions = json.loads((ROOT / "schemas/suite.schema.json").read_bytes())["$defs"]
-    keys = [f"`{key}" for kind in ("model", "target", "tolerance", "known_failure") for key in definitions[kind]["properties"]]
-    flags = [flag for command in suiterun.commands.values() for option in command.params for flag in option.opts if flag[0] == "-"]
-    assert [word for word in (*keys, *flags, *(f"suiterun {name}" for name in suiterun.commands)) if word not in MANUAL] == []
+    keys = [
+        f"`{key}"
+        for kind in ("model", "target", "tolerance", "known_failure")
+        for key in definitions[kind]["properties"]
+    ]
+    flags = [
+        flag
+        for command in suiterun.commands.values()
+        for option in command.params
+        for flag in option.opts
+        if flag[0] == "-"
+    ]
+    assert [
+        word for word in (*keys, *flags, *(f"suiterun {name}" for name in suiterun.commands)) if word not in MANUAL
+    ] == []

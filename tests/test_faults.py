@@ -250,6 +250,7 @@ def test_shards_merge_into_one_run_or_an_error(project):
     def merged(*folders):
         return project.command("report", *(f"{name}/results.json" for name in folders), "--out", "all", folder="all")
 
+    assert project.command("report", "1/results.json", "--out", "1").status == 1  # Alone, and in place.
     assert list(merged(2, 3, 1).green().jobs) == ["a::cpu::batch=1", "b::cpu::batch=1"]
     for folders, words in [
         ((1, 2), "missing: 3"),

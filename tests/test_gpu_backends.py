@@ -178,6 +178,16 @@ def test_a_plugin_provider_by_its_full_name_and_library(project, needs_target):
     assert list(project.run().causes.values()) == [None, "unavailable"]
 
 
+@pytest.mark.parametrize(("gpus", "status"), [(0, "skipped"), (1, "error")])
+def test_webgpu_with_no_adapter_is_forgiven_only_where_there_is_no_gpu(project, needs_target, gpus, status):
+    needs_target("webgpu")
+    project.gpus(gpus)
+    project.env |= {"VK_ICD_FILENAMES": "none.json", "ROCR_VISIBLE_DEVICES": ""}
+    project.model("m.onnx", DENSE)
+    project.suite("targets: {webgpu: {optional: true}}\nmodels: {m: {path: m.onnx}}")
+    assert project.run().only["status"] == status
+
+
 def test_a_heavy_node_on_the_cpu_breaks_the_default_rule():
     loaded = {"provider": "GPU", "nodes": {"GPU": 9, "CPU": 2}, "left": [["CPU", "s", "Shape"], ["CPU", "c", "Conv"]]}
     assert offload_problem(loaded, None).endswith("left on CPU: c (Conv)")

@@ -118,6 +118,10 @@ def test_external_weights_through_links_and_a_change_in_them(project):
     for value in (1, 2):  # The second would fail against a stale reference.
         np.full(4, value, np.float32).tofile(project.path / "elsewhere")
         project.run().green()
+    (project.path / "elsewhere").rename(project.path / "blobs/second")  # As in the hub's cache.
+    (project.path / "snapshot/weights.bin").unlink()
+    (project.path / "snapshot/weights.bin").symlink_to("../blobs/second")
+    project.run().green()
     model.graph.initializer[0].external_data[0].value = "../elsewhere"
     project.model("blobs/first", model)
     assert "outside its own folder" in project.run().only["message"]

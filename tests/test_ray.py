@@ -4,12 +4,17 @@ import json
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from isolated import ISOLATED, QUIET_RAY, can_isolate
 from support import ALTERED, DENSE, DIVIDE, DIVIDE_CRASHES_AT_2, RIG, Outcome, Project, need, parse
+
+from suiterun.cache import Cache
+from suiterun.cluster.shipping import Sender, unpack
+from suiterun.files import File
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -117,6 +122,19 @@ def test_ray_local_and_a_target_that_no_node_can_serve(project):
     assert list(run("local").causes.values()) == [None, "unavailable"]
     refused = run("127.0.0.1:1")
     assert refused.status == 2 and "cannot use the Ray cluster" in refused.out
+
+
+def test_a_file_travels_once_by_its_content(project):
+    for folder in "ab":
+        project.write(f"{folder}/model.onnx", "same")
+        project.write(f"{folder}/weights/w.bin", "weights")
+    files = [File(str(project.path / folder / "model.onnx"), ("weights/w.bin",)) for folder in "ab"]
+    fetched = []
+    with Cache(None) as ours, Cache(None) as theirs:
+        for file in files:
+            [arrived] = unpack(Sender(ours, bytes).pack([file]), theirs, lambda block: fetched.append(block) or block)
+            assert Path(arrived.companion_paths()[0]).read_text() == "weights" and arrived.path != file.path
+    assert fetched == [b"same", b"weights"]
 
 
 def test_nothing_else_imports_ray_or_a_runtime(project):

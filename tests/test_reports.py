@@ -74,7 +74,7 @@ def test_the_report_is_styled_and_complete_under_the_jenkins_policy(project):
         for link in page.locator("a").all():
             assert (outcome.folder / link.get_attribute("href").partition("#")[0]).is_file()
         page.locator(".matrix td.passed a").click()
-        assert page.get_by_text("Median (bar) to p99").is_visible() and page.locator("meter").count()
+        assert page.get_by_text("Median to p99").is_visible() and page.locator("meter").count()
         assert all("script" in text.lower() or "favicon" in text for text in blocked), blocked
         assert all(url.startswith("http://127.0.0.1:") for url in fetched)
     with browser_on(outcome.folder, None) as page:
@@ -106,7 +106,10 @@ def test_no_page_of_a_huge_run_is_over_2_mb(project):
     project.model("dense.onnx", DENSE)
     project.suite("models: {m: {path: dense.onnx}}")
     run = read_results(project.run().green().folder)
-    jobs = [replace(run.jobs[0], id=f"m::cpu::{n}", case=f"batch={n}", dims={"batch": n}) for n in range(80_000)]
+    jobs = [
+        replace(run.jobs[0], id=f"m::cpu::{n}", case=f"batch={n}", dims={"batch": n}, margin=n / 1e5)
+        for n in range(80_000)
+    ]
     jobs += [replace(run.jobs[0], id=f"m{n}::cpu::a", model=f"m{n}") for n in range(19_000)]
     failing = {"status": "error", "cause": "run", "message": "<" * 2000, "log": "&" * 4000}
     jobs += [replace(run.jobs[0], id=f"f{n}::cpu::a", model=f"f{n}", **failing) for n in range(1000)]

@@ -181,6 +181,7 @@ SWEEP = "models: {m: {path: dense.onnx, dims: {batch: %s}, sweep: {%s}}}"
         ("#" * (limits.SUITE_BYTES + 1), "file size limit"),
         ("x-deep: " + "[" * 100_000, "nesting limit"),
         (DEEP_BY_ALIAS, "nesting limit"),
+        ("x-long: [" + "1," * 1_100_000 + "]", "is over the limit of 1,000,000 values"),
         (BOMB, "aliases expanded"),
         ("x-self: &a [*a]", "no anchor"),
         (SWEEP % ("{min: 1, max: 1000000000000}", "points: all"), "over the limit of 2,000,000 jobs"),
@@ -188,7 +189,7 @@ SWEEP = "models: {m: {path: dense.onnx, dims: {batch: %s}, sweep: {%s}}}"
         (SWEEP % ("1000000000", ""), "limit of 4 GiB for one input"),
         (SWEEP % ("1" + "+1" * 999, ""), "limit of 500 characters"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_input_past_a_limit_is_refused_by_name(project, text, words):
     assert words in project.problems(text)[0][1]

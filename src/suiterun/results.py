@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 FORMAT = 1
+NOTHING_RAN = "nothing ran"
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed"]
 Cause = Literal[
@@ -232,4 +233,4 @@ def nothing_ran(jobs: list[Result]) -> list[RunError]:
     if any(job.status != "skipped" for job in jobs):
         return []
     why = "every job was skipped" if jobs else "no job matches the filters; `suiterun list` shows the ids"
-    return [RunError(name="nothing ran", message=f"nothing was tested: {why}")]
+    return [RunError(name=NOTHING_RAN, message=f"nothing was tested: {why}")]

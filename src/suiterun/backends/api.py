@@ -12,7 +12,11 @@ from numpy.typing import NDArray
 
 
 class NotInstalled(Exception):
-    """The runtime or its hardware is absent, which an `optional` target forgives. Say what to install."""
+    """The runtime is absent, which an `optional` target forgives. Say what to install."""
+
+
+class NoAdapter(NotInstalled):
+    """The runtime found nothing to run on. That is forgiven only where suiterun found no GPU either."""
 
 
 class Unsupported(Exception):

@@ -9,7 +9,16 @@ import re
 from typing import Any
 
 from suiterun.backends import ort_providers, ort_values
-from suiterun.backends.api import Backend, LoadRequest, NotInstalled, Runtime, Session, Unsupported, mapped_files
+from suiterun.backends.api import (
+    Backend,
+    LoadRequest,
+    NoAdapter,
+    NotInstalled,
+    Runtime,
+    Session,
+    Unsupported,
+    mapped_files,
+)
 
 try:
     import onnxruntime as ort
@@ -50,7 +59,7 @@ class OrtBackend(Backend):
         offered = ort.get_ep_devices() if plugins else []
         self.plugin_devices = [device for device in offered if device.ep_name == self.provider != CPU][:1]
         if not self.plugin_devices and self.provider not in ort.get_available_providers():
-            raise NotInstalled(ort_providers.why_absent(self.provider, bool(plugins)))
+            raise ort_providers.absence(self.provider, bool(plugins))
         self.can_place = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
         if self.provider != CPU and not self.can_place and target["min_offload"] != 0:
             raise RuntimeError(
@@ -87,7 +96,7 @@ class OrtBackend(Backend):
         try:
             session = ort.InferenceSession(request.path, settings, providers=providers, enable_fallback=False)
         except Exception as error:
-            raise RuntimeError(_readable(error)) from None
+            raise (NoAdapter if "get a WebGPU adapter" in str(error) else RuntimeError)(_readable(error)) from None
         session.disable_fallback()  # ...none when a run fails...
         if session.get_providers()[0] != self.provider:  # ...and no provider dropped with a mere warning.
             raise WrongProvider(

@@ -6,9 +6,10 @@ import ctypes
 import glob
 import importlib.util
 import os
+import sys
 from typing import Any
 
-from suiterun.backends.api import LoadRequest, NotInstalled
+from suiterun.backends.api import LoadRequest, NoAdapter, NotInstalled
 
 FULL_NAMES = {
     "cpu": "CPUExecutionProvider",
@@ -31,6 +32,11 @@ def prepare(ort: Any, provider: str) -> list[str]:
         ort.preload_dlls()
     if provider == "tensorrt":
         _preload_tensorrt()
+    if provider == "webgpu" and sys.platform == "linux":
+        try:
+            ctypes.CDLL("libvulkan.so.1")
+        except OSError:
+            raise NotInstalled("WebGPU needs Vulkan: install libvulkan1, and your GPU's Vulkan driver") from None
     if provider in ("webgpu", "migraphx") and FULL_NAMES[provider] not in ort.get_available_providers():
         module = f"onnxruntime_ep_{provider}"
         plugin = importlib.import_module(module) if importlib.util.find_spec(module) else None
@@ -54,10 +60,11 @@ def _preload_tensorrt() -> None:
             raise
 
 
-def why_absent(provider: str, plugin: bool) -> str:
+def absence(provider: str, plugin: bool) -> NotInstalled:
     if plugin:
-        return f"the plugin libraries offer no device for {provider} here"
-    return f"this build of ONNX Runtime has no {provider}" + ADVICE.get(provider, "; name its plugin in `libraries`")
+        return NoAdapter(f"{provider} finds no GPU that it can use")
+    advice = ADVICE.get(provider, "; name its plugin in `libraries`")
+    return NotInstalled(f"this build of ONNX Runtime has no {provider}{advice}")
 
 
 def as_text(value: object) -> str:

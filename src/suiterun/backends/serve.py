@@ -13,7 +13,7 @@ from collections import Counter
 from typing import Any
 
 from suiterun.backends import wire
-from suiterun.backends.api import Backend, LoadRequest, NotInstalled, Session, Unsupported
+from suiterun.backends.api import Backend, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
 
 Reply = tuple[dict[str, Any], wire.Values]
 
@@ -93,7 +93,12 @@ class Server:
 
 
 def _failure(error: Exception) -> dict[str, Any]:
-    kinds = {NotInstalled: "absent", Unsupported: "unsupported", NotImplementedError: "unsupported"}
+    kinds = {
+        NoAdapter: "adapter",
+        NotInstalled: "runtime",
+        Unsupported: "unsupported",
+        NotImplementedError: "unsupported",
+    }
     kind = next((name for base, name in kinds.items() if isinstance(error, base)), "failed")
     text = str(error).strip() or type(error).__name__
     if error.__cause__ and str(error.__cause__) not in text:

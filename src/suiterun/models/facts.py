@@ -77,7 +77,7 @@ def open_model(path: str, cache: Cache) -> Model:
             return Model(file, facts, facts.digest)
         weights = File(path, facts.external).companion_paths()
         digest = digest_of(facts.digest, [cache.digest(weight) for weight in weights])
-        if runnable != path or any(map(os.path.islink, weights)):
+        if runnable != path or _leads_out(path, weights):
             file = File(str(cache.new_folder() / "model.onnx"), facts.external)
             for source, link in zip([runnable, *weights], [file.path, *file.companion_paths()], strict=True):
                 link_or_copy(source, link)
@@ -86,11 +86,20 @@ def open_model(path: str, cache: Cache) -> Model:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
 
 
+def _leads_out(model: str, weights: list[str]) -> bool:
+    """ONNX Runtime follows links only to the model's folder, or to that of the file which the model links to."""
+    homes = os.path.realpath(os.path.dirname(model)) + "/", os.path.dirname(os.path.realpath(model)) + "/"
+    return not all(os.path.realpath(weight).startswith(homes) for weight in weights)
+
+
 def read_model_facts(binary: str, source: str, cache: Cache) -> Facts:
     def read() -> bytes:
         from suiterun.models.reading import read_facts
 
-        return msgspec.json.encode(read_facts(binary, source))
+        try:
+            return msgspec.json.encode(read_facts(binary, source))
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(f"{source} is a damaged ONNX model: {error}") from None
 
     return _DECODER.decode(cache.remember(binary, f"facts {__version__}", read))
 

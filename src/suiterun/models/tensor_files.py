@@ -41,7 +41,7 @@ def to_value(path: str, proto: Any) -> Any:
             return _with_text_keys(numpy_helper.to_list(proto)) if proto.elem_type else []
         read = numpy_helper.to_dict if isinstance(proto, onnx.MapProto) else numpy_helper.to_optional
         return _with_text_keys(read(proto))
-    except (TypeError, ValueError, KeyError, IndexError, onnx.checker.ValidationError) as error:
+    except (TypeError, ValueError, LookupError, OSError, onnx.checker.ValidationError) as error:
         raise InputError(f"{path} is damaged, or of another type than the model's: {error}") from None
 
 

@@ -295,6 +295,9 @@ def _judge_structure(model: Model, wanted: dict[str, Any], other: Model | None) 
     from suiterun.models import structure
 
     found = list(structure.differences(model.facts, wanted))
-    if other and (difference := structure.first_difference(model, other)):
-        found.append(f"against {wanted['same_as']}: {difference}")
+    try:
+        if other and (difference := structure.first_difference(model, other)):
+            found.append(f"against {wanted['same_as']}: {difference}")
+    except (OSError, ValueError, TypeError, LookupError) as error:
+        return "input", f"a tensor of this model or of {wanted['same_as']} cannot be read: {error}"
     return ("structure", "\n".join(found)) if found else (None, "")

@@ -27,8 +27,10 @@ _TABLES = (
     f"PRAGMA user_version = {FORMAT}",
     f"PRAGMA application_id = {_APPLICATION}",
 )
-_LAST_VERDICT = """SELECT run, status, since, before FROM results WHERE suite = ? AND job = ? AND run < ?
-    AND status != 'skipped' AND cause IS NOT 'cancelled' ORDER BY run DESC LIMIT 1"""
+_LAST_VERDICTS = """
+    SELECT job, run, status, since, before FROM json_each(:jobs) AS wanted CROSS JOIN results
+    WHERE suite = :suite AND job = wanted.value
+    AND run = (SELECT max(run) FROM results WHERE suite = :suite AND job = wanted.value AND run < :run)"""
 _NIGHTS = "SELECT hardware, median_ms, slow, accepted FROM latencies WHERE suite = ? AND job = ? ORDER BY measured"
 
 
@@ -46,6 +48,7 @@ def _transaction(path: Path, patience: float = 60) -> Iterator[sqlite3.Connectio
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=patience, isolation_level=None)) as database:
+            database.execute("PRAGMA cache_size = -65536")  # KiB: a large run touches every page of its suite.
             database.execute("BEGIN IMMEDIATE")
             version, application = (
                 database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("user_version", "application_id")
@@ -77,21 +80,30 @@ def append(path: Path, run: Run, patience: float = 60) -> Run:
         [number] = database.execute(
             "SELECT number FROM runs WHERE suite = ? AND id = ?", (run.suite, run.run)
         ).fetchone()
-        appender = _Appender(database, run.suite, number)
+        appender = _Appender(database, run.suite, number, [_row_name(job) for job in run.jobs if _is_verdict(job)])
         jobs = [appender.job(job) for job in run.jobs]
-        database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", appender.rows)
+        database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", sorted(appender.rows))
     return replace(run, jobs=jobs)
 
 
+def _is_verdict(job: Result) -> bool:
+    return job.status != "skipped" and job.cause != "cancelled"
+
+
+def _row_name(job: Result) -> str:
+    return job.id.replace("\0", "\\0")  # SQLite's JSON functions end a string there.
+
+
 class _Appender:
-    def __init__(self, database: sqlite3.Connection, suite: str, number: int) -> None:
+    def __init__(self, database: sqlite3.Connection, suite: str, number: int, jobs: list[str]) -> None:
+        wanted = {"jobs": msgspec.json.encode(jobs).decode(), "suite": suite, "run": number}
+        self.last = {row[0]: row[1:] for row in database.execute(_LAST_VERDICTS, wanted)}
         self.database, self.suite, self.number = database, suite, number
         self.rows: list[tuple[Any, ...]] = []
         self.runs: dict[int, tuple[str, _Facts]] = {}
 
     def job(self, job: Result) -> Result:
-        counts = job.status != "skipped" and job.cause != "cancelled" and self.number > 1
-        last = self.database.execute(_LAST_VERDICT, (self.suite, job.id, self.number)).fetchone() if counts else None
+        last = self.last.get(_row_name(job))
         change, since, before = None, self.number if job.red else None, None
         if last:
             last_run, last_status, *onset = last
@@ -100,7 +112,8 @@ class _Appender:
             change = "new" if job.red and not was_red else "fixed" if fixed else "same"
             if job.red:
                 since, before = onset if was_red else (self.number, last_run)
-        self.rows.append((self.suite, job.id, self.number, job.status, job.cause, since, before))
+        if _is_verdict(job):
+            self.rows.append((self.suite, _row_name(job), self.number, job.status, job.cause, since, before))
         if last or job.change:
             job = replace(job, change=change, since=self._onset(job, since, before) if last and since else None)
         return self._with_trend(job) if job.benchmark else job

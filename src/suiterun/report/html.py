@@ -1,5 +1,6 @@
 """The HTML report: static pages that are complete without scripts, inline styles or other hosts."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from suiterun.results import Profile, Result, Run
 
 _PAGE_BYTES = 1_200_000
 _ROWS_IN_BLOCK = 200
+_LONG_SWEEP = 2000
 _GROUPS_ON_INDEX = 25
 _MODELS_ON_INDEX = 60
 _CELLS_WITH_DETAILS = 300  # Past this, a lone job is told in full by its cell or its failure.
@@ -29,12 +31,15 @@ class Cell:
     link: str = ""
     status: str = ""
     label: str = ""
+    note: str = ""
     margin: float | None = None
 
     def summarize(self) -> None:
         first = self.jobs[0]
         if len(self.jobs) == 1:
             self.status, self.label = first.status, first.cause if first.red and first.cause else first.status
+            if first.known:
+                self.label, self.note = f"known: {first.cause}", first.known
             self.margin = first.margin if first.status == "passed" else None
             return
         statuses: Counter[str] = Counter([job.status for job in self.jobs])
@@ -65,7 +70,9 @@ class _Site:
         self.cells = [cell for row in self.matrix.values() for cell in row.values()]
         for cell in self.cells:
             cell.summarize()
-        self.targets = list(dict.fromkeys(job.target for job in run.jobs))
+        self.targets: dict[str, Counter[str]] = {}
+        for (target, status), jobs in Counter([(job.target, job.status) for job in run.jobs]).items():
+            self.targets.setdefault(target, Counter())[status] = jobs
         self.parts: Any = environment().get_template("parts.html").make_module({"run": run, "charts": charts})
 
     def pages(self) -> Iterator[tuple[str, bytes]]:
@@ -136,8 +143,11 @@ class _Site:
             for jobs in _chunks(timed, _ROWS_IN_BLOCK):
                 slowest = max(job.benchmark.p99_ms for job in jobs if job.benchmark)
                 yield [], self.parts.latency_table(jobs, slowest or 1)
-            for jobs in _chunks(cell.jobs, _ROWS_IN_BLOCK):
+            listed = _worth_listing(cell.jobs)
+            for jobs in _chunks(listed, _ROWS_IN_BLOCK):
                 yield [], self.parts.job_table(jobs)
+            if len(listed) < len(cell.jobs):
+                yield [], self.parts.unlisted(len(cell.jobs) - len(listed))
 
     def _failures(self, groups: list[overview.Group]) -> Iterator[tuple[list[Cell], Markup]]:
         return (([self.matrix[group.lead.model][group.lead.target]], self._card(group, "../")) for group in groups)
@@ -154,6 +164,14 @@ class _Site:
     def _matrix(self, models: list[str], root: str) -> Markup:
         table: Markup = self.parts.matrix([(model, self.matrix[model]) for model in models], self.targets, root)
         return table
+
+
+def _worth_listing(jobs: list[Result]) -> list[Result]:
+    """Of a very long sweep: what did not pass, and the passes that came nearest to their tolerance."""
+    if len(jobs) <= _LONG_SWEEP:
+        return jobs
+    passes = heapq.nlargest(_ROWS_IN_BLOCK, [job for job in jobs if not job.cause], key=lambda job: job.margin or 0)
+    return [job for job in jobs if job.cause not in (None, "cancelled", "unavailable")] + passes
 
 
 def _chunks(items: list[Any], size: int) -> Iterator[list[Any]]:

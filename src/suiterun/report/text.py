@@ -14,7 +14,11 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+    """Cut between words where it can be, since half a number reads as another number."""
+    if len(text) <= most:
+        return text
+    space = text.rfind(" ", most // 2, most)
+    return text[: space if space > 0 else most - 1] + "…"
 
 
 def first_line(text: str, most: int = 300) -> str:

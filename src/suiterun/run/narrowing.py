@@ -37,13 +37,14 @@ def narrow_failures(run: Run, plan: Plan, pool: Pool, recorder: Recorder, budget
         lead = min(jobs, key=lambda job: math.prod(job.dims.values()))
         siblings = batches[lead.model, lead.target]
         batch = next(batch for batch in siblings if any(case.name == lead.case for case in batch.cases))
-        load = max(recorder.results[batch.job_id(case)].load_seconds for case in batch.cases)
+        results = [recorder.results[batch.job_id(case)] for case in batch.cases]
+        load, passed = max(job.load_seconds for job in results), [job.dims for job in results if not job.cause]
         allowed = budget or max(_LEAST_BUDGET, _LOADS_IN_BUDGET * load)
         folder = f"repro/{safe_name(f'{lead.model}-{lead.target}-{lead.cause}')}"
         folder += f"-shard{plan.shard.index}" if plan.shard else ""
 
         def work() -> TriageWork:
-            return TriageWork(batch, lead, min(allowed, deadline - time.monotonic()), folder)
+            return TriageWork(batch, lead, min(allowed, deadline - time.monotonic()), passed, folder)
 
         def keep(item: Finding | Artifact) -> None:
             if isinstance(item, Artifact):

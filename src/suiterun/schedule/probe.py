@@ -54,8 +54,7 @@ def probe(target: Target, station: Station, emit: Callable[[TargetInfo], None]) 
     except Fault as fault:
         station.drop_worker()
         last_words = f": {fault.log.splitlines()[-1]}" if fault.log and fault.cause == "crash" else ""
-        # WebGPU finds no adapter alike where there is no GPU and where there is one that it cannot use.
-        absent = fault.absent and not (device and "offer no device" in fault.message)
+        absent = fault.lacks == "runtime" or (fault.lacks == "adapter" and device is None)
         emit(TargetInfo(name=target.name, state="absent" if absent else "broken", reason=fault.message + last_words))
         return
     software = runtime["software"]

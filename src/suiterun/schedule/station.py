@@ -75,7 +75,8 @@ class Station:
             return spawn.start(target.python, variables, usual=target.backend == "onnxruntime")
         except (OSError, ValueError) as error:
             message = f"cannot start {target.python or 'a worker'}: {getattr(error, 'strerror', error)}"
-            raise Fault("unavailable", message, "start", absent=isinstance(error, FileNotFoundError)) from None
+            lacks = "runtime" if isinstance(error, FileNotFoundError) else ""
+            raise Fault("unavailable", message, "start", lacks=lacks) from None
 
     def patience(self, seconds: float) -> float:
         return 1e9 if self.on_start else seconds

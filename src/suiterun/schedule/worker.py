@@ -32,14 +32,14 @@ _UNSUPPORTED = (
 
 
 class Fault(Exception):
-    """A request to a worker failed. `absent` says that the runtime is not installed."""
+    """A request to a worker failed. `lacks` is "runtime" or "adapter" where one of those is absent."""
 
     def __init__(
-        self, cause: Cause, message: str, phase: Phase, log: str = "", signal: str | None = None, absent: bool = False
+        self, cause: Cause, message: str, phase: Phase, log: str = "", signal: str | None = None, lacks: str = ""
     ) -> None:
         super().__init__(message)
         self.cause, self.message, self.phase, self.log, self.signal = cause, message, phase, log, signal
-        self.absent = absent
+        self.lacks = lacks
 
     @property
     def from_outside(self) -> bool:
@@ -190,4 +190,4 @@ class Worker:
             message += ": " + next((line for line in reversed(lines) if re.search(r"rror|\[E:", line)), lines[-1])
         unsupported = reply["kind"] == "unsupported" or any(map(message.lower().__contains__, _UNSUPPORTED))
         cause: Cause = "unavailable" if phase == "start" else "unsupported" if unsupported else phase
-        return Fault(cause, message[:_MESSAGE_CHARACTERS], phase, log, absent=reply["kind"] == "absent")
+        return Fault(cause, message[:_MESSAGE_CHARACTERS], phase, log, lacks=reply["kind"])

@@ -86,6 +86,8 @@ def read(path: str, problems: list[Problem]) -> Any:
         raise SuiteError([Problem(Place(path, 0), f"cannot be read: {getattr(error, 'strerror', error)}")]) from None
     if len(data) > limits.SUITE_BYTES:
         raise SuiteError([Problem(Place(path, 0), f"is over the file size limit of {limits.SUITE_BYTES >> 20} MiB")])
+    if sum(map(data.count, (b",", b"\n", b":"))) > limits.EXPANDED_VALUES:  # Parsing that far would take seconds.
+        raise SuiteError([Problem(Place(path, 0), f"is over the limit of {limits.EXPANDED_VALUES:,} values")])
     return parse(data, path, problems)
 
 

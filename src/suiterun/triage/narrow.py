@@ -34,6 +34,7 @@ class TriageWork(Struct, frozen=True):
     batch: Batch
     failure: Result
     budget: float
+    passed: list[dict[str, int]]  # The batch's shapes that passed.
     folder: str  # For the reproducer, within the output folder.
 
 
@@ -184,6 +185,13 @@ class _Triage:
             self.sentences.append(f"fails even at the smallest shape, {name}")
         else:
             self.sentences.append(f"the smallest failing shape{'' if finished else ' found in time'} is {name}")
+        larger = (dims for dims in self.work.passed if all(dims[axis] >= search.smallest[axis] for axis in dims))
+        if not earlier and (healthy := next(larger, None)):
+            self.sentences[-1] += (
+                f", and so does the larger {space.case_name(healthy)}"
+                if neighbours
+                else f", but {space.case_name(healthy)} passes"
+            )
 
     def _find_node(self, pieces: Pieces) -> Culprit:
         search = NodeSearch(pieces)

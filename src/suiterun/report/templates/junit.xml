@@ -8,7 +8,9 @@
 {% for job in jobs %}
 <testcase classname="{{ classes[job.model] }}" name="{{ job.target }}[{{ job.case }}{% if job.latency_job %}::latency{% endif %}]" time="{{ '%.4f' % (job.seconds + job.load_seconds) }}">
 {%- if job.cause %}
-  {% if job.red %}
+  {% if job.cause == "cancelled" %}
+<error type="cancelled" message="cancelled: {{ job.message|first_line }}">{{ job.message }}</error>
+  {% elif job.red %}
     {% set tag = "failure" if job.status == "failed" else "error" %}
 <{{ tag }} type="{{ job.cause }}" message="{{ job.cause }}: {{ (job.triage.summary if job.triage else job.message)|first_line }}">{{ failure_text(job) }}</{{ tag }}>
   {% else %}
