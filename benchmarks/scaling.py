@@ -29,9 +29,11 @@ def devices(folder):
 def ray(folder):
     """From the first batch's start to the last one's end, on two nodes of four GPUs. Then with no work to do."""
     variables = with_rig(4) | QUIET_RAY | {"SUITERUN_CACHE_DIR": str(folder / "nodes")}
-    for models, seconds in ((240, 1), (600, 0)):
+    for models, seconds in ((480, 1), (400, 0)):
         (folder / "diary").unlink(missing_ok=True)
-        measure([*ISOLATED, sys.executable, HERE / "on_cluster.py", *zoo(folder, models, seconds)], env=variables)
+        done = measure(
+            [*ISOLATED, sys.executable, HERE / "on_cluster.py", *zoo(folder, models, seconds)], env=variables
+        )
         events = [json.loads(line) for line in (folder / "diary").read_text().splitlines()]
         starts, ends = (
             [event["at"] for event in events if event["event"] == kind and event["graph"] == "g"]
@@ -41,7 +43,8 @@ def ray(folder):
         if seconds:
             yield verdict("the share of time that 8 GPUs were busy", (sum(ends) - sum(starts)) / 8 / span, least=0.85)
         else:
-            print(f"  empty batches, each with a reference task: {models / span:.0f} a second")
+            processor = float(done.output.rpartition("driver seconds: ")[2].split()[0])
+            print(f"  the driver's processor time for a batch and its reference: {1000 * processor / models:.1f} ms")
 
 
 def triage(folder):

@@ -1,5 +1,8 @@
 """Generated inputs, and how values cross to a worker."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -111,3 +114,16 @@ def test_every_type_is_made_and_survives_the_wire_in_any_pieces(dtype, shape, wr
     header, raw = wire.decode(wire.receive(read_into))
     _, back = wire.decode(memoryview(b"".join(wire.encode({}, raw))), from_bits)
     assert header == {"op": "é"} and not compare(back, made, {}, {}).wrong
+
+
+def test_tensors_are_freed_without_waiting_for_the_collector():
+    sent = np.ones(1 << 16)
+    gc.disable()
+    try:
+        received = np.frombuffer(b"".join(wire.encode({}, {"x": [sent]})), np.uint8)
+        wire.decode(received.data)
+        alive = [weakref.ref(sent), weakref.ref(received)]
+        del sent, received
+        assert [reference() for reference in alive] == [None, None]
+    finally:
+        gc.enable()

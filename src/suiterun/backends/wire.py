@@ -6,7 +6,6 @@ Nothing is pickled, because the two sides may differ in Python and in NumPy.
 from __future__ import annotations
 
 import json
-import math
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -31,53 +30,59 @@ def bits_type(name: str) -> np.dtype[Any]:
 
 
 def encode(header: dict[str, Any], values: Values | None = None) -> list[bytes | memoryview]:
-    parts: list[bytes | memoryview] = []
-    size = 0
+    body = _Body()
+    text = json.dumps([header, {name: body.add(value) for name, value in (values or {}).items()}]).encode()
+    text += b" " * (-(_SIZES.size + len(text)) % _ALIGNMENT)
+    parts = [_SIZES.pack(len(text), body.size) + text, *body.parts]
+    return [b"".join(parts)] if body.size < _SMALL else parts
 
-    def describe(value: Any) -> Any:
-        nonlocal size
+
+class _Body:
+    """Not a closure: a recursive one is a cycle, and would keep the tensors until the next collection."""
+
+    def __init__(self) -> None:
+        self.parts: list[bytes | memoryview] = []
+        self.size = 0
+
+    def add(self, value: Any) -> Any:
+        """Returns the value's entry in the header."""
         if value is None:
             return None
         if isinstance(value, (list, tuple)):
-            return ["sequence", [describe(item) for item in value]]
+            return ["sequence", [self.add(item) for item in value]]
         if isinstance(value, dict):
-            return ["map", [[np.asarray(key).item(), describe(item)] for key, item in value.items()]]
+            return ["map", [[np.asarray(key).item(), self.add(item)] for key, item in value.items()]]
         array = np.asarray(value.bits if isinstance(value, RawTensor) else value, order="C")
         if array.dtype.kind in "OSUT":
             return ["string", array.shape, [_text(item) for item in array.ravel().tolist()]]
         name = value.dtype if isinstance(value, RawTensor) else _NAMES.get(array.dtype) or array.dtype.name
-        offset = size
-        parts.append(array.tobytes() if array.nbytes < _SMALL else array.reshape(-1).view(np.uint8).data)
+        offset = self.size
+        self.parts.append(array.tobytes() if array.nbytes < _SMALL else array.reshape(-1).view(np.uint8).data)
         if padding := -array.nbytes % _ALIGNMENT:
-            parts.append(bytes(padding))
-        size += array.nbytes + padding
+            self.parts.append(bytes(padding))
+        self.size += array.nbytes + padding
         return [name, array.shape, offset]
-
-    text = json.dumps([header, {name: describe(value) for name, value in (values or {}).items()}]).encode()
-    text += b" " * (-(_SIZES.size + len(text)) % _ALIGNMENT)
-    parts.insert(0, _SIZES.pack(len(text), size) + text)
-    return [b"".join(parts)] if size < _SMALL else parts
 
 
 def decode(message: memoryview, rare: Callable[[str, Any], Any] = RawTensor) -> tuple[dict[str, Any], Values]:
     """The tensors are views of `message`. `rare` wraps those of a type that NumPy lacks."""
     start = _SIZES.size + _SIZES.unpack_from(message)[0]
-    header, described = json.loads(str(message[_SIZES.size : start], "ascii"))
+    header, entries = json.loads(str(message[_SIZES.size : start], "ascii"))
+    return header, {name: _value(entry, message[start:], rare) for name, entry in entries.items()}
 
-    def build(entry: Any) -> Any:
-        if entry is None:
-            return None
-        kind = entry[0]
-        if kind == "sequence":
-            return [build(item) for item in entry[1]]
-        if kind == "map":
-            return {key: build(item) for key, item in entry[1]}
-        if kind == "string":
-            return np.array(entry[2], dtype=object).reshape(entry[1])
-        array = np.frombuffer(message, bits_type(kind), math.prod(entry[1]), start + entry[2]).reshape(entry[1])
-        return array if kind in PLAIN_TYPES else rare(kind, array)
 
-    return header, {name: build(entry) for name, entry in described.items()}
+def _value(entry: Any, body: memoryview, rare: Callable[[str, Any], Any]) -> Any:
+    if entry is None:
+        return None
+    kind = entry[0]
+    if kind == "sequence":
+        return [_value(item, body, rare) for item in entry[1]]
+    if kind == "map":
+        return {key: _value(item, body, rare) for key, item in entry[1]}
+    if kind == "string":
+        return np.array(entry[2], dtype=object).reshape(entry[1])
+    array = np.ndarray(entry[1], bits_type(kind), body, entry[2])
+    return array if kind in PLAIN_TYPES else rare(kind, array)
 
 
 def receive(read_into: Callable[[memoryview], int]) -> memoryview:

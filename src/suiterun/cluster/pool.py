@@ -93,6 +93,8 @@ class RayPool:
         self.run(tasks)
         for target in targets:
             infos = found[target.name]
+            if not infos and not self._stop.reason:
+                infos[""] = TargetInfo(name=target.name, state="broken", reason="its nodes were lost as it started")
             ready = [key for key, info in infos.items() if info.state == "ready" and key in self._nodes]
             with_gpu = [key for key in ready if self._nodes[key].gpus and target.vendor == "any"]
             self._usable[target.name] = sorted(with_gpu or ready, key=lambda key: self._nodes[key].name)

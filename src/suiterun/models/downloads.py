@@ -78,6 +78,8 @@ def _unpack(archive: str, folder: Path, zipped: bool) -> None:
         with zipfile.ZipFile(archive) as bundle:
             check([(member.filename, member.file_size) for member in bundle.infolist()])
             bundle.extractall(folder)
+    elif not hasattr(tarfile, "data_filter"):
+        raise ValueError("unpacking a tar archive safely needs Python 3.11.4 or later")
     else:
         with tarfile.open(archive) as tar:
             check([(member.name, member.size) for member in tar])

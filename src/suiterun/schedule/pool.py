@@ -2,19 +2,22 @@
 
 import heapq
 import itertools
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from suiterun.cache import Cache
 from suiterun.results import RunError, TargetInfo, combine_targets
-from suiterun.schedule import devices, probe
+from suiterun.schedule import devices, probe, spawn
 from suiterun.schedule.station import Aborted, DeviceLost, Station, worker_key
 from suiterun.schedule.tasks import NO_DEVICE_LEFT, Stop, Task, explain
 from suiterun.suite.targets import Target
 
 _CPU = "cpu"
+_CROWD = 8  # Waiting batches for each slot.
 
 
 @dataclass(eq=False)
@@ -22,6 +25,9 @@ class _Slot:
     device: str
     station: Station
     task: Task | None = None
+    home: set[int] | None = None  # Its own core, where there is one slot for each.
+    crowded: bool = False
+    confined: bool = False
 
 
 class LocalPool:
@@ -30,6 +36,9 @@ class LocalPool:
         self._cache, self._stop, self._on_start = cache, stop, on_start
         self._slots = [_Slot(_CPU, Station(cache, None, on_start)) for _ in range(workers)]
         self._cpu_slots, self._cores = workers, devices.cores()
+        self._every_core = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+        for slot, core in zip(self._slots, self._every_core if workers == self._cores else (), strict=False):
+            slot.home = {core}
         self._usable: dict[str, list[str]] = {}  # Target name to device keys.
         self._queues: dict[tuple[str, str | None], list[tuple[bool, float, int, Task]]] = defaultdict(list)
         self._order = itertools.count()
@@ -75,6 +84,7 @@ class LocalPool:
         self._alone = alone
         if alone:
             self.close()
+            spawn.stop_early()
         with self._changed:
             self._add(tasks)
         threads = [threading.Thread(target=self._serve, args=[slot], daemon=True) for slot in self._slots]
@@ -112,8 +122,10 @@ class LocalPool:
             with self._changed:
                 while not (task := self._take(slot)):
                     if not self._unfinished or self._stop.reason:
+                        self._confine(slot, False)
                         return
                     self._changed.wait()
+            self._confine(slot, slot.crowded and _single_threaded(task.target))
             following: list[Task] = []
             lost = None
             try:
@@ -132,6 +144,14 @@ class LocalPool:
                     self._retire(slot.device, lost)
                 self._add(following)
                 self._changed.notify_all()
+
+    def _confine(self, slot: _Slot, confined: bool) -> None:
+        """Among many short batches, a slot's thread and worker keep to one core, whose caches then stay warm."""
+        if slot.home and confined != slot.confined:
+            slot.confined, worker = confined, slot.station.current
+            for process in (0, *([worker.process.popen.pid] if worker and worker.alive else [])):
+                with suppress(OSError):
+                    os.sched_setaffinity(process, slot.home if confined else self._every_core)
 
     def _attempt(self, task: Task, station: Station) -> str | None:
         try:
@@ -171,6 +191,7 @@ class LocalPool:
         busy = min(
             self._cpu_slots if slot.device == _CPU else len(self._slots), len(running) + 1 + sum(map(len, queues))
         )
+        slot.crowded = len(best) > _CROWD * self._cpu_slots and not self._alone
         slot.station.threads = self._cores if self._alone else max(1, self._cores // busy)
         return task
 
@@ -179,3 +200,8 @@ class LocalPool:
         if slot.device not in (usable[:1] if self._alone else usable) or task.device not in (None, slot.device):
             return False
         return slot.device == _CPU or all(len(running) < other.target.jobs_per_device for other in (task, *running))
+
+
+def _single_threaded(target: Target) -> bool:
+    """Whether its worker is known to use no more threads than it is given."""
+    return (target.backend, target.provider) == ("onnxruntime", "cpu") and not (target.session or target.python)
