@@ -25,7 +25,7 @@ settings.load_profile("seeded")
 def project(tmp_path):
     made = Project(tmp_path)
     yield made
-    for worker in (left := made.workers()):
+    for worker in (left := made.survivors()):
         worker.kill()
     assert not left, "a worker outlived its run"
 

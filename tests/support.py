@@ -172,6 +172,13 @@ class Project:
         file = self.path / "reports/suite/journal.jsonl"
         return file.read_bytes().count(b"\n") - 1 if file.exists() else 0
 
+    def survivors(self):
+        """The workers that are still there once any that were killed have had time to go."""
+        deadline = time.monotonic() + 10
+        while (found := self.workers()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return found
+
     def workers(self):
         """Every live worker that a run in this folder started, whoever its parent is by now."""
         found = []

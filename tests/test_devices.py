@@ -92,7 +92,7 @@ def test_targets_share_each_devices_slots_and_every_device_works(project):
 def test_devices_and_jobs_per_device(project):
     project.gpus(4)
     project.env["CUDA_VISIBLE_DEVICES"] = "3,2"
-    zoo(project, 32, f"{{a: {RIGGED % ('', 'devices: [1], jobs_per_device: 2')}}}")
+    zoo(project, 80, f"{{a: {RIGGED % ('', 'devices: [1], jobs_per_device: 2')}}}")
     assert {job["device"] for job in project.run().green().jobs.values()} == {"Rig GPU (GPU 2)"}
     assert most_at_once(project) == {"2": 2}
 

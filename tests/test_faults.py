@@ -164,7 +164,7 @@ def test_no_worker_outlives_a_killed_parent_and_no_old_report_is_left(project):
     assert "another run is writing" in project.run().out
     process.kill()
     assert project.finish(process).junit is None
-    wait_for(lambda: not project.workers(), 10)
+    assert not project.survivors()
 
 
 RESUMABLE = """
@@ -187,7 +187,8 @@ def test_resume_runs_only_what_is_missing_and_refuses_a_changed_model(project):
     refused = project.run("--resume")
     assert refused.status == 2 and "files of m have changed" in refused.out
     project.model("dense.onnx", DENSE)
-    assert len(project.run("--resume").green().jobs) == 20
+    resumed = project.run("--resume").green()
+    assert len(resumed.jobs) == 20 and f"{done} results kept" in resumed.out
     assert len(project.diary("start")) == 20 - done
 
 
@@ -285,4 +286,4 @@ def test_soak(project):
     assert len(outcome.junit.findall(".//testcase")) == 2000
     assert set(outcome.causes.values()) <= {None, "crash", "reference"}
     assert sum(job["cause"] is not None for job in outcome.jobs.values()) <= kills
-    assert not project.workers()
+    assert not project.survivors()

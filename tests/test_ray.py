@@ -65,7 +65,7 @@ def cluster(tmp_path_factory):
         timeout=500,
     )
     assert done.returncode == 0, done.stderr
-    assert not project.workers()
+    assert not project.survivors()
 
     def outcome(name):
         if name == "local":

@@ -70,6 +70,8 @@ def test_every_mistake_is_reported_at_once_with_its_line_and_the_nearest_name(pr
         ("inputs: {x: {shape: [1, 4]}}", "axis 1 is fixed at 3"),
         ("inputs: {x: {value: [[1, 2], [3]]}}", "lists of equal length"),
         ("inputs: {x: {file: absent.npy}}", "cannot read"),
+        ("tolerance: {rtol: '0.001'}", "without quotes"),
+        ("seed:\u00a01\n    repeats: 2", "non-breaking space"),
         ("tolerance: {rtol: .nan}", "expected a number"),
         ("tolerance: {atol: .inf}", "expected a number"),
         ("tolerance: {mask: z}", "unknown mask input 'z'"),

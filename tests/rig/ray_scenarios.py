@@ -69,7 +69,7 @@ try:
     finish("whole", start("whole", "suite-folder/suite.yaml", "--profile"))
 
     process = start("resumed", "suite-folder/slow.yaml")
-    wait_for_runs(4)
+    wait_for_runs(5)
     process.send_signal(signal.SIGINT)
     finish("interrupted", process)
     (work / "interrupted").mkdir()

@@ -83,6 +83,9 @@ class Execution:
             if job.id in planned and not (self.options.rerun_failed and job.red):
                 recorder.results[job.id] = job
                 self.listener(job)
+        if earlier.header and recorder.results:
+            kept = count(len(recorder.results), "result")
+            plan.warnings.append(f"{kept} kept from the run that started at {earlier.header.started}")
         settings = {name: model.settings for name, model in plan.models.items()}
         header = journal.Header(self.run_id, self.started, plan.digest, plan.shard, settings, builds)
         recorder.journal = journal.Journal(self.folder, header, recorder.results.values())

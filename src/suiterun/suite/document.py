@@ -109,6 +109,11 @@ def _syntax_problems(data: bytes, path: str, error: yaml.MarkedYAMLError) -> lis
         return [Problem(Place(path, number), "a tab indents this line; YAML needs spaces") for number in tabbed[:100]]
     if "nesting depth" in str(error.problem):  # The parser's own limit, met while it looked ahead.
         return [Problem(Place(path, found), _TOO_DEEP)]
+    for number, line in enumerate(lines[:found], 1):  # What pasting from a web page leaves.
+        if re.search(rb"(^ *|:)\xc2\xa0", line):
+            return [Problem(Place(path, number), "a non-breaking space stands where YAML needs a plain one")]
+        if line.startswith(b"```"):
+            return [Problem(Place(path, number), "a Markdown fence (```) is not YAML; remove this line")]
     message = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         message += f" ({error.context}, from line {error.context_mark.line + 1})"

@@ -109,6 +109,8 @@ def _worded(document: Mapping, error: Any) -> Iterator[Problem]:
     elif error.validator in ("type", "pattern"):
         types = [rule] if isinstance(rule, str) else rule
         wanted = error.schema.get("title") or " or ".join(_TYPE_WORDS[name] for name in types)
+        if isinstance(value, str) and {"number", "integer"} & {*types} and re.fullmatch(r"-?\d[\d.,e-]*", value):
+            shown += "; write a number without quotes, and with a decimal point"
         yield Problem(place, f"{key}: expected {wanted}, " + ("but it is empty" if value is None else f"not {shown}"))
     else:
         yield Problem(place, f"{key}: {_BOUNDS[error.validator].format(rule)}")
