@@ -188,10 +188,11 @@ SWEEP = "models: {m: {path: dense.onnx, dims: {batch: %s}, sweep: {%s}}}"
         ("x-self: &a [*a]", "no anchor"),
         (SWEEP % ("{min: 1, max: 1000000000000}", "points: all"), "over the limit of 2,000,000 jobs"),
         (SWEEP % ("{min: 1, max: 9}", "random: 99999999999"), "over the limit of 2,000,000 jobs"),
+        (SWEEP % ("{min: 1000, max: 1900000000, step: 1000}", "points: all"), "[1900000000, 3] is over the limit"),
         (SWEEP % ("1000000000", ""), "limit of 4 GiB for one input"),
         (SWEEP % ("1" + "+1" * 999, ""), "limit of 500 characters"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_input_past_a_limit_is_refused_by_name(project, text, words):
     assert words in project.problems(text)[0][1]

@@ -46,7 +46,7 @@ class Cases:
         if not self.cases:
             self.cases = self._swept() if self.space else self._stored()
             if self.space:
-                self._check_sizes()
+                self._check_sizes({name: span.high for name, span in self.spans.items()}, self.cases)
         return self.cases
 
     def ranges(self) -> Ranges:
@@ -60,6 +60,10 @@ class Cases:
         assert self.space
         place = self.settings.places.get("sweep") or self.settings.places.get("dims", self.settings.place)
         try:
+            # The largest shape first, so that an oversized input is refused before a long sweep is made.
+            top = {name: dimension.domain()[-1] for name, dimension in self.space.dimensions.items()}
+            if self.sweep.combine == "product" and (corner := self.space.complete(self.space.rows[-1] | top)):
+                self._check_sizes(corner, [Case("", corner)])
             shapes = self.sweep.shapes(self.space)
         except ExpressionError as error:
             self.mistakes.consequences.append(Problem(place, str(error)))
@@ -75,17 +79,17 @@ class Cases:
             self.spans[name] = replace(span, low=min(span.low, *sizes), high=max(span.high, *sizes))
         return [Case(self.space.case_name(sizes), sizes) for sizes in shapes]
 
-    def _check_sizes(self) -> None:
-        largest = {name: span.high for name, span in self.spans.items()}
+    def _check_sizes(self, largest: dict[str, int], cases: list[Case]) -> None:
         for name, rule in self.recipe.rules.items():
             most = limits.INPUT_BYTES // dtype_named(rule.type.dtype or "float32").itemsize
-            suspects = self.cases if math.prod(rule.sizes(largest)) > most else ()
+            suspects = cases if math.prod(rule.sizes(largest)) > most else ()
             if case := next((case for case in suspects if math.prod(rule.sizes(case.dims)) > most), None):
                 self.mistakes.add(
                     self.settings.places.get("dims", self.settings.place),
                     f"input {name} of shape {list(rule.sizes(case.dims))} is over the limit of "
                     f"{limits.INPUT_BYTES >> 30} GiB for one input",
                 )
+                raise Reported
 
     def _stored(self) -> list[Case]:
         if not self.dimensions.used and not self.recipe.facts.initialized:
