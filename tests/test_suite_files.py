@@ -7,7 +7,7 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DENSE, ROOT
+from support import DENSE, ROOT, model_text
 
 from suiterun import limits
 from suiterun.errors import SuiteError
@@ -110,6 +110,13 @@ def test_a_mistake_in_a_target_is_named(project, target, words):
 
 def test_a_target_with_the_references_settings_is_itself(project):
     [(_, text)] = project.problems(f"targets:\n  plain: {{provider: cpu, optimization: none}}\n{PLAIN}")
+    assert "compared with itself" in text
+
+
+@pytest.mark.parametrize("name", ["dense.onnx", "dense.onnxtxt"])
+def test_another_spelling_of_a_models_path_is_itself(project, name):
+    project.write("dense.onnxtxt", model_text(DENSE))
+    [(_, text)] = project.problems(f"models: {{m: {{path: {name}, reference: {{target: cpu, path: ./{name}}}}}}}")
     assert "compared with itself" in text
 
 

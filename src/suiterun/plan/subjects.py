@@ -35,7 +35,11 @@ class Context:
     def __init__(self, suite: Suite, cache: Cache, recording: bool) -> None:
         self.suite, self.cache, self.recording = suite, cache, recording
         self.mistakes = Mistakes(suite.problems)
-        self.open_model = functools.cache(lambda path: open_model(path, cache))
+        self._open = functools.cache(lambda path: open_model(path, cache))
+
+    def open_model(self, path: str) -> Model:
+        # A text model is converted to a new file, so two spellings of its path must meet here to be seen as one.
+        return self._open(os.path.realpath(path) if path.endswith(".onnxtxt") else path)
 
     def target(self, name: str, place: Place, also: tuple[str, ...] = ()) -> Target | None:
         if name not in self.suite.targets and name not in also:
@@ -54,8 +58,7 @@ class Context:
         members = self.members(keys, key)
         if len(members) > 1:
             raise InputError(f"{keys[key]} holds {len(members)} models, where one is needed")
-        model: Model = self.open_model(members[0].path)
-        return model
+        return self.open_model(members[0].path)
 
 
 class Material(NamedTuple):
