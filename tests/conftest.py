@@ -1,7 +1,10 @@
 import functools
+import hashlib
+import http.server
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -66,3 +69,18 @@ def hub():
                 fetch(address, None, cache)
         except InputError as error:
             need(False, str(error))
+
+
+@pytest.fixture
+def server(project):
+    (project.path / "www").mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=project.path / "www")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+
+        def entry(name):
+            checksum = hashlib.sha256((project.path / "www" / name).read_bytes()).hexdigest()
+            return f"{{path: 'http://127.0.0.1:{running.server_port}/{name}', sha256: {checksum}}}"
+
+        yield entry
+        running.shutdown()

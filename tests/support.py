@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import onnx
 import psutil
 import pytest
@@ -32,6 +33,8 @@ DENSE = """dense (float[batch, 3] x) => (float[batch, 2] y) <float[3, 2] w = {0.
     [squash] y = Tanh (p)
 }"""
 ALTERED = DENSE.replace("0.25", "0.3")
+NEGATE = "negate (float[n] x) => (float[n] y) { y = Neg (x) }"
+LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "4d" * 32 + "\nsize 24\n"
 # Real faults of ONNX Runtime. This one dies of SIGFPE where `a` is the least int64 and `b` is -1.
 DIVIDE = "divide (int64[n] a, int64[n] b) => (int64[n] q) { q = Div (a, b) }"
 DIVIDE_CRASHES_AT_2 = "{a: {fill: -9223372036854775808}, b: {fill: '1 - 2 * (n == 2)'}}"
@@ -42,6 +45,21 @@ ENDLESS = """endless (bool spin, float[n] x) => (float[n] y) {
         b = Sin (a)
     }>
 }"""
+
+
+def with_weights(graph=DENSE, location="weights/w.bin"):
+    """The model with its initializers outside it, and their bytes."""
+    model = parse(graph)
+    [tensor] = model.graph.initializer
+    content = onnx.numpy_helper.to_array(tensor).tobytes()
+    tensor.ClearField("float_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value=location)
+    return model, content
+
+
+def tensor_bytes(values, name=""):
+    return onnx.numpy_helper.from_array(np.array(values, np.float32), name).SerializeToString()
 
 
 def model_text(graph, opset=17, ir=8):
@@ -115,8 +133,14 @@ class Project:
     def write(self, name, text):
         file = self.path / name
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(textwrap.dedent(text).lstrip("\n"))
+        file.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode())
         return file
+
+    def negation(self, folder, error=0.0, data="test_data_set_0"):
+        """A test folder whose stored output is off by `error`."""
+        self.model(f"{folder}/model.onnx", NEGATE)
+        self.write(f"{folder}/{data}/input_0.pb", tensor_bytes([1, 2]))
+        return self.write(f"{folder}/{data}/output_0.pb", tensor_bytes([-1, -2 + error]))
 
     def model(self, name, graph, **versions):
         file = self.path / name

@@ -239,6 +239,7 @@ def test_an_unwritable_folder_and_a_full_disk_give_clear_errors(project):
     outcome = project.finish(project.start("suite.yaml", preexec_fn=little_room))
     assert outcome.status == 1 and "cannot write to the output folder" in outcome.out
     assert not list(outcome.folder.glob(".*.part")) and outcome.results is None
+    assert "cannot write to the output folder" in outcome.junit.find(".//error").text
 
 
 def test_shards_merge_into_one_run_or_an_error(project):

@@ -11,6 +11,7 @@ from PIL import Image
 from support import DENSE
 
 from suiterun.backends import wire
+from suiterun.contents import Contents
 from suiterun.models.facts import ValueType
 from suiterun.models.reading import DTYPE_NAMES
 from suiterun.schedule.runner import feeds_for
@@ -22,7 +23,7 @@ from suiterun.values.inputs import InputRule, default_rule, make_inputs
 def feeds(project, graph, keys="", draw=0):
     project.model("m.onnx", graph)
     [batch] = project.plan(f"models: {{m: {{path: m.onnx, {keys}}}}}").batches
-    return feeds_for(batch.subject.recipe, batch.cases[0], draw)
+    return feeds_for(batch.subject.recipe, batch.cases[0], draw, Contents(lambda *_: ""))
 
 
 def taking(inputs):

@@ -168,7 +168,7 @@ def test_eviction_takes_the_oldest_and_spares_what_is_in_use(tmp_path):
 
 @pytest.mark.parametrize("size", [10, 1 << 20])
 def test_a_files_facts_are_remembered_until_it_changes(tmp_path, monkeypatch, size):
-    monkeypatch.setattr("suiterun.cache._SETTLED_SECONDS", 0)
+    monkeypatch.setattr("suiterun.contents._SETTLED_SECONDS", 0)
     file = tmp_path / "file"
     file.write_bytes(bytes(size))
 

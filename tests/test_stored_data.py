@@ -1,18 +1,13 @@
 """Test folders, trees, archives and `record`."""
 
-import functools
-import hashlib
-import http.server
 import io
 import json
 import tarfile
-import threading
 import zipfile
 
 import numpy as np
 import onnx
 import onnxruntime
-import pytest
 from onnx import numpy_helper
 from support import ALTERED, DENSE
 
@@ -155,21 +150,6 @@ def test_record_writes_what_onnx_loads_and_overwrites_only_when_told(project):
     assert project.run().green().only["dims"] == {"batch": 3} and (folder / "notes.txt").exists()
     (folder / "recording-in-progress").touch()
     assert "cut short" in project.run().only["message"]
-
-
-@pytest.fixture
-def server(project):
-    (project.path / "www").mkdir()
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=project.path / "www")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
-        threading.Thread(target=running.serve_forever, daemon=True).start()
-
-        def entry(name):
-            checksum = hashlib.sha256((project.path / "www" / name).read_bytes()).hexdigest()
-            return f"{{path: 'http://127.0.0.1:{running.server_port}/{name}', sha256: {checksum}}}"
-
-        yield entry
-        running.shutdown()
 
 
 def test_downloads_are_checked_cached_and_unpacked_inside_their_folder(project, server):

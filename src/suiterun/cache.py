@@ -15,16 +15,17 @@ from pathlib import Path
 from typing import Self
 
 import msgspec
-import numpy as np
 import xxhash
 
-from suiterun.files import digest_of, digest_of_bytes, replacing
+from suiterun import cache_entries
+from suiterun.contents import Contents, is_settled, stamp_of
+from suiterun.files import digest_of, digest_of_file, own_build
+from suiterun.ownership import numbered
 
 DEFAULT_SIZE = 20 << 30
 _WORTH_AN_ENTRY = 256 << 10
-_SETTLED_SECONDS = 2  # A file that changed more recently could change again within one tick of its clock.
-_CHECKSUM_BYTES = 64  # Padded, so that the tensors after it stay aligned.
 _ENTRIES = "entries-1"
+_LEASE = b"This folder is scratch space of a suiterun run. It is removed once the run has ended.\n"
 
 
 class Cache:
@@ -34,7 +35,7 @@ class Cache:
         self.root = (root or Path(tempfile.mkdtemp(prefix="suiterun-"))).absolute()
         self.size = size
         self._entries = str(self.root / _ENTRIES)
-        self._digests: dict[str, str] = {}
+        self.contents = Contents(self._digest)
         self._earlier_notes: dict[str, bytes] = {}
         self._notes: dict[str, bytes] = {}
         self._grew = size != DEFAULT_SIZE
@@ -44,6 +45,7 @@ class Cache:
             self.scratch = Path(tempfile.mkdtemp(dir=self.root / "runs"))
             self._lease = os.open(self.scratch / "lease", os.O_CREAT | os.O_RDWR)
             fcntl.flock(self._lease, fcntl.LOCK_EX)
+            os.write(self._lease, _LEASE)
 
     def __enter__(self) -> Self:
         return self
@@ -72,37 +74,48 @@ class Cache:
         return True
 
     def get(self, key: str) -> memoryview | None:
-        return read_entry(self.path(key)) if self.claim(key) else None
+        return cache_entries.read_file(self.path(key)) if self.claim(key) else None
 
     def put(self, key: str, parts: list[bytes | memoryview]) -> None:
         self._grew = True
-        with replacing(self.path(key)) as stream:
-            stream.write(digest_of_bytes(parts).encode().ljust(_CHECKSUM_BYTES, b"\0"))
-            stream.writelines(parts)
+        cache_entries.write_file(self.path(key), parts)
 
     def folder(self, key: str, fill: Callable[[Path], object]) -> Path:
-        """An entry that is a folder. It is filled once, and again if a file in it was changed or lost."""
-        entry = Path(self.path(key))
-        content = entry / "content"
+        """An entry that is a folder. It is filled once, and again if a file in it was changed, lost or added."""
         with _locked(self.root / f"fill-{xxhash.xxh32_intdigest(key.encode()) % 64}.lock", fcntl.LOCK_EX):
-            if not self.claim(key) or not _sealed(entry):
-                self._grew = True
-                draft = self.new_folder()
-                (draft / "content").mkdir()
-                fill(draft / "content")
-                (draft / "seal").write_text(_listing(draft / "content"))
-                shutil.rmtree(entry, ignore_errors=True)
-                os.utime(draft)
-                draft.rename(entry)
-        return content
+            for name in numbered(key):
+                entry = Path(self.path(name))
+                if cache_entries.is_entry(str(entry)) and self.claim(name) and cache_entries.folder_is_whole(entry):
+                    break
+                cache_entries.remove(str(entry))
+                if not os.path.lexists(entry):  # Else someone's edits are left there.
+                    self._fill(entry, fill)
+                    break
+        return entry / cache_entries.CONTENT
+
+    def _fill(self, entry: Path, fill: Callable[[Path], object]) -> None:
+        self._grew = True
+        draft = self.new_folder()
+        (draft / cache_entries.CONTENT).mkdir()
+        fill(draft / cache_entries.CONTENT)
+        cache_entries.seal_folder(draft)
+        os.utime(draft)
+        draft.rename(entry)
+
+    def workspace(self, key: str) -> str:
+        """A folder in which a runtime keeps what it likes between runs."""
+        os.makedirs(self.path(key), exist_ok=True)
+        Path(self.path(key), cache_entries.WORKSPACE_MARK).touch()
+        self.claim(key)
+        return self.path(key)
 
     def remember(self, path: str, topic: str, compute: Callable[[], bytes]) -> bytes:
-        """Something about a file, computed again whenever its size, inode, mtime or ctime changes."""
-        stat = os.stat(path)
-        if time.time() - stat.st_ctime < _SETTLED_SECONDS:
+        """Something about a file, computed again whenever the file or suiterun itself may have changed."""
+        status = os.stat(path)
+        if not is_settled(status):
             return compute()
-        stamp = f"{topic} {stat.st_dev} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-        if stat.st_size < _WORTH_AN_ENTRY:
+        stamp = f"{topic} {own_build()} {stamp_of(status)}"
+        if status.st_size < _WORTH_AN_ENTRY:
             self._notes[stamp] = self._earlier_notes.get(stamp) or compute()
             return self._notes[stamp]
         if (known := self.get(key := digest_of(stamp))) is not None:
@@ -122,11 +135,10 @@ class Cache:
         if not self._notes.keys() <= earlier.keys():
             self.put(key, [msgspec.msgpack.encode(self._notes)])
 
-    def digest(self, path: str) -> str:
-        """A file's content hash, fixed for the rest of this run."""
-        if path not in self._digests:
-            self._digests[path] = self.remember(path, "digest", lambda: _hash_file(path).encode()).decode()
-        return self._digests[path]
+    def _digest(self, path: str, status: os.stat_result) -> str:
+        if status.st_size < _WORTH_AN_ENTRY:
+            return digest_of_file(path)
+        return self.remember(path, "digest", lambda: digest_of_file(path).encode()).decode()
 
     @contextmanager
     def _guard(self, mode: int) -> Iterator[None]:
@@ -136,34 +148,27 @@ class Cache:
     def evict(self) -> None:
         with self._guard(fcntl.LOCK_EX):
             in_use_since = min(self._live_leases(), default=time.time() + 1)
-            entries = sorted((item.stat().st_mtime, item.path, _size_of(item)) for item in os.scandir(self._entries))
+            ours = (item for item in os.scandir(self._entries) if cache_entries.is_entry(item.path))
+            entries = sorted((item.stat().st_mtime, item.path, cache_entries.size_of(item)) for item in ours)
             excess = sum(size for _, _, size in entries) - self.size
             for used, path, size in entries:
                 if excess <= 0 or used >= in_use_since:
                     break
-                (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
+                cache_entries.remove(path)
                 excess -= size
 
     def _live_leases(self) -> Iterator[float]:
         """When each live run began. What killed runs left behind is removed on the way."""
-        for run in (self.root / "runs").iterdir():
+        for lease in (self.root / "runs").glob("*/lease"):
+            if not lease.is_file():
+                continue
             try:
-                with _locked(run / "lease", fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    shutil.rmtree(run, ignore_errors=True)
+                with open(lease, "rb") as stream:
+                    fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    if stream.read(len(_LEASE)) == _LEASE:
+                        shutil.rmtree(lease.parent, ignore_errors=True)
             except BlockingIOError:
-                yield (run / "lease").stat().st_mtime
-
-
-def read_entry(path: str) -> memoryview | None:
-    """What `Cache.put` stored, or None if it is missing or damaged."""
-    try:
-        with open(path, "rb") as stream:
-            data = np.empty(os.fstat(stream.fileno()).st_size, np.uint8).data
-            stream.readinto(data)
-    except OSError:
-        return None
-    content = data[_CHECKSUM_BYTES:]
-    return content if data[:32] == digest_of_bytes([content]).encode() else None
+                yield lease.stat().st_mtime
 
 
 @contextmanager
@@ -174,34 +179,3 @@ def _locked(path: str | Path, mode: int) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
-
-
-def _hash_file(path: str) -> str:
-    with open(path, "rb") as stream:
-        return digest_of_bytes(iter(lambda: stream.read(1 << 20), b""))
-
-
-def _files_in(folder: str | Path) -> Iterator[os.DirEntry[str]]:
-    for item in os.scandir(folder):
-        if item.is_dir(follow_symlinks=False):
-            yield from _files_in(item.path)
-        else:
-            yield item
-
-
-def _listing(folder: Path) -> str:
-    start = len(str(folder))
-    stats = ((item.path[start:], item.stat(follow_symlinks=False)) for item in _files_in(folder))
-    return digest_of(sorted((ascii(name), stat.st_size, stat.st_mtime_ns) for name, stat in stats))
-
-
-def _sealed(entry: Path) -> bool:
-    try:
-        return (entry / "seal").read_bytes() == _listing(entry / "content").encode()
-    except OSError:
-        return False
-
-
-def _size_of(entry: os.DirEntry[str]) -> int:
-    items = _files_in(entry.path) if entry.is_dir() else [entry]
-    return sum(item.stat(follow_symlinks=False).st_size for item in items)

@@ -1,5 +1,6 @@
 """References to files, safe file names, and writes that leave either the old file or the whole new one."""
 
+import functools
 import os
 import re
 import threading
@@ -12,6 +13,7 @@ import msgspec
 import xxhash
 
 _SMALL = 1 << 14
+_LFS_POINTER = b"version https://git-lfs"
 
 
 class File(msgspec.Struct, frozen=True):
@@ -19,6 +21,9 @@ class File(msgspec.Struct, frozen=True):
 
     path: str
     companions: tuple[str, ...] = ()  # Files that must lie beside it, such as external weights.
+
+    def paths(self) -> list[str]:
+        return [self.path, *self.companion_paths()]
 
     def companion_paths(self) -> list[str]:
         return [os.path.join(os.path.dirname(self.path), name) for name in self.companions]
@@ -40,6 +45,36 @@ def digest_of_bytes(parts: Iterable[bytes | memoryview]) -> str:
     for part in parts:
         state.update(part)
     return state.hexdigest()
+
+
+def digest_of_file(path: str | Path) -> str:
+    state = xxhash.xxh3_128()
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        size = _SMALL
+        while block := os.read(descriptor, size):
+            state.update(block)
+            size = 1 << 20 if len(block) == size else _SMALL
+    finally:
+        os.close(descriptor)
+    return state.hexdigest()
+
+
+@functools.cache
+def own_build() -> str:
+    """Tells this suiterun from every other, as its version does not between releases."""
+    sources = sorted(Path(__file__).parent.glob("**/*.py"))
+    return digest_of([digest_of_file(source) for source in sources])[:16]
+
+
+def lfs_hint(path: str) -> str:
+    """Words to add to an error if the file is only a pointer, as a clone without Git LFS leaves."""
+    try:
+        with open(path, "rb") as stream:
+            pointer = stream.read(len(_LFS_POINTER)) == _LFS_POINTER
+    except (OSError, ValueError):
+        return ""
+    return " (it is a Git LFS pointer: run `git lfs pull`)" if pointer else ""
 
 
 def read_bytes(path: str) -> bytes:

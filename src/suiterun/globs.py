@@ -2,9 +2,14 @@
 
 import fnmatch
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from typing import Generic, TypeVar
 
+_Value = TypeVar("_Value")
 _WILDCARD = re.compile(r"[*?\[]")
+_ESCAPED = re.compile(r"\[([*?\[])\]")
+_LITERAL_SUFFIX = re.compile(r"[^*?\]]*\Z")
 
 
 def is_glob(text: str) -> bool:
@@ -19,11 +24,43 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or (is_glob(pattern) and fnmatch.fnmatchcase(name, pattern))
 
 
+class Index(Generic[_Value]):
+    """Finds the patterns that match a name, at a cost that hardly grows with their number."""
+
+    def __init__(self, entries: Iterable[tuple[str, _Value]]) -> None:
+        self._entries = list(entries)
+        self._exact: dict[str, list[int]] = defaultdict(list)
+        self._by_ends: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._any_with_ends: dict[tuple[str, str], re.Pattern[str]] = {}
+        for position, (pattern, _) in enumerate(self._entries):
+            self._exact[pattern].append(position)
+            if is_glob(_ESCAPED.sub("", pattern)):
+                suffix = _LITERAL_SUFFIX.search(pattern)
+                self._by_ends[literal_prefix(pattern), suffix[0] if suffix else ""].append(position)
+            elif is_glob(pattern):
+                self._exact[_ESCAPED.sub(r"\1", pattern)].append(position)
+        self._end_lengths = {(len(prefix), len(suffix)) for prefix, suffix in self._by_ends}
+
+    def matching(self, name: str) -> list[_Value]:
+        """In the order in which they were given."""
+        found = set(self._exact.get(name, ()))
+        for start, end in self._end_lengths:
+            ends = name[:start], name[len(name) - end :]
+            if ends in self._by_ends and self._any_matches(ends, name):
+                found.update(at for at in self._by_ends[ends] if matches(name, self._entries[at][0]))
+        return [self._entries[position][1] for position in sorted(found)]
+
+    def _any_matches(self, ends: tuple[str, str], name: str) -> bool:
+        """A single expression is far faster than a loop over the patterns."""
+        if ends not in self._any_with_ends:
+            translated = (fnmatch.translate(self._entries[position][0]) for position in self._by_ends[ends])
+            self._any_with_ends[ends] = re.compile("|".join(translated))
+        return self._any_with_ends[ends].match(name) is not None
+
+
 def any_of(patterns: Iterable[str]) -> Callable[[str], bool]:
-    """One test for many patterns: a single expression is far faster than a loop over them."""
-    exact = set(patterns)
-    joined = re.compile("|".join(fnmatch.translate(pattern) for pattern in exact if is_glob(pattern)) or "(?!)")
-    return lambda name: name in exact or joined.match(name) is not None
+    index = Index((pattern, pattern) for pattern in patterns)
+    return lambda name: bool(index.matching(name))
 
 
 def key_for(name: str, keys: Collection[str]) -> str | None:

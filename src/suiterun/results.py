@@ -96,6 +96,14 @@ class Onset(Record, frozen=True):
     differences: tuple[str, ...] = ()
 
 
+class KnownAs(Record, frozen=True):
+    """What a known failure's entry says beyond its reason and this job's cause, so that `accept` can keep it."""
+
+    causes: tuple[str, ...]
+    strict: bool = True
+    versions: tuple[str, ...] = ()
+
+
 class Result(Record, frozen=True):
     """The one verdict of one job."""
 
@@ -124,6 +132,7 @@ class Result(Record, frozen=True):
     retries: tuple[Attempt, ...] = ()
     flaky: bool = False
     known: str | None = None
+    known_as: KnownAs | None = None
     nodes: dict[str, int] | None = None
     shapes: Literal["dynamic", "static"] | None = None
     shapes_reason: str | None = None
@@ -149,10 +158,28 @@ class TargetInfo(Record, frozen=True):
     devices: tuple[str, ...] = ()
     driver: str = ""
     software: bool = False
+    settings: str = ""
+
+
+class Identity(Record, frozen=True):
+    """Digests of all that a plan brings to the verdicts of one model on one target.
+
+    `references` covers the other model files that it is held to, `data` its stored data and input files, and
+    `helpers` names the other targets that take part.
+    """
+
+    model: str
+    settings: str
+    references: str = ""
+    data: str = ""
+    helpers: tuple[str, ...] = ()
 
 
 class ModelInfo(Record, frozen=True):
-    """`digest` covers the model's content; `settings` also covers all that the suite says of it."""
+    """`digest` covers the model's content; `settings` also covers what the suite writes of it.
+
+    `identities` is by target.
+    """
 
     source: str
     digest: str
@@ -160,6 +187,7 @@ class ModelInfo(Record, frozen=True):
     graph: str = ""
     version: int = 0
     producer: str = ""
+    identities: dict[str, Identity] = {}
 
 
 class OperatorCost(Record, frozen=True):
@@ -209,6 +237,7 @@ class Run(Record, frozen=True):
     warnings: tuple[str, ...]
     profiles: tuple[Profile, ...]
     jobs: list[Result]
+    build: str = ""
 
     @property
     def green(self) -> bool:
@@ -225,7 +254,8 @@ def combine_targets(infos: list[TargetInfo]) -> TargetInfo:
         return ", ".join(sorted({getattr(info, field) for info in ready} - {""}))
 
     devices = tuple(dict.fromkeys(name for info in ready for name in info.devices))
-    return replace(ready[0], devices=devices, version=joined("version"), build=joined("build"), driver=joined("driver"))
+    fields = {field: joined(field) for field in ("version", "build", "driver", "settings")}
+    return replace(ready[0], devices=devices, **fields)
 
 
 def nothing_ran(jobs: list[Result]) -> list[RunError]:

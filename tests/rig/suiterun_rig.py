@@ -1,6 +1,9 @@
 """A backend that computes with ONNX Runtime, and misbehaves as its target's `options` say.
 
 sleep          seconds that a run takes
+load_sleep     seconds that each load but the first takes
+leaves_all     every node is said to be left on the CPU
+trace          the text of its profile
 stretch        a factor by which each run is drawn out, with the processor kept busy
 diary          a file that gets a line for each load, and for each run's start and end
 wrong_node     a node whose output is too large by `wrong_by`...
@@ -26,6 +29,7 @@ import onnxruntime
 from suiterun.backends import Backend, Runtime, Session
 
 poisoned = False
+loaded = []
 
 
 class Rig(Backend):
@@ -52,7 +56,13 @@ class RigSession(Session):
         self.options = {name: options[name] for name in kept if name in options}
         self.faulty = self.with_fault(request.path) if "wrong_node" in self.options else None
         self.seen = set()
-        self.note("load", ranges=request.ranges)
+        self.note("load", ranges=request.ranges, blas=os.environ.get("OPENBLAS_NUM_THREADS"))
+        self.trace = f"{request.profile_prefix}.json"
+        if self.options.get("leaves_all"):
+            self.provider, self.placement = "Rig", [("CPU", "product", "MatMul")]
+        if "load_sleep" in self.options:
+            time.sleep(self.options["load_sleep"] if loaded else 0)
+            loaded.append(self.graph)
         if poisoned:
             os.kill(os.getpid(), signal.SIGSEGV)
         poisoned = self.graph == self.options.get("poisoned_by")
@@ -77,6 +87,12 @@ class RigSession(Session):
             entry = {"event": event, "graph": self.graph, "device": self.device, "pid": os.getpid(), "at": time.time()}
             with open(self.options["diary"], "a") as diary:
                 diary.write(json.dumps(entry | more) + "\n")
+
+    def end_profile(self):
+        if "trace" not in self.options:
+            return None
+        Path(self.trace).write_text(self.options["trace"])
+        return self.trace
 
     def run(self, feeds):
         options = self.options

@@ -18,10 +18,20 @@ def main() -> None:
     assert spec and spec.loader
     sys.modules["suiterun"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["suiterun"])
-    for module in sys.argv[1:]:  # A head start only: the backend reports a runtime that does not import.
+    if sys.argv[1:]:
+        _preload(sys.argv[1:])
+    importlib.import_module("suiterun.backends.serve").serve()
+
+
+def _preload(modules: list[str]) -> None:
+    """A head start only: the backend reports a runtime that does not import. These need no BLAS threads."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        importlib.import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]
+    for module in modules:
         with contextlib.suppress(Exception):
             importlib.import_module(module)
-    importlib.import_module("suiterun.backends.serve").serve()
 
 
 if __name__ == "__main__":

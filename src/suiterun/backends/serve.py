@@ -14,6 +14,7 @@ from typing import Any
 
 from suiterun.backends import wire
 from suiterun.backends.api import Backend, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
+from suiterun.backends.watched import PluginTarget
 
 Reply = tuple[dict[str, Any], wire.Values]
 
@@ -28,18 +29,29 @@ ENTRY_POINTS = "suiterun.backends"
 class Server:
     def __init__(self) -> None:
         self.backends: list[Backend] = []
+        self.targets: list[dict[str, Any]] = []  # For each backend.
         self.session: Session | None = None
+        self.session_target: dict[str, Any] = {}
 
     def open(self, request: dict[str, Any], _: wire.Values) -> Reply:
-        self.backends.append(_backend_class(request["target"]["backend"])(request["target"]))
+        name = request["target"]["backend"]
+        target = request["target"] if name in BUILT_IN else PluginTarget(request["target"])
+        self.backends.append(_backend_class(name)(target))
+        self.targets.append(target)
         return {"backend": len(self.backends) - 1}, {}
 
     def describe(self, request: dict[str, Any], _: wire.Values) -> Reply:
-        return dataclasses.asdict(self.backends[request["backend"]].describe()), {}
+        backend = self.backends[request["backend"]]
+        runtime = dataclasses.asdict(backend.describe())
+        code = getattr(sys.modules.get(type(backend).__module__), "__file__", None)
+        if isinstance(self.targets[request["backend"]], PluginTarget) and code and os.path.isfile(code):
+            runtime["files"] = sorted({*runtime["files"], code})
+        return runtime, {}
 
     def load(self, request: dict[str, Any], _: wire.Values) -> Reply:
         self.session = None  # First, so that two models never share the device's memory.
         self.session = session = self.backends[request["backend"]].load(LoadRequest(**request["model"]))
+        self.session_target = self.targets[request["backend"]]
         reply: dict[str, Any] = {"warnings": list(session.warnings)}
         if session.placement is not None:
             reply["nodes"] = Counter(provider for provider, _, _ in session.placement)
@@ -50,7 +62,8 @@ class Server:
 
     def run(self, _: dict[str, Any], feeds: wire.Values) -> Reply:
         assert self.session
-        return {}, self.session.run(feeds)
+        outputs, target = self.session.run(feeds), self.session_target
+        return {"unread": target.unread_keys()} if isinstance(target, PluginTarget) else {}, outputs
 
     def time(self, request: dict[str, Any], feeds: wire.Values) -> Reply:
         from concurrent.futures import ThreadPoolExecutor

@@ -5,17 +5,25 @@ import os
 import sys
 from contextlib import suppress
 
+from suiterun.cli.commands import dispatch
+
 
 def main() -> None:
-    # Comparing needs no BLAS threads, and starting them costs most of a second of CPU.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000, 50, 100)  # Plans and results are many objects and no cycles.
+    _fill_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    from suiterun.cli.commands import dispatch
-
     status = dispatch(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()
     os._exit(status)  # Everything is closed, and a thread may still be waiting on a killed worker.
+
+
+def _fill_closed_streams() -> None:
+    """Or the next file to be opened would take a stream's number. Writing to them still fails."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDONLY)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode))

@@ -1,31 +1,20 @@
 """The commands that read results.json: accept, baseline and report."""
 
-import glob
-import json
-import os
-import re
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from suiterun import globs
-from suiterun.cli.console import say, summarize
-from suiterun.cli.refusal import output_folder
+from suiterun.cli.console import deliver, say, summarize
+from suiterun.cli.refusal import note_sources, output_folder, sources_of
 from suiterun.errors import UsageError, count
-from suiterun.files import Artifact, File
-from suiterun.report import history
-from suiterun.report.folder import OutputFolder
+from suiterun.report import accepting, history
+from suiterun.report.artifacts import bring_artifacts
+from suiterun.report.folder import REPORTS, OutputFolder
 from suiterun.report.merge import merge
-from suiterun.report.text import shortened
-from suiterun.report.writing import read_results, write_reports
+from suiterun.report.writing import read_results, unwritable, write_reports
 from suiterun.results import Result, Run
-
-# These say nothing of the target, or ask for an entry to be removed.
-_NEVER_KNOWN = ("unavailable", "cancelled", "input", "unexpected-pass")
-# What differs between machines, or stands before every reason.
-_NOISE = re.compile(r"(?<![\w.])/[^\s:]+/|migraphx_\w+: Error: (src/\S+ )?|Non-zero status code returned ")
 
 
 def _chosen(run: Run, patterns: tuple[str, ...]) -> list[Result]:
@@ -38,15 +27,10 @@ def _folder_of(results: Path) -> Path:
 
 
 def accept(results: Path, patterns: tuple[str, ...]) -> int:
-    lines = []
-    for job in _chosen(read_results(results), patterns):
-        if (job.red or job.known) and job.cause not in (*_NEVER_KNOWN, "known"):
-            reason = job.known or shortened(" ".join(_NOISE.sub("", job.message).split()), 120)
-            match, reason = (
-                json.dumps(text, ensure_ascii=False) for text in (glob.escape(job.id), reason or job.cause)
-            )
-            lines.append(f"- {{match: {match}, cause: {job.cause}, reason: {reason}}}")
-    say("\n".join(lines) or "[]")
+    jobs = _chosen(read_results(results), patterns)
+    deliver(accepting.known_failures(jobs))
+    for remark in accepting.remarks(jobs):
+        say(f"warning: {remark}", "yellow", error=True)
     return 0
 
 
@@ -63,29 +47,30 @@ def baseline(results: Path, patterns: tuple[str, ...], path: Path | None) -> int
 
 
 def report(results: tuple[Path, ...], out: Path | None, history_path: Path | None) -> int:
-    runs = {str(path): read_results(path) for path in results}
-    run = merge(runs, [str(path) for path, times in Counter(results).items() if times > 1])
-    with OutputFolder(output_folder(run.suite, out, several=False)) as folder:
-        in_place = any(_folder_of(path).resolve() == folder.path.resolve() for path in results)
-        # In place, everything is overwritten instead: clearing would take the very files that are being read.
-        if not in_place:
-            folder.clear()
-        for name, part in runs.items():
-            for artifact in _artifacts(part, _folder_of(Path(name))):
-                folder.adopt(artifact)
-        run = replace(run, folder=str(folder.path))
-        if history_path:
-            run = history.append(history_path, run)
-        write_reports(run, folder)
+    runs = {path: read_results(path) for path in results}
+    first = min(runs.values(), key=lambda run: run.shard.index if run.shard else 0)
+    with OutputFolder(output_folder(first.suite, out, several=False)) as folder:
+        elsewhere = [path for path in runs if _folder_of(path).resolve() != folder.path.resolve()]
+        try:
+            _make_way(folder, [str(path) for path in runs], in_place=len(elsewhere) < len(runs))
+            for path in elsewhere:
+                runs[path] = bring_artifacts(runs[path], _folder_of(path), folder)
+            repeated = [str(path) for path, times in Counter(results).items() if times > 1]
+            run = replace(merge({str(path): part for path, part in runs.items()}, repeated), folder=str(folder.path))
+            if history_path:
+                run = history.append(history_path, run)
+            run = write_reports(run, folder)
+        except OSError as error:
+            raise UsageError(unwritable(folder, error).message) from None
     summarize(run)
     return 0 if run.green else 1
 
 
-def _artifacts(run: Run, folder: Path) -> Iterator[Artifact]:
-    names = {profile.trace for profile in run.profiles}
-    for repro in {job.triage.repro for job in run.jobs if job.triage and job.triage.repro}:
-        names |= {f"{repro}.zip", *(os.path.relpath(path, folder) for path in (folder / repro).rglob("*"))}
-    for name in names:
-        inside = name.startswith(("repro/", "profiles/")) and ".." not in Path(name).parts
-        if inside and (folder / name).is_file():
-            yield Artifact(name, File(str(folder / name)))
+def _make_way(folder: OutputFolder, sources: list[str], in_place: bool) -> None:
+    if in_place:  # Its results, reproducers and traces are what is being read.
+        folder.withdraw(name for name in REPORTS if name != "results.json")
+        note_sources(folder, dict.fromkeys([*sources_of(folder.path), *sources]))
+    else:
+        folder.withdraw(REPORTS)
+        folder.clear()
+        note_sources(folder, sources)

@@ -1,6 +1,9 @@
 """The commands, and what becomes of their errors."""
 
+import importlib
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +11,30 @@ import click
 
 from suiterun import __version__
 from suiterun.cli import flags
-from suiterun.errors import InputError, UsageError
+from suiterun.cli.signals import Interrupted, Signals
+from suiterun.errors import InputError, UsageError, unknown
 
 _USAGE = 2
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="suiterun")
-def suiterun() -> None:
+@click.pass_context
+def suiterun(context: click.Context) -> None:
     """Regression tests for ONNX models.
 
     `suiterun SUITE.yaml`, `suiterun MODEL.onnx` and `suiterun TEST_DIR` are short for `suiterun run`.
     """
+    if context.invoked_subcommand != "run":  # A run starts its workers first.
+        _import_numpy()
+
+
+def _import_numpy() -> None:
+    """Without BLAS threads: comparing needs none, and starting them costs most of a second of CPU."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        importlib.import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]  # Workers must not inherit it.
 
 
 @suiterun.command()
@@ -31,15 +46,17 @@ def run(**given: Any) -> int:
     """Run suites, or models with no suite, and write the reports."""
     from suiterun.schedule import spawn
 
-    if not given["ray"] and not given["debug"]:
-        spawn.start_early(min(given["workers"] or 2, 2))
-    try:
-        from suiterun.cli.request import Request
-        from suiterun.cli.running import run_request
+    with Signals(given["max_time"]) as signals:
+        if not given["ray"] and not given["debug"]:
+            spawn.start_early(min(given["workers"] or 2, 2))
+        try:
+            _import_numpy()
+            from suiterun.cli.request import Request
+            from suiterun.cli.running import run_request
 
-        return run_request(Request(**given))
-    finally:
-        spawn.stop_early()
+            return run_request(Request(**given), signals)
+        finally:
+            spawn.stop_early()
 
 
 @suiterun.command("list")
@@ -96,7 +113,7 @@ def init(**given: Any) -> int:
 
 @suiterun.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SUITE.yaml...")
-@click.option("--force", is_flag=True, help="Overwrite data sets that are already there.")
+@click.option("--force", is_flag=True, help="Replace an earlier recording.")
 @flags.patterns
 @flags.tags
 @flags.workers
@@ -135,34 +152,67 @@ def baseline(results: Path, patterns: tuple[str, ...], history: Path | None) -> 
 @flags.history
 def report(results: tuple[Path, ...], out: Path | None, history: Path | None) -> int:
     """Write the reports again, merging shards."""
-    from suiterun.cli import afterwards
+    with Signals() as signals:
+        from suiterun.cli import afterwards
 
-    return afterwards.report(results, out, history)
+        with signals.interrupting():
+            return afterwards.report(results, out, history)
 
 
 def dispatch(arguments: list[str]) -> int:
     if arguments and arguments[0] not in (*suiterun.commands, "-h", "--help", "--version"):
+        if word := _mistyped_command(arguments):
+            return _refuse_word(word, arguments)
         arguments = ["run", *arguments]
     try:
         return int(suiterun.main(arguments, "suiterun", standalone_mode=False) or 0)
     except click.Abort:
-        return 130
+        message, status = "stopped by SIGINT", 130
+    except Interrupted as interruption:
+        message, status = str(interruption), interruption.status
     except click.ClickException as error:
-        error.show()
+        with suppress(OSError):
+            error.show()
         _refuse(arguments, error.format_message())
-    except (UsageError, InputError, OSError) as error:
-        message = str(error)
-        if isinstance(error, OSError):
-            message = f"cannot use {os.fsdecode(error.filename or 'a file')}: {error.strerror}"
-        from suiterun.cli.console import say
+        return _USAGE
+    except (UsageError, InputError) as error:
+        message, status = str(error), _USAGE
+    except OSError as error:
+        message, status = f"cannot use {os.fsdecode(error.filename or 'a file')}: {error.strerror}", _USAGE
+    from suiterun.cli.console import say
 
-        say(message, error=True)
-        _refuse(arguments, message)
+    say(message, error=True)
+    _refuse(arguments, message)
+    return status
+
+
+def _mistyped_command(arguments: list[str]) -> str | None:
+    """The first word that is no flag's, if it looks like a command and cannot be a test folder."""
+    with_value = {name for option in run.params if not getattr(option, "is_flag", False) for name in option.opts}
+    before = ["", *arguments]
+    words = [word for word, last in zip(arguments, before, strict=False) if word[:1] != "-" and last not in with_value]
+    if not words or not re.fullmatch(r"[\w-]+", words[0]):
+        return None
+    beside_suites = any(word.lower().endswith(flags.SUITE_SUFFIXES) for word in words)
+    return words[0] if beside_suites or not os.path.lexists(words[0]) else None
+
+
+def _refuse_word(word: str, arguments: list[str]) -> int:
+    from suiterun.cli import console, refusal
+
+    if word in suiterun.commands:
+        message = f"the command '{word}' must come before its flags"
+    elif os.path.lexists(word):
+        message = f"{word} cannot be run together with suites; {unknown('command', word, suiterun.commands)}"
+    else:
+        message = f"{word} is no file or folder; {unknown('command', word, suiterun.commands)}"
+    console.say(message, error=True)
+    refusal.refuse_unknown_word(word, arguments, message)
     return _USAGE
 
 
 def _refuse(arguments: list[str], message: str) -> None:
     if arguments and arguments[0] in ("run", "report"):
-        from suiterun.cli.refusal import leave_failed_reports
+        from suiterun.cli import refusal
 
-        leave_failed_reports(arguments[1:], message, merging=arguments[0] == "report")
+        (refusal.refuse_run if arguments[0] == "run" else refusal.refuse_merge)(arguments[1:], message)

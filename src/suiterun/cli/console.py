@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from suiterun.errors import count, some
+from suiterun.errors import UsageError, count, some
 from suiterun.report import overview
 from suiterun.report.text import duration, first_line, printable, shortened
 from suiterun.results import Result, Run
@@ -25,6 +25,15 @@ _COLOURS = {"passed": "green", "failed": "red", "error": "red", "skipped": "yell
 def say(text: str, colour: str | None = None, error: bool = False) -> None:
     with suppress(OSError):  # A closed pipe must not cost the reports.
         click.secho(printable(text), fg=colour, err=error) if colour else click.echo(printable(text), err=error)
+
+
+def deliver(text: str, may_be_cut: bool = False) -> None:
+    """Prints what a command is run for, or fails. A listing `may_be_cut` by its reader, as `head` does."""
+    try:
+        click.echo(printable(text))
+    except OSError as error:
+        if not (may_be_cut and isinstance(error, BrokenPipeError)):
+            raise UsageError(f"cannot write to the standard output: {error.strerror}") from None
 
 
 class Progress:
@@ -96,17 +105,20 @@ def summarize(run: Run) -> None:
 
 def _latencies(run: Run) -> None:
     for job in [job for job in run.jobs if job.benchmark][: 2 * _MOST_LISTED]:
-        timed, model = job.benchmark, run.models[job.model]
+        timed, model = job.benchmark, run.models.get(job.model)
         assert timed
+        graph = f"graph {shortened(model.graph, 80)}, version {model.version}, " if model else ""
         say(
-            f"{job.id}: graph {shortened(model.graph, 80)}, version {model.version}, {count(timed.runs, 'run')} on "
+            f"{job.id}: {graph}{count(timed.runs, 'run')} on "
             f"{count(timed.threads, 'thread')}, mean {timed.mean_ms:.4g} ms, median {timed.median_ms:.4g} ms, "
             f"p99 {timed.p99_ms:.4g} ms"
         )
 
 
 def _warnings(run: Run) -> None:
-    lines = list(run.warnings)
+    lines = list(run.warnings[:_MOST_LISTED])
+    if len(run.warnings) > _MOST_LISTED:
+        lines.append(f"and {len(run.warnings) - _MOST_LISTED:,} more about this run, in results.json")
     if uncompared := dict.fromkeys(job.model for job in run.jobs if job.reference == "none"):
         lines.append(f"run with no reference, so not compared: {some(uncompared)}")
     by_job = list(overview.job_warnings(run).items())

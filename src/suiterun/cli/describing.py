@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from suiterun.cache import Cache
-from suiterun.cli.console import say
+from suiterun.cli.console import deliver
 from suiterun.cli.request import Request, model_names
 from suiterun.errors import InputError, some
 from suiterun.models.facts import Facts, ValueType, open_model
@@ -20,7 +20,7 @@ __all__ = ["Request", "init", "inspect"]
 
 
 def _facts_of(source: str, cache: Cache) -> Facts:
-    members = find_members(source if "://" in source else os.path.abspath(source), None, cache)
+    members = find_members(source if "://" in source else os.path.abspath(source), None, cache).members
     if len(members) > 1 or members[0].problem:
         raise InputError(members[0].problem or f"{source} holds {len(members)} models; name one")
     return open_model(members[0].path, cache).facts
@@ -53,14 +53,16 @@ def inspect(source: str, as_json: bool, request: Request) -> int:
         "external_weights": list(facts.external),
     }
     if as_json:
-        say(json.dumps(about, indent=2))
+        deliver(json.dumps(about, indent=2), may_be_cut=True)
         return 0
+    lines = []
     for key, value in about.items():
         label = key.replace("_", " ")
         if isinstance(value, dict) and value:
-            say("\n".join([f"{label}:", *(f"  {name}: {item}" for name, item in value.items())]))
+            lines += [f"{label}:", *(f"  {name}: {item}" for name, item in value.items())]
         elif not isinstance(value, dict):
-            say(f"{label}: {', '.join(value) if isinstance(value, list) else value}".rstrip())
+            lines.append(f"{label}: {', '.join(value) if isinstance(value, list) else value}".rstrip())
+    deliver("\n".join(lines), may_be_cut=True)
     return 0
 
 
@@ -96,7 +98,7 @@ def init(request: Request) -> int:
             if not os.path.isdir(source) and not source.startswith("onnx://"):  # Those bring their own data.
                 facts = _facts_of(source, cache)
                 lines += [f"    {line}" for line in (*_dims_section(facts), *_inputs_section(facts))]
-    say("\n".join(lines))
+    deliver("\n".join(lines))
     return 0
 
 

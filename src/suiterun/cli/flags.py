@@ -9,6 +9,8 @@ import click
 
 from suiterun.suite import scalars
 
+SUITE_SUFFIXES = (".yaml", ".yml")
+
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from suiterun.cache import DEFAULT_SIZE, Cache
-from suiterun.cli.refusal import SUITE_SUFFIXES
+from suiterun.cli.flags import SUITE_SUFFIXES
 from suiterun.errors import COMMAND_LINE, SuiteError, UsageError
 from suiterun.plan.selection import Selection
 from suiterun.results import Shard
@@ -153,7 +153,7 @@ def _suite_for(sources: list[str], targets: list[str]) -> Suite:
 
     for source in sources:
         if "://" not in source and not is_glob(source) and not os.path.lexists(source):
-            raise UsageError(f"{source} is no file, folder or command; `suiterun --help` lists the commands")
+            raise UsageError(f"{source} is no file or folder")
     models = {name: {"path": source} for name, source in model_names(sources).items()}
     content = placed({"defaults": {"targets": targets}, "models": models}, COMMAND_LINE)
     return build_suite(content, COMMAND_LINE, next(iter(models)), [])

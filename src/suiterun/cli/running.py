@@ -1,33 +1,30 @@
 """`suiterun run`: wires the suites, the pool, the signals and the output folders together."""
 
 import dataclasses
-import signal
+import os
 import sys
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from suiterun.cache import Cache
 from suiterun.cli.console import Progress, say, summarize
-from suiterun.cli.refusal import SOURCE_NOTE, output_folder, source_mark
+from suiterun.cli.refusal import note_sources, output_folder
 from suiterun.cli.request import Request
+from suiterun.cli.signals import Signals
 from suiterun.errors import SuiteError, UsageError
 from suiterun.plan.jobs import Batch, Plan
 from suiterun.plan.planner import make_plan
-from suiterun.report import junit
-from suiterun.report.folder import OutputFolder
+from suiterun.report.folder import REPORTS, OutputFolder
+from suiterun.report.writing import unwritable
 from suiterun.run import journal
 from suiterun.run.execute import Execution, Options, earlier_results
 from suiterun.schedule.pool import LocalPool
-from suiterun.schedule.tasks import Pool, Stop
+from suiterun.schedule.tasks import Pool
+from suiterun.stop import Stop
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import GPU_TARGETS
-
-
-class _Interrupted(BaseException):
-    """A stop while planning, when there are no jobs yet to cancel."""
 
 
 class _Prepared(NamedTuple):
@@ -37,70 +34,37 @@ class _Prepared(NamedTuple):
     earlier: journal.Earlier
 
 
-@contextmanager
-def stopping(stop: Stop, max_time: float | None = None) -> Iterator[threading.Event]:
-    """Turns signals and --max-time into a stop. While the event is set, they also interrupt this thread."""
-    interrupting = threading.Event()
-
-    def handle(number: int, _: object) -> None:
-        if number == signal.SIGALRM:
-            stop.request(f"--max-time of {max_time:g} s was reached")
-        else:
-            stop.request(f"the run was stopped by {signal.Signals(number).name}", number)
-        if interrupting.is_set():
-            interrupting.clear()
-            raise _Interrupted
-
-    numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGALRM]
-    numbers += [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []  # Under nohup it is not.
-    before = {number: signal.signal(number, handle) for number in numbers}
-    signal.setitimer(signal.ITIMER_REAL, min(max_time or 0, 1e8))
-    try:
-        yield interrupting
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def run_request(request: Request) -> int:
-    started, stop = time.monotonic(), Stop()
+def run_request(request: Request, signals: Signals) -> int:
+    started, stop = time.monotonic(), signals.stop
     if request.resume and request.rerun_failed:
         raise UsageError("give --resume or --rerun-failed, not both; the second also runs what is missing")
     with ExitStack() as stack:
-        interrupting = stack.enter_context(stopping(stop, request.max_time))
         cache = stack.enter_context(request.open_cache())
         suites = request.suites()
         folders = [stack.enter_context(folder) for folder in _folders(request, suites)]
         notes: list[str] = []
-        try:
-            if request.bare_models and not request.targets:
-                suites = request.suites(_targets_that_start(suites[0][1], request, cache, stop, notes))
-            interrupting.set()
-            if stop.reason:
-                raise _Interrupted
+        if request.bare_models and not request.targets:
+            suites = request.suites(_targets_that_start(suites[0][1], request, cache, stop, notes))
+        with signals.interrupting():
             prepared = _prepare(request, suites, folders, cache, started, notes)
-            interrupting.clear()
-        except _Interrupted:
-            for (_, suite), folder in zip(suites, folders, strict=True):
-                with folder.writing("junit.xml") as stream:
-                    stream.writelines(junit.render_refusal(suite.name, f"{stop.reason}, before any job was planned"))
-            say(f"{stop.reason}, before any job was planned", error=True)
-            return 128 + stop.signal if stop.signal else 1
+        for folder in folders:
+            folder.clear(in_use=[*cache.contents.pinned(), *(os.path.abspath(source) for source, _ in suites)])
         green = [_run(item, request, cache, stop) for item in prepared]
-    return 128 + stop.signal if stop.signal else 0 if all(green) else 1
+    return stop.exit_status(0 if all(green) else 1)
 
 
 def _folders(request: Request, suites: list[tuple[str, Suite]]) -> Iterator[OutputFolder]:
+    """The last reports go at once, so that a kill leaves no stale green. The rest waits: the suite may need it."""
     paths = [output_folder(suite.name, request.out, len(suites) > 1) for _, suite in suites]
     if len(set(paths)) < len(paths):
         raise UsageError("two of these suites have one name, and would share a report; give each a `name`")
     for (source, _), path in zip(suites, paths, strict=True):
         folder = OutputFolder(path)
         yield folder
-        folder.clear(keep=[journal.NAME] if request.resume or request.rerun_failed else [])
-        with folder.writing(SOURCE_NOTE) as stream:
-            stream.write(source_mark(source))
+        folder.withdraw(REPORTS)
+        if not (request.resume or request.rerun_failed):
+            folder.withdraw([folder.journal])
+        note_sources(folder, [source])
 
 
 def _targets_that_start(suite: Suite, request: Request, cache: Cache, stop: Stop, notes: list[str]) -> tuple[str, ...]:
@@ -151,7 +115,7 @@ def _run(item: _Prepared, request: Request, cache: Cache, stop: Stop) -> bool:
         try:
             run = Execution(item.plan, item.options, item.folder, pool, stop, progress).execute(item.earlier)
         except OSError as error:
-            say(f"cannot write to the output folder {item.folder.path}: {error.strerror}", "red", error=True)
+            say(unwritable(item.folder, error).message, "red", error=True)
             return False
     summarize(run)
     return run.green

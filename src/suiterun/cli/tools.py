@@ -2,15 +2,17 @@
 
 from contextlib import closing
 
-from suiterun.cli.console import say
+from suiterun.cli.console import deliver, say
 from suiterun.cli.request import Request
+from suiterun.cli.signals import Signals
 from suiterun.errors import COMMAND_LINE, Place, Problem, SuiteError, count
 from suiterun.plan.planner import make_plan
 from suiterun.results import TargetInfo
 from suiterun.schedule.pool import LocalPool
-from suiterun.schedule.tasks import Stop
+from suiterun.stop import Stop
 from suiterun.suite.document import placed
 from suiterun.suite.loader import build_suite
+from suiterun.suite.targets import unchecked_keys
 
 __all__ = ["Request", "list_jobs", "record_data", "show_targets", "validate"]
 
@@ -19,7 +21,7 @@ def list_jobs(request: Request) -> int:
     with request.open_cache() as cache:
         for plan in [make_plan(suite, request.selection(suite), cache) for _, suite in request.suites()]:
             if ids := "\n".join(plan.job_ids()):
-                say(ids)
+                deliver(ids, may_be_cut=True)
     return 0
 
 
@@ -38,7 +40,8 @@ def validate(request: Request) -> int:
             unreadable = plan.unreadable + [Problem(Place(source, 0), f"{name}: {why}") for name, why in sets if why]
             problems += unreadable
             warned = (f"{batch.subject.name}: {text}" for batch in plan.batches for text in batch.subject.warnings)
-            for warning in dict.fromkeys([*plan.warnings, *warned]):
+            unchecked = (unchecked_keys(suite.targets[name]) for name in suite.declared)
+            for warning in dict.fromkeys(filter(None, [*plan.warnings, *warned, *unchecked])):
                 say(f"warning: {warning}", "yellow")
             if not unreadable:
                 say(f"{source} is valid: {count(len(plan.models), 'model')}, {count(len([*plan.job_ids()]), 'job')}")
@@ -71,17 +74,17 @@ def _account(info: TargetInfo) -> str:
 
 
 def record_data(request: Request, force: bool) -> int:
-    from suiterun.cli.running import stopping
     from suiterun.run.record import record
 
-    stop, status = Stop(), 0
+    status = 0
     with request.open_cache() as cache:
         plans = [make_plan(suite, request.selection(suite, recording=True), cache) for _, suite in request.suites()]
         if unreadable := [problem for plan in plans for problem in plan.unreadable]:
             raise SuiteError(unreadable)
-        for plan in plans:
-            with stopping(stop), closing(LocalPool(cache, stop, request.cpu_workers)) as pool:
-                for recorded, message in record(plan, pool, stop, force):
-                    say(message, None if recorded else "red")
-                    status = status if recorded else 1
-    return 128 + stop.signal if stop.signal else status
+        with Signals() as signals:
+            for plan in plans:
+                with closing(LocalPool(cache, signals.stop, request.cpu_workers)) as pool:
+                    for recorded, message in record(plan, pool, signals.stop, force, cache.contents):
+                        say(message, None if recorded else "red")
+                        status = status if recorded else 1
+    return signals.stop.exit_status(status)

@@ -5,7 +5,8 @@ from importlib.util import find_spec
 
 from suiterun.cache import Cache
 from suiterun.errors import UsageError
-from suiterun.schedule.tasks import Pool, Stop
+from suiterun.schedule.tasks import Pool
+from suiterun.stop import Stop
 
 
 def connect(address: str, cache: Cache, stop: Stop, workers: int | None) -> Pool:

@@ -17,10 +17,14 @@ from suiterun import __version__
 from suiterun.cache import Cache
 from suiterun.cluster import node
 from suiterun.cluster.shipping import Sender, unpack
+from suiterun.contents import FileChanged
 from suiterun.errors import UsageError
+from suiterun.files import own_build
+from suiterun.identity import mixed_versions
 from suiterun.results import RunError, TargetInfo, combine_targets
 from suiterun.schedule.probe import probe_task
-from suiterun.schedule.tasks import NO_DEVICE_LEFT, Stop, Task
+from suiterun.schedule.tasks import NO_DEVICE_LEFT, Task
+from suiterun.stop import Stop
 from suiterun.suite.targets import Target
 
 _RETRIES = 3
@@ -65,13 +69,18 @@ class RayPool:
     def _refuse_other_versions(self) -> None:
         def installed() -> str:  # Nested, so that it travels by value and runs where suiterun is absent.
             try:
-                return f"suiterun {__import__('suiterun').__version__}"
+                version = __import__("suiterun").__version__
             except ImportError:
                 return "no suiterun"
+            try:
+                return f"suiterun {version}, build {__import__('suiterun.files').files.own_build()}"
+            except (ImportError, AttributeError):
+                return f"suiterun {version}"
 
+        needed = f"suiterun {__version__}, build {own_build()}"
         for key, found in self._on_each_node(installed, _SURVEY_SECONDS).items():
-            if found != f"suiterun {__version__}" and not self._stop.reason:
-                self._retire(key, f"it has {found}, but this run needs suiterun {__version__}; install that there")
+            if found != needed and not self._stop.reason:
+                self._retire(key, f"it has {found}, but this run needs {needed}; install that there")
 
     def _retire(self, key: str, reason: str) -> None:
         if retired := self._nodes.pop(key, None):
@@ -96,6 +105,7 @@ class RayPool:
             if not infos and not self._stop.reason:
                 infos[""] = TargetInfo(name=target.name, state="broken", reason="its nodes were lost as it started")
             ready = [key for key, info in infos.items() if info.state == "ready" and key in self._nodes]
+            self.errors += mixed_versions({f"node {self._nodes[key].name}": infos[key] for key in ready})
             with_gpu = [key for key in ready if self._nodes[key].gpus and target.vendor == "any"]
             self._usable[target.name] = sorted(with_gpu or ready, key=lambda key: self._nodes[key].name)
             for key, info in infos.items():
@@ -125,6 +135,8 @@ class RayPool:
                 for stranded in [ref for ref, (_, keys) in flying.items() if self._nodes.keys().isdisjoint(keys)]:
                     ray.cancel(stranded, force=True)
                     tasks.append(flying.pop(stranded)[0])
+        for done in ray.wait(list(flying), num_returns=len(flying), timeout=0)[0] if flying else ():
+            self._finish(done, flying.pop(done)[0])
         for unfinished in flying:
             ray.cancel(unfinished, force=True)
 
@@ -138,11 +150,14 @@ class RayPool:
             slots = sum(max(host.cpus, host.gpus) for key in self._usable[name] if (host := self._nodes.get(key)))
             while queue and submitted[name] < 2 * slots + 4 and not (alone and flying):
                 task = queue.pop()
-                if keys := self._nodes_for(task)[: 1 if alone else None]:
+                if not (keys := self._nodes_for(task)[: 1 if alone else None]):
+                    following += task.then(f"{NO_DEVICE_LEFT}: its nodes are gone")
+                    continue
+                try:
                     flying[self._launch(task, keys, alone)] = task, keys
                     submitted[name] += 1
-                else:
-                    following += task.then(f"{NO_DEVICE_LEFT}: its nodes are gone")
+                except FileChanged as change:
+                    following += task.then(str(change))
         return following
 
     def _launch(self, task: Task, keys: list[str], alone: bool) -> Any:

@@ -48,11 +48,13 @@ class Sender:
         return Shipment(stream.getvalue(), parcels)
 
     def _parcel_for(self, file: File) -> str | None:
-        paths, name = [file.path, *file.companion_paths()], os.path.basename(file.path)
+        paths, name = file.paths(), os.path.basename(file.path)
         try:
-            key = digest_of("parcel", name, file.companions, [self._cache.digest(path) for path in paths])
+            key = digest_of("parcel 2", name, file.companions, [self._cache.contents.digest(path) for path in paths])
             if key not in self._parcels:
-                self._parcels[key] = Parcel(name, file.companions, [self._blocks(path) for path in paths])
+                blocks = [self._blocks(path) for path in paths]
+                self._cache.contents.confirm(paths)
+                self._parcels[key] = Parcel(name, file.companions, blocks)
         except OSError:  # The job that needs it will say that it cannot be read.
             return None
         return key

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from suiterun.cache import Cache
 from suiterun.errors import InputError
-from suiterun.files import digest_of
+from suiterun.files import digest_of, digest_of_file
 
 _BFLOAT16_RTOL = 2**-6  # The least that ONNX's own runner allows that type.
 
@@ -15,7 +15,8 @@ _BFLOAT16_RTOL = 2**-6  # The least that ONNX's own runner allows that type.
 def exported_cases(cache: Cache) -> Path:
     import onnx
 
-    return cache.folder(digest_of("onnx://node", onnx.__version__), _export_elsewhere)
+    exporter = [digest_of_file(Path(__file__).with_name(name)) for name in ("conformance.py", "tensor_files.py")]
+    return cache.folder(digest_of("onnx://node", onnx.__version__, exporter), _export_elsewhere)
 
 
 def _export_elsewhere(folder: Path) -> None:

@@ -1,18 +1,21 @@
-"""Finds stored data sets, and the tolerances kept beside them. `pairing` reads them."""
+"""Finds stored data sets. `pairing` reads them."""
 
-import json
-import math
 import os
 import re
+import zipfile
+from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from suiterun.errors import InputError
-from suiterun.files import File, read_bytes
+from suiterun.files import File
+from suiterun.models import archives
 
 RECORDING = "recording-in-progress"
+MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 TENSOR_FILE = re.compile(r"(input|output)_(\d+)\.pb")
-_CONFIG_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol"}
+_LIKE_DATA = re.compile(r"(input|output|test_data).*\.(pb|npy|npz)", re.IGNORECASE)
 
 
 class DataSet(msgspec.Struct, frozen=True):
@@ -21,10 +24,24 @@ class DataSet(msgspec.Struct, frozen=True):
     outputs: tuple[File, ...] = ()
     archive: File | None = None  # An .npz, which holds both.
     problem: str = ""
+    others: tuple[str, ...] = ()  # The folder's other files, in which a tensor may keep its values.
 
     @property
     def has_outputs(self) -> bool:
         return bool(self.outputs) or (self.archive is not None and "outputs" in _archive_keys(self.archive.path))
+
+    def paths(self, role: Literal["input", "output"] | None = None) -> list[str]:
+        files = self.inputs if role == "input" else self.outputs if role == "output" else self.inputs + self.outputs
+        return [self.archive.path] if self.archive else [*(file.path for file in files), *self.others]
+
+
+class Listing(NamedTuple):
+    """What a folder holds."""
+
+    data: list[DataSet]  # In the order of their numbers.
+    folders: list[os.DirEntry[str]]  # Those that are no data sets.
+    files: list[os.DirEntry[str]]
+    remarks: list[str]  # On what looks like test data, but is not read.
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -33,36 +50,75 @@ def natural_key(name: str) -> list[str | int]:
     return parts
 
 
-def data_sets_in(folder: str) -> list[DataSet]:
+def list_data_folder(folder: str) -> Listing:
     try:
-        found, _ = data_sets_among([entry for entry in os.scandir(folder) if not entry.name.startswith(".")])
+        listing = list_folder(folder)
     except OSError as error:
         raise InputError(f"cannot read {folder}: {error.strerror}; `suiterun record` writes it") from None
-    if not found:
-        raise InputError(f"{folder} holds no data set; `suiterun record` writes them")
-    return found
+    if not listing.data:
+        raise InputError(
+            "; ".join([f"{folder} holds no data set; `suiterun record` writes them", *listing.remarks[:1]])
+        )
+    return listing
 
 
-def data_sets_among(entries: list[os.DirEntry[str]]) -> tuple[list[DataSet], list[os.DirEntry[str]]]:
-    """The data sets, in the order of their numbers, and the folders that are something else."""
-    found, others = [], []
+def list_folder(folder: str) -> Listing:
+    listing = Listing([], [], [], [])
+    with os.scandir(folder) as scan:
+        entries = [entry for entry in scan if not entry.name.startswith((".", "__MACOSX"))]
     for entry in entries:
         if entry.name == RECORDING:
-            return [DataSet("default", problem=f"{entry.path}: a recording was cut short; record it again")], []
-        if entry.is_dir():
-            matches = [match for name in os.listdir(entry.path) if (match := TENSOR_FILE.fullmatch(name))]
-            if matches or entry.name.startswith("test_data_set"):
-                found.append(_numbered(entry, matches))
-            else:
-                others.append(entry)
+            cut_short = DataSet("default", problem=f"{entry.path}: a recording was cut short; record it again")
+            return Listing([cut_short], [], [other for other in entries if not _is_folder(other)], [])
+        if _is_folder(entry):
+            _add_folder(entry, listing)
         elif entry.name.startswith("test_data") and entry.name.endswith(".npz"):
-            found.append(DataSet(entry.name.removesuffix(".npz"), archive=File(entry.path)))
-    if len(found) > 1:
-        found.sort(key=lambda data: natural_key(data.name))
-    return found, others
+            listing.data.append(DataSet(_as_text(entry.name.removesuffix(".npz")), archive=File(entry.path)))
+        else:
+            listing.files.append(entry)
+            if entry.is_symlink() and not os.path.exists(entry.path) and not entry.name.endswith(MODEL_SUFFIXES):
+                listing.remarks.append(f"{entry.path} is a link to nothing, so it is left out")
+    if len(listing.data) > 1:
+        taken = {data.name for data in listing.data if not data.archive}
+        listing.data[:] = [
+            replace(data, name=f"{data.name}.npz") if data.archive and data.name in taken else data
+            for data in listing.data
+        ]
+        listing.data.sort(key=lambda data: natural_key(data.name))
+    return listing
 
 
-def _numbered(folder: os.DirEntry[str], matches: list[re.Match[str]]) -> DataSet:
+def looks_like_data(name: str) -> bool:
+    return _LIKE_DATA.fullmatch(name) is not None
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _as_text(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _add_folder(folder: os.DirEntry[str], listing: Listing) -> None:
+    names = os.listdir(folder.path)
+    matches = [match for name in names if (match := TENSOR_FILE.fullmatch(name))]
+    if not matches and not folder.name.startswith("test_data_set"):
+        listing.folders.append(folder)
+        return
+    others = sorted(name for name in names if not TENSOR_FILE.fullmatch(name) and not name.startswith("."))
+    for name in others:
+        if looks_like_data(name):
+            listing.remarks.append(f"{folder.path}/{name} is not read: a data set has input_N.pb and output_N.pb")
+        elif name.endswith(MODEL_SUFFIXES):
+            listing.remarks.append(
+                f"{folder.path}/{name} is not run: with tensor files directly in it, its folder counts as a data set; "
+                "move them into test_data_set_0"
+            )
+    listing.data.append(_numbered(folder, matches, tuple(f"{folder.path}/{name}" for name in others)))
+
+
+def _numbered(folder: os.DirEntry[str], matches: list[re.Match[str]], others: tuple[str, ...]) -> DataSet:
     files: dict[str, list[File]] = {"input": [], "output": []}
     problem = "" if matches else f"{folder.path} holds no input_N.pb or output_N.pb"
     for role, number, name in sorted([(match[1], int(match[2]), match[0]) for match in matches]):
@@ -72,33 +128,17 @@ def _numbered(folder: os.DirEntry[str], matches: list[re.Match[str]]) -> DataSet
         elif number < due and not problem:
             problem = f"{folder.path}/{name} repeats a number"
         files[role].append(File(f"{folder.path}/{name}"))
-    return DataSet(folder.name, tuple(files["input"]), tuple(files["output"]), problem=problem)
+    return DataSet(_as_text(folder.name), tuple(files["input"]), tuple(files["output"]), None, problem, others)
 
 
 def _archive_keys(path: str) -> list[str]:
-    import zipfile
-
     try:
         with zipfile.ZipFile(path) as archive:
             return [name.removesuffix(".npy") for name in archive.namelist()]
-    except (OSError, zipfile.BadZipFile):
+    except archives.DAMAGE:
         return ["outputs"]  # Reading it will say what is wrong.
 
 
-def stored_tolerance(paths: tuple[str, ...]) -> dict[str, float]:
-    """`rtol` and `atol` from ONNX's data.json and ONNX Runtime's config.txt."""
-    tolerance: dict[str, float] = {}
-    for path in paths:
-        try:
-            content = read_bytes(path)
-            if path.endswith(".json"):
-                given = {key: value for key, value in json.loads(content).items() if key in ("rtol", "atol")}
-            else:
-                pairs = (line.partition(":") for line in content.decode("utf-8-sig").splitlines())
-                given = {_CONFIG_KEYS[key.strip()]: value for key, _, value in pairs if key.strip() in _CONFIG_KEYS}
-            tolerance |= {key: float(value) for key, value in given.items()}
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            raise InputError(f"cannot read the tolerances in {path}: {error}") from None
-        if not all(0 <= value < math.inf for value in tolerance.values()):
-            raise InputError(f"the tolerances in {path} must be finite, and not negative")
-    return tolerance
+def unread_keys(data: DataSet) -> list[str]:
+    """Of an .npz. With `output` for `outputs`, it would be judged against the reference instead."""
+    return [key for key in _archive_keys(data.archive.path) if key not in ("inputs", "outputs")] if data.archive else []

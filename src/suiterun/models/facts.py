@@ -5,10 +5,9 @@ from typing import Literal
 
 import msgspec
 
-from suiterun import __version__
 from suiterun.cache import Cache
 from suiterun.errors import InputError
-from suiterun.files import File, digest_of, link_or_copy
+from suiterun.files import File, digest_of, lfs_hint, link_or_copy
 
 Shape = tuple[int | str | None, ...]
 
@@ -71,16 +70,22 @@ _DECODER = msgspec.json.Decoder(Facts)
 def open_model(path: str, cache: Cache) -> Model:
     try:
         runnable = _as_binary(path, cache) if path.endswith(".onnxtxt") else path
+        before_reading = os.stat(runnable)
         facts = read_model_facts(runnable, path, cache)
+        cache.contents.pin(runnable, facts.digest, before_reading)
         file = File(runnable, facts.external)
         if not facts.external:
             return Model(file, facts, facts.digest)
         weights = File(path, facts.external).companion_paths()
-        digest = digest_of(facts.digest, [cache.digest(weight) for weight in weights])
+        for weight in weights:
+            if hint := lfs_hint(weight):
+                raise InputError(f"{weight} does not hold the weights{hint}")
+        digest = digest_of(facts.digest, [cache.contents.digest(weight) for weight in weights])
         if runnable != path or _leads_out(path, weights):
             file = File(str(cache.new_folder() / "model.onnx"), facts.external)
-            for source, link in zip([runnable, *weights], [file.path, *file.companion_paths()], strict=True):
+            for source, link in zip([runnable, *weights], file.paths(), strict=True):
                 link_or_copy(source, link)
+                cache.contents.pin(link, cache.contents.digest(source))
         return Model(file, facts, digest)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
@@ -101,7 +106,7 @@ def read_model_facts(binary: str, source: str, cache: Cache) -> Facts:
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(f"{source} is a damaged ONNX model: {error}") from None
 
-    return _DECODER.decode(cache.remember(binary, f"facts {__version__}", read))
+    return _DECODER.decode(cache.remember(binary, "facts", read))
 
 
 def _as_binary(path: str, cache: Cache) -> str:

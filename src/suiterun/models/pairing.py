@@ -1,14 +1,13 @@
 """Reads a stored data set, and decides which file is which of the model's inputs and outputs."""
 
-import zipfile
 from typing import Any
 
 import numpy as np
 
 from suiterun.backends.wire import Values
 from suiterun.errors import InputError, count, some
-from suiterun.files import File, read_bytes
-from suiterun.models import tensor_files
+from suiterun.files import File, lfs_hint, read_bytes
+from suiterun.models import archives, tensor_files
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts, ValueType
 from suiterun.values.dtypes import describe, name_of
@@ -96,8 +95,9 @@ def _from_archive(path: str, key: str) -> list[Any]:
     try:
         with np.load(path, allow_pickle=False) as archive:
             return [np.asarray(item) for item in archive[key]]
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot read `{key}` in {path} (pickled arrays are never loaded): {error}") from None
+    except archives.DAMAGE as error:
+        note = lfs_hint(path) or (" (pickled arrays are never loaded)" if "pickle" in str(error) else "")
+        raise InputError(f"cannot read `{key}` in {path}{note}: {error}") from None
 
 
 def fits(value: Any, declared: ValueType) -> bool:

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from suiterun.backends.weights import all_tensors, external_place, subgraphs
 from suiterun.errors import InputError
+from suiterun.files import lfs_hint
 from suiterun.models.facts import Facts, Shape, ValueType
 
 DTYPE_NAMES = {
@@ -35,11 +36,24 @@ def parse_text(path: str) -> onnx.ModelProto:
         raise InputError(f"{path} is not UTF-8 text") from None
     except onnx.parser.ParseError as error:
         reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
-        raise InputError(f"{path} is not valid ONNX text: {reason}") from None
+        raise InputError(f"{path} is not valid ONNX text{lfs_hint(path)}: {reason}") from None
 
 
 def load_graph(path: str) -> onnx.ModelProto:
     return onnx.load(path, format="protobuf", load_external_data=False)
+
+
+def names_in_model(path: str) -> set[str]:
+    """Whatever its author has named, which a runtime's message may quote."""
+    try:
+        model = load_graph(path)
+    except (OSError, DecodeError):
+        return set()
+    names = {model.graph.name}
+    for body in (model.graph.node, *(function.node for function in model.functions)):
+        for node in _all_nodes(body):
+            names.update([node.name, node.op_type, *node.input, *node.output])
+    return set(map(_text, names))
 
 
 def read_facts(path: str, source: str) -> Facts:
@@ -49,8 +63,7 @@ def read_facts(path: str, source: str) -> Facts:
     try:
         model.ParseFromString(data)
     except DecodeError:
-        hint = " (it is a Git LFS pointer: run `git lfs pull`)" if data.startswith(b"version https://git-lfs") else ""
-        raise InputError(f"{source} is not an ONNX model{hint}") from None
+        raise InputError(f"{source} is not an ONNX model{lfs_hint(path)}") from None
     graph = model.graph
     if not graph.output:
         raise InputError(f"{source} is not an ONNX model, or has no outputs")

@@ -1,17 +1,16 @@
 """Turns a suite's `path` into model files: local ones, trees, globs, and downloads."""
 
+import functools
 import glob
 import os
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from suiterun import globs
 from suiterun.cache import Cache
 from suiterun.errors import InputError
-from suiterun.models.datasets import DataSet, data_sets_among, natural_key
-
-_MODEL_SUFFIXES = (".onnx", ".onnxtxt")
+from suiterun.models.datasets import MODEL_SUFFIXES, TENSOR_FILE, DataSet, list_folder, looks_like_data, natural_key
+from suiterun.models.tolerance_files import tolerance_files
 
 
 class Member(NamedTuple):
@@ -20,9 +19,15 @@ class Member(NamedTuple):
     data: list[DataSet]
     tolerance_files: tuple[str, ...] = ()
     problem: str = ""
+    loose: tuple[str, ...] = ()  # Files beside it that look like test data, but are in no data set.
 
 
-def find_members(location: str, sha256: str | None, cache: Cache, literal_root: str = "") -> list[Member]:
+class Found(NamedTuple):
+    members: list[Member]
+    remarks: list[tuple[str, str]]  # On what is left out, each with the name that its folder has in the tree.
+
+
+def find_members(location: str, sha256: str | None, cache: Cache, literal_root: str = "") -> Found:
     """`literal_root` is the suite's folder, whose brackets and stars are not a glob."""
     if location.startswith("onnx://"):
         return _onnx_cases(location, cache)
@@ -30,23 +35,46 @@ def find_members(location: str, sha256: str | None, cache: Cache, literal_root: 
     if "\0" in path:
         raise InputError(f"{path!r} is not a path")
     root = literal_root if path.startswith(literal_root + "/") else ""
+    found = Found([], [])
     if os.path.isdir(path):
-        members = _tree(path, "")
+        _walk(path.rstrip("/") or "/", "", found)
     elif os.path.lexists(path) or not globs.is_glob(path[len(root) :]):
-        return [Member("", path, [])]
+        found.members.append(Member("", path, [], loose=_loose_in(os.path.dirname(path))))
     else:
-        base = os.path.dirname(root + globs.literal_prefix(path[len(root) :]))
-        found: dict[str, Member] = {}
-        for match in glob.glob(path[len(base) :].lstrip("/"), root_dir=base, recursive=True):
-            full, name = os.path.join(base, match), match.rstrip("/")
-            lone = [Member(name, full, [])] if match.endswith(_MODEL_SUFFIXES) else []
-            for member in _tree(full, name) if os.path.isdir(full) else lone:
-                if member.path not in found or member.data:  # `**` reaches one model in several ways.
-                    found[member.path] = member
-        members = sorted(found.values(), key=lambda member: natural_key(member.relative))
-    if not members:
-        raise InputError(f"no model matches {location}")
-    return members
+        _add_matches(path, os.path.dirname(root + globs.literal_prefix(path[len(root) :])), found)
+    if not found.members:
+        raise InputError("; ".join([f"no model matches {location}", *(text for _, text in found.remarks[:3])]))
+    return found
+
+
+def _add_matches(pattern: str, base: str, found: Found) -> None:
+    loose_in = functools.cache(_loose_in)
+    for match in glob.glob(pattern[len(base) :].lstrip("/"), root_dir=base, recursive=True):
+        full, name = os.path.join(base, match), match.rstrip("/")
+        if os.path.isdir(full):
+            _walk(full.rstrip("/"), name, found)
+        elif match.endswith(MODEL_SUFFIXES):
+            found.members.append(Member(name, full, [], loose=loose_in(os.path.dirname(full))))
+        elif not os.path.exists(full):
+            found.remarks.append((name, f"{full} is a link to nothing, so it is left out"))
+        elif match.lower().endswith(MODEL_SUFFIXES):
+            found.remarks.append((name, _upper_case(full)))
+    distinct: dict[str, Member] = {}
+    for member in found.members:
+        if member.path not in distinct or member.data:  # `**` reaches one model in several ways.
+            distinct[member.path] = member
+    found.members[:] = sorted(distinct.values(), key=lambda member: natural_key(member.relative))
+
+
+def _loose_in(folder: str) -> tuple[str, ...]:
+    try:
+        return tuple(sorted(os.path.join(folder, name) for name in os.listdir(folder) if TENSOR_FILE.fullmatch(name)))
+    except OSError:
+        return ()
+
+
+def _upper_case(path: str) -> str:
+    return f"{path} is left out: a model's name must end in .onnx or .onnxtxt, in lower case"
 
 
 def fetch(location: str, sha256: str | None, cache: Cache) -> str:
@@ -62,7 +90,7 @@ def fetch(location: str, sha256: str | None, cache: Cache) -> str:
     raise InputError(f"{location} is not a path, nor an hf://, https:// or onnx:// address")
 
 
-def _onnx_cases(location: str, cache: Cache) -> list[Member]:
+def _onnx_cases(location: str, cache: Cache) -> Found:
     from suiterun.models.conformance import exported_cases
 
     found = re.fullmatch(r"onnx://node(?:/(.*))?", location)
@@ -72,33 +100,38 @@ def _onnx_cases(location: str, cache: Cache) -> list[Member]:
     names = sorted((name for name in os.listdir(root) if globs.matches(name, found[1] or "*")), key=natural_key)
     if not names:
         raise InputError(f"no ONNX case matches {location}")
-    return [member for name in names for member in _tree(f"{root}/{name}", name)]
+    cases = Found([], [])
+    for name in names:
+        _walk(f"{root}/{name}", name, cases)
+    return cases
 
 
-def _tree(folder: str, relative: str) -> list[Member]:
-    return list(_walk(folder.rstrip("/") or "/", relative, ()))
-
-
-def _walk(folder: str, relative: str, trail: tuple[str, ...]) -> Iterator[Member]:
+def _walk(folder: str, relative: str, found: Found, trail: tuple[str, ...] = ()) -> None:
     try:
-        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith((".", "__MACOSX"))]
-        data, others = data_sets_among(entries)
+        data, folders, files, remarks = list_folder(folder)
     except OSError as error:
-        yield Member(relative, folder, [], problem=f"cannot read {error.filename}: {error.strerror}")
+        found.members.append(Member(relative, folder, [], problem=f"cannot read {error.filename}: {error.strerror}"))
         return
-    models = sorted((entry for entry in entries if entry.name.endswith(_MODEL_SUFFIXES)), key=lambda entry: entry.name)
-    models = [entry for entry in models if not entry.is_dir()]
-    tolerance_files = tuple(sorted(entry.path for entry in entries if entry.name in ("data.json", "config.txt")))
+    files.sort(key=lambda entry: entry.name)
+    models = [entry for entry in files if entry.name.endswith(MODEL_SUFFIXES)]
+    loose = tuple(entry.path for entry in files if looks_like_data(entry.name))
+    remarks += [
+        _upper_case(entry.path)
+        for entry in files
+        if entry.name.lower().endswith(MODEL_SUFFIXES) and not entry.name.endswith(MODEL_SUFFIXES)
+    ]
+    found.remarks.extend((relative, text) for text in remarks)
     prefix = f"{relative}/" if relative else ""
     if data and not models:
-        yield Member(relative, folder, [], problem=f"{folder} holds data sets but no model")
+        found.members.append(Member(relative, folder, [], problem=f"{folder} holds data sets but no model"))
     for model in models:
-        named_by_folder = len(models) == 1 and (data or relative)
-        yield Member(relative if named_by_folder else prefix + model.name, model.path, data, tolerance_files)
-    for entry in sorted(others, key=lambda entry: natural_key(entry.name)):
+        name = relative if len(models) == 1 and (data or relative) else prefix + model.name
+        found.members.append(Member(name, model.path, data, tolerance_files(files), loose=loose))
+    for entry in sorted(folders, key=lambda entry: natural_key(entry.name)):
         if not entry.is_symlink():
-            yield from _walk(entry.path, prefix + entry.name, trail)
-        elif (real := os.path.realpath(entry.path)) not in trail and not f"{os.path.realpath(folder)}/".startswith(
-            f"{real}/"
-        ):
-            yield from _walk(entry.path, prefix + entry.name, (*trail, real))
+            _walk(entry.path, prefix + entry.name, found, trail)
+            continue
+        real = os.path.realpath(entry.path)
+        leads_back = real in trail or f"{os.path.realpath(folder)}/".startswith(f"{real}/")
+        if not leads_back:
+            _walk(entry.path, prefix + entry.name, found, (*trail, real))

@@ -9,8 +9,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
+from suiterun.backends.weights import external_place
 from suiterun.backends.wire import PLAIN_TYPES, Values
 from suiterun.errors import InputError
+from suiterun.files import lfs_hint
 from suiterun.models.facts import ValueType
 from suiterun.models.reading import DTYPE_NAMES
 
@@ -23,7 +25,7 @@ def parse(path: str, data: bytes, kind: str = "tensor") -> Any:
     try:
         proto.ParseFromString(data)
     except DecodeError:
-        raise InputError(f"{path} does not hold an ONNX {kind}") from None
+        raise InputError(f"{path} does not hold an ONNX {kind}{lfs_hint(path)}") from None
     return proto
 
 
@@ -36,6 +38,10 @@ def to_value(path: str, proto: Any) -> Any:
         if isinstance(proto, onnx.TensorProto):
             if proto.data_type in _PLAIN and (raw := proto.raw_data):
                 return np.frombuffer(raw, _PLAIN[proto.data_type]).reshape(tuple(proto.dims))
+            if (place := external_place(proto)) and (
+                hint := lfs_hint(os.path.join(os.path.dirname(path), place["location"]))
+            ):
+                raise InputError(f"{place['location']} does not hold the values of {path}{hint}")
             return numpy_helper.to_array(proto, os.path.dirname(path))
         if isinstance(proto, onnx.SequenceProto):
             return _with_text_keys(numpy_helper.to_list(proto)) if proto.elem_type else []

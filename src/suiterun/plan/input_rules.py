@@ -102,7 +102,7 @@ class InputRules:
             if len(sizes) != len(shape) or any(isinstance(axis, int) and axis != size for axis, size in pairs):
                 raise InputError(f"its {kind} has shape {list(sizes)}, but the model needs {declared}")
             self.implied |= {axis: size for axis, size in pairs if isinstance(axis, str)}
-        return InputRule(declared, shape, kind, argument, file)
+        return InputRule(declared, shape, kind, argument, file, given=bool(kinds))
 
     def _shaped(self, name: str, declared: ValueType, keys: Mapping) -> tuple[int | str, ...]:
         axes, shape = keys["shape"], []

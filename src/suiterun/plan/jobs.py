@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from suiterun.errors import Problem
+from suiterun.files import digest_of, digest_of_file
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts, Model
 from suiterun.plan.space import Space
@@ -54,6 +55,18 @@ class Recipe(Struct, frozen=True):
     rules: dict[str, InputRule]
     seed: int
     repeats: int
+
+    def paths(self) -> list[str]:
+        return [rule.file.path for rule in self.rules.values() if rule.file]
+
+    def rules_digest(self) -> str:
+        """Of the rules that the suite gives. The default ones belong to suiterun's version, not to the suite."""
+        given = [
+            (name, rule.kind, rule.argument, rule.file and digest_of_file(rule.file.path))
+            for name, rule in self.rules.items()
+            if rule.given
+        ]
+        return digest_of(ascii(given))[:16]
 
 
 class Benchmark(Struct, frozen=True):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from suiterun import globs
 from suiterun.models.facts import Facts
+from suiterun.models.tolerance_files import StoredTolerance
 from suiterun.plan.cases import Cases
 from suiterun.plan.settings import EVERY_MODEL, Mistakes, Settings
 from suiterun.suite.document import Mapping, plain, text
@@ -16,19 +17,30 @@ from suiterun.values.tolerance import Layer, Tolerance, resolve
 def tolerances_for(
     facts: Facts,
     settings: Settings,
-    stored: dict[str, float],
+    stored: StoredTolerance,
     target: Target,
     on_target: Mapping | None,
     mistakes: Mistakes,
-) -> tuple[dict[str, Tolerance], Tolerance]:
-    """One for each output, and the general one."""
+) -> tuple[dict[str, Tolerance], Tolerance, bool]:
+    """One for each output, the general one, and whether the stored values that may only tighten were used."""
     written = [(layer.scope, given, layer.override) for layer, given in settings.each("tolerance")]
     defaults = [entry for entry in written if entry[0] == EVERY_MODEL and not entry[2]]
     later = [entry for entry in written if entry[0] != EVERY_MODEL or entry[2]]
     if on_target:
         later.insert(0, (EVERY_MODEL, on_target, True))
     layers = [_layer(facts, *entry, mistakes) for entry in defaults + later]
-    layers.insert(len(defaults), Layer(stored, False))
+    layers.insert(len(defaults), Layer(stored.given, False))
+    if stored.tightening:
+        capped = [*layers[: len(defaults) + 1], Layer(stored.tightening, False, True), *layers[len(defaults) + 1 :]]
+        resolved, general = _resolved(facts, settings, capped, target, mistakes)
+        if all(rule.caps_only_tighten(facts.outputs[name].dtype or "float32") for name, rule in resolved.items()):
+            return resolved, general, True
+    return *_resolved(facts, settings, layers, target, mistakes), False
+
+
+def _resolved(
+    facts: Facts, settings: Settings, layers: list[Layer], target: Target, mistakes: Mistakes
+) -> tuple[dict[str, Tolerance], Tolerance]:
     precisions = settings.get("precision", "fp32"), target.precision
     general = resolve(None, layers, *precisions)
     if not any("outputs" in layer.keys or "mask" in layer.keys for layer in layers):

@@ -2,15 +2,18 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from suiterun import globs, limits
 from suiterun.cache import Cache
+from suiterun.contents import Contents, FileChanged
 from suiterun.errors import COMMAND_LINE, InputError, Place, Problem, SuiteError, count, unknown
 from suiterun.files import digest_of
 from suiterun.models.facts import Model
 from suiterun.models.sources import Member
+from suiterun.plan.identities import identity_of
 from suiterun.plan.jobs import Batch, Direct, Plan, job_ids
 from suiterun.plan.selection import Selection, in_shard
 from suiterun.plan.settings import EVERY_MODEL, Layer, Reported, Settings
@@ -63,27 +66,46 @@ class _Planner:
         self._check_selection(list(entries.values()))
         for name, settings in entries.items():
             self._entry(name, settings)
-        units = self.selection.apply(list(self._units()))
+        whole = list(self._units())
+        units = self.selection.apply(whole)
+        ids = list(job_ids(units))
+        if not self.mistakes.problems and len(set(ids)) < len(ids):
+            [(repeated, _)] = Counter(ids).most_common(1)
+            self.mistakes.add(next(iter(entries.values())).place, f"two jobs have the id {repeated}; rename one")
         present = {unit.target.name if isinstance(unit, Batch) else unit.target for unit in units}
         for name in self.selection.required:
             if name in self.suite.targets and name not in present and not self.mistakes.problems:
                 self.mistakes.add(COMMAND_LINE, f"--require {name}: no job of this run is on that target")
         if problems := self.mistakes.all():
             raise SuiteError(problems)
-        ids = list(job_ids(units))
         known = [entry[:-1] for entry in self.suite.known.entries]
+        units = in_shard(units, self.selection.shard) if self.selection.shard else units
+        self._identify(whole, units)
         return Plan(
             suite=self.suite.name,
-            units=in_shard(units, self.selection.shard) if self.selection.shard else units,
+            units=units,
             models=self.models,
             known=self.suite.known,
             digest=digest_of(self.suite.name, ids, {name: info.settings for name, info in self.models.items()}, known),
             shard=self.selection.shard,
             required=frozenset(self.selection.required),
-            warnings=self._idle_known_failures(ids),
+            warnings=[*self.context.remarks, *self._idle_devices(present), *self._idle_known_failures(ids)],
             unreadable=self.unreadable,
             data_folders=self.data_folders,
         )
+
+    def _identify(self, whole: list[Batch | Direct], chosen: list[Batch | Direct]) -> None:
+        """Only what this run tests, since it means reading all of its data."""
+        tested = {id(unit.subject) for unit in chosen if isinstance(unit, Batch)}
+        for batch in whole:
+            if isinstance(batch, Batch) and id(batch.subject) in tested:
+                identities = self.models[batch.subject.name].identities
+                identities[batch.target.name] = identity_of(batch, self.context.cache.contents)
+
+    def _idle_devices(self, present: set[str]) -> Iterator[str]:
+        for name, target in self.suite.targets.items():
+            if name in present and target.vendor == "none" and (target.devices or target.jobs_per_device > 1):
+                yield f"{name} has no `vendor` and takes CPU slots, so `devices` and `jobs_per_device` have no effect"
 
     def _check_selection(self, entries: list[Settings]) -> None:
         """Also checks every target and tag that the suite names, whether or not this run selects it."""
@@ -131,18 +153,18 @@ class _Planner:
             self._unreadable(name, name, settings, self._target_names(settings), error)
             return
         plain_settings = Settings([*settings.layers, *self.flags], settings.place)
+        by_member = globs.Index(
+            (pattern, Layer(keys, layer.scope))
+            for layer, each in settings.each("each")
+            for pattern, keys in each.items()
+        )
         for member in members:
-            extra = [
-                Layer(keys, layer.scope)
-                for layer, each in settings.each("each")
-                for pattern, keys in each.items()
-                if globs.matches(member.relative, pattern)
-            ]
+            extra = by_member.matching(member.relative)
             own = Settings([*settings.layers, *extra, *self.flags], settings.place) if extra else plain_settings
             self._member(name, member, own)
 
     def _members(self, name: str, settings: Settings) -> list[Member]:
-        members = self.context.members(settings, "path")
+        members, remarks = self.context.find(settings, "path")
         if settings.keys() & _TREE_KEYS:
             relatives = {member.relative for member in members}
             self.mistakes.expect_keys(settings, "each", "member", relatives)
@@ -151,6 +173,8 @@ class _Planner:
                     self.mistakes.expect(layer.scope, "member", text(pattern), place, _with_folders(relatives))
             excluded = globs.any_of(map(text, settings.get("exclude", ())))
             members = [member for member in members if not any(map(excluded, _with_folders({member.relative})))]
+            remarks = [(folder, words) for folder, words in remarks if not any(map(excluded, _with_folders({folder})))]
+        self.context.remark(*(words for _, words in remarks))
         if len(members) < (least := settings.get("min_models", 1)):
             error = InputError(f"{settings['path']} holds {count(len(members), 'model')}, but needs {least}")
             if not members or not members[0].relative:
@@ -217,7 +241,7 @@ class _Planner:
             self.mistakes.excuse(entry)
         else:
             self._describe(name, source, model, settings, other and other.digest)
-            judge = functools.partial(_judge_structure, model, plain(wanted), other)
+            judge = functools.partial(_judge_structure, model, plain(wanted), other, self.context.cache.contents)
             self.drafts.append(Direct(name, STRUCTURE_TARGET, "structure", settings.tags, judge))
 
     def _units(self) -> Iterator[Batch | Direct]:
@@ -230,9 +254,9 @@ class _Planner:
             except Reported:
                 continue
             subject, reference = batch.subject, batch.subject.reference
-            files = [self.context.cache.digest(rule.file.path) for rule in subject.recipe.rules.values() if rule.file]
+            files = [self.context.cache.contents.digest(path) for path in subject.recipe.paths()]
             used = [self._target_digest(setup.target.name) for setup in (subject.setup, reference) if setup]
-            judged_by = reference and reference.model.digest, draft.material.stored_tolerance
+            judged_by = reference and reference.model.digest, draft.material.stored_tolerance.given
             self._describe(
                 draft.name, draft.source, draft.material.model, draft.material.settings, used, judged_by, files
             )
@@ -291,13 +315,20 @@ def _targets_named(keys: Mapping) -> Iterator[tuple[str, Place]]:
         yield from keys["overrides"].places.items()
 
 
-def _judge_structure(model: Model, wanted: dict[str, Any], other: Model | None) -> tuple[Cause | None, str]:
+def _judge_structure(
+    model: Model, wanted: dict[str, Any], other: Model | None, contents: Contents
+) -> tuple[Cause | None, str]:
+    from google.protobuf.message import DecodeError
+
     from suiterun.models import structure
 
     found = list(structure.differences(model.facts, wanted))
     try:
         if other and (difference := structure.first_difference(model, other)):
             found.append(f"against {wanted['same_as']}: {difference}")
-    except (OSError, ValueError, TypeError, LookupError) as error:
+        contents.confirm([*model.file.paths(), *other.file.paths()] if other else [])
+    except FileChanged as change:
+        return "input", str(change)
+    except (DecodeError, OSError, ValueError, TypeError, LookupError) as error:
         return "input", f"a tensor of this model or of {wanted['same_as']} cannot be read: {error}"
     return ("structure", "\n".join(found)) if found else (None, "")

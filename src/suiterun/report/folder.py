@@ -1,74 +1,101 @@
-"""The output folder. It lists every file that it writes, so that it never deletes anyone else's."""
+"""The output folder. Where something of the user's has a name that a run needs, the run takes the next free one."""
 
-import fcntl
 import os
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 from suiterun.errors import UsageError
-from suiterun.files import Artifact, link_or_copy, replacing
+from suiterun.ownership import LEDGER, OwnedFolder, numbered
 
 REPORTS = ("junit.xml", "results.json", "index.html")
-_MANIFEST = ".suiterun-files"
+SOURCE_NOTE = ".suiterun-source"
+_PAGE = re.compile(r"report\.(css|js)|(details|failures|models)-\d+\.html")
+_JOURNAL_START = re.compile(rb'\{"run":"[0-9a-f]{32}","started":')
+_EVER_WRITTEN = (*REPORTS, SOURCE_NOTE, "journal.jsonl", "pages/", "repro/", "profiles/")
+_WRITTEN_WITHIN = 5  # Seconds between listing a file and finishing it.
 
 
-class FolderBusy(UsageError):
-    pass
-
-
-class OutputFolder:
+class OutputFolder(OwnedFolder):
     def __init__(self, path: Path) -> None:
-        self.path = path
         try:
-            path.mkdir(parents=True, exist_ok=True)
-            self._manifest = open(path / _MANIFEST, "a+", encoding="utf-8", errors="replace")  # noqa: SIM115
-        except OSError as error:
-            raise UsageError(f"cannot write to the output folder {path}: {error.strerror}") from None
-        try:
-            fcntl.flock(self._manifest, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            super().__init__(path)
         except BlockingIOError:
-            self._manifest.close()
-            raise FolderBusy(f"another run is writing to {path}; give this one its own --out") from None
+            raise UsageError(f"another run is writing to {path}; give this one its own --out") from None
+        except OSError as error:
+            culprit = f" ({LEDGER})" if str(error.filename).endswith(LEDGER) else ""
+            raise UsageError(f"cannot write to the output folder {path}{culprit}: {error.strerror}") from None
+        self.remarks: list[str] = []  # What the user should know of their own files here.
+        self.journal = next(name for name in numbered("journal", ".jsonl") if self._suits_journal(name))
+        if self.journal != "journal.jsonl":
+            self._left_alone("journal.jsonl", self.journal)
 
-    def __enter__(self) -> Self:
-        return self
+    def written_without_digests(self, ledger: bytes) -> Iterator[str]:
+        listed_until = (self.path / LEDGER).stat().st_mtime + _WRITTEN_WITHIN
+        for name in ledger.decode(errors="replace").splitlines():
+            with suppress(OSError, ValueError):
+                untouched = name == "journal.jsonl" or (self.path / name).lstat().st_mtime <= listed_until
+                if name.startswith(_EVER_WRITTEN) and untouched:
+                    yield name
 
-    def __exit__(self, *_: object) -> None:
-        with suppress(OSError):
-            self._manifest.close()
+    def _suits_journal(self, name: str) -> bool:
+        file = self.path / name
+        if not file.is_file() or file.is_symlink():
+            return not os.path.lexists(file)
+        with suppress(OSError), open(file, "rb") as stream:
+            return _JOURNAL_START.match(stream.read(64)) is not None
+        return False
 
-    def clear(self, keep: Collection[str] = ()) -> None:
-        """Remove the last run's files, the JUnit first. `keep` holds the beginnings of names to spare."""
-        self._manifest.seek(0)
-        listed = dict.fromkeys([*REPORTS, *self._manifest.read().splitlines()])
-        kept = [name for name in listed if name.startswith(tuple(keep))]
-        root = self.path.resolve()
-        for name in listed:
-            file = root / name
-            if name and name not in kept and file.parent.resolve().is_relative_to(root) and not file.is_dir():
-                file.unlink(missing_ok=True)
-                with suppress(OSError):
-                    for folder in Path(name).parents[:-1]:
-                        (root / folder).rmdir()
-        self._manifest.truncate(0)
-        self._note(*kept)
+    def _left_alone(self, name: str, instead: str) -> None:
+        self.remarks.append(f"{self.path / name} is not as suiterun wrote it, so it stays; this run uses {instead}")
 
-    def _note(self, *names: str) -> None:
-        self._manifest.write("".join(f"{name}\n" for name in names))
-        self._manifest.flush()
+    def withdraw(self, names: Iterable[str]) -> None:
+        """Frees names that must be this run's, since Jenkins reads them. Anyone else's file is renamed."""
+        for name in names:
+            self.remove([name])
+            if os.path.lexists(self.path / name):
+                aside = next(other for other in numbered(f"{name}.kept") if not os.path.lexists(self.path / other))
+                os.rename(self.path / name, self.path / aside)
+                self.remarks.append(f"{self.path / name} was not as suiterun wrote it, and is now {aside}")
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
-        self._note(name)
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        with replacing(self.path / name) as stream:
+        if name in (*REPORTS, SOURCE_NOTE, self.journal) and self.is_foreign(name):
+            self.withdraw([name])
+        with super().writing(name) as stream:
             yield stream
 
-    def adopt(self, artifact: Artifact) -> None:
-        destination = self.path / artifact.relative
-        self._note(artifact.relative)
-        if not (destination.exists() and os.path.samefile(destination, artifact.file.path)):
-            destination.unlink(missing_ok=True)
-            link_or_copy(artifact.file.path, destination)
+    def clear(self, in_use: Collection[str] = ()) -> None:
+        """Removes the last run's pages, profiles and reproducers. A reproducer that is edited or in use stays whole."""
+        earlier = [name for name in self.listed() if "/" in name]
+        spared = {_reproducer_of(name) for name in earlier if _reproducer_of(name) and self.is_foreign(name)}
+        if any(map(_reproducer_of, earlier)):
+            root = self.path.resolve()
+            folders = {os.path.realpath(folder) for folder in set(map(os.path.dirname, in_use))}
+            spared |= {_reproducer_of(os.path.relpath(folder, root)) for folder in folders}
+        self.remove(name for name in earlier if _reproducer_of(name) not in spared - {None})
+
+    def pages_folder(self) -> str:
+        for name in numbered("pages"):
+            present = os.listdir(self.path / name) if (self.path / name).is_dir() else []
+            pages = [f"{name}/{page}" for page in present if _PAGE.fullmatch(page)]
+            taken = next(filter(self.is_foreign, pages), None) if self.has_room_for(f"{name}/report.css") else name
+            if taken is None:
+                break
+            self._left_alone(taken, "another folder for its pages")
+        return name
+
+    def free_name(self, kind: str, stem: str, suffix: str = "") -> str:
+        """A name in the folder `kind` for a new file, or for a new folder and its archive."""
+        folder = next(name for name in numbered(kind) if self.has_room_for(f"{name}/{stem}"))
+        names = numbered(f"{folder}/{stem}", suffix)
+        return next(
+            name for name in names if not any(os.path.lexists(self.path / f"{name}{end}") for end in ("", ".zip"))
+        )
+
+
+def _reproducer_of(name: str) -> str | None:
+    found = re.match(r"repro(-\d+)?/[^/]+", name)
+    return found[0].removesuffix(".zip") if found else None

@@ -1,5 +1,6 @@
 """The history: one SQLite file that every run is appended to, each in a single transaction."""
 
+import math
 import sqlite3
 import statistics
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from suiterun.errors import UsageError
-from suiterun.results import ModelInfo, Onset, Result, Run, TargetInfo
+from suiterun.identity import Circumstances, differences
+from suiterun.results import Onset, Result, Run
 
 FORMAT = 1
 _APPLICATION = 0x5352554E
@@ -31,6 +33,7 @@ _LAST_VERDICTS = """
     SELECT job, run, status, since, before FROM json_each(:jobs) AS wanted CROSS JOIN results
     WHERE suite = :suite AND job = wanted.value
     AND run = (SELECT max(run) FROM results WHERE suite = :suite AND job = wanted.value AND run < :run)"""
+_VERDICTS = ("passed", "failed", "error", "xfailed")
 _NIGHTS = "SELECT hardware, median_ms, slow, accepted FROM latencies WHERE suite = ? AND job = ? ORDER BY measured"
 
 
@@ -38,16 +41,12 @@ class HistoryError(UsageError):
     pass
 
 
-class _Facts(msgspec.Struct):
-    targets: dict[str, TargetInfo]
-    models: dict[str, ModelInfo]
-
-
 @contextmanager
 def _transaction(path: Path, patience: float = 60) -> Iterator[sqlite3.Connection]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=patience, isolation_level=None)) as database:
+            database.text_factory = lambda stored: stored.decode(errors="replace")
             database.execute("PRAGMA cache_size = -65536")  # KiB: a large run touches every page of its suite.
             database.execute("BEGIN IMMEDIATE")
             version, application = (
@@ -71,7 +70,7 @@ def _transaction(path: Path, patience: float = 60) -> Iterator[sqlite3.Connectio
 def append(path: Path, run: Run, patience: float = 60) -> Run:
     """Returns the run with each job's change, onset and trend. A resumed run replaces its earlier record."""
     with _transaction(path, patience) as database:
-        facts = msgspec.json.encode(_Facts(run.targets, run.models)).decode()
+        facts = msgspec.json.encode(Circumstances(run.targets, run.models, run.build)).decode()
         database.execute(
             "INSERT INTO runs (suite, id, started, facts) VALUES (?, ?, ?, ?)"
             " ON CONFLICT (suite, id) DO UPDATE SET facts = excluded.facts",
@@ -83,7 +82,8 @@ def append(path: Path, run: Run, patience: float = 60) -> Run:
         appender = _Appender(database, run.suite, number, [_row_name(job) for job in run.jobs if _is_verdict(job)])
         jobs = [appender.job(job) for job in run.jobs]
         database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", sorted(appender.rows))
-    return replace(run, jobs=jobs)
+    damage = [f"some rows of the history {path} are damaged, and were passed over"] if appender.met_damage else []
+    return replace(run, jobs=jobs, warnings=(*run.warnings, *damage))
 
 
 def _is_verdict(job: Result) -> bool:
@@ -94,13 +94,24 @@ def _row_name(job: Result) -> str:
     return job.id.replace("\0", "\\0")  # SQLite's JSON functions end a string there.
 
 
+def _is_sound_verdict(run: object, status: object, since: object, before: object) -> bool:
+    has_onset = isinstance(since, int) and isinstance(before, int | None)
+    return isinstance(run, int) and status in _VERDICTS and (has_onset or status not in ("failed", "error"))
+
+
+def _is_sound_latency(median: object) -> bool:
+    return isinstance(median, float) and 0 <= median < math.inf
+
+
 class _Appender:
     def __init__(self, database: sqlite3.Connection, suite: str, number: int, jobs: list[str]) -> None:
         wanted = {"jobs": msgspec.json.encode(jobs).decode(), "suite": suite, "run": number}
-        self.last = {row[0]: row[1:] for row in database.execute(_LAST_VERDICTS, wanted)}
+        found = database.execute(_LAST_VERDICTS, wanted).fetchall()
+        self.last = {row[0]: row[1:] for row in found if _is_sound_verdict(*row[1:])}
+        self.met_damage = len(self.last) < len(found)
         self.database, self.suite, self.number = database, suite, number
         self.rows: list[tuple[Any, ...]] = []
-        self.runs: dict[int, tuple[str, _Facts]] = {}
+        self.runs: dict[int, tuple[str, Circumstances] | None] = {}
 
     def job(self, job: Result) -> Result:
         last = self.last.get(_row_name(job))
@@ -118,19 +129,25 @@ class _Appender:
             job = replace(job, change=change, since=self._onset(job, since, before) if last and since else None)
         return self._with_trend(job) if job.benchmark else job
 
-    def _facts(self, number: int) -> tuple[str, _Facts]:
+    def _run(self, number: int) -> tuple[str, Circumstances] | None:
+        """When it started, and under what; None if its row is lost or damaged."""
         if number not in self.runs:
-            started, facts = self.database.execute(
-                "SELECT started, facts FROM runs WHERE number = ?", [number]
-            ).fetchone()
-            self.runs[number] = started, msgspec.json.decode(facts, type=_Facts)
+            row = self.database.execute("SELECT started, facts FROM runs WHERE number = ?", [number]).fetchone()
+            try:
+                self.runs[number] = msgspec.convert(row[0], str), msgspec.json.decode(row[1], type=Circumstances)
+            except (TypeError, ValueError, RecursionError):
+                self.runs[number], self.met_damage = None, True
         return self.runs[number]
 
-    def _onset(self, job: Result, since: int, before: int | None) -> Onset:
-        started, then = self._facts(since)
+    def _onset(self, job: Result, since: int, before: int | None) -> Onset | None:
+        if not (first_red := self._run(since)):
+            return None
+        started, then = first_red
         if before is None:
             return Onset(started=started, differences=("It had not run before",))
-        found = tuple(_differences(job, self._facts(before)[1], then))
+        if not (last_good := self._run(before)):
+            return Onset(started=started, differences=("The record of the run before it is damaged",))
+        found = tuple(differences(job.model, job.target, job.reference, last_good[1], then))
         return Onset(started=started, differences=found or ("Runtime, driver, model and suite were unchanged",))
 
     def _with_trend(self, job: Result) -> Result:
@@ -141,24 +158,10 @@ class _Appender:
             " ORDER BY measured DESC LIMIT ?",
             (self.suite, job.id, job.benchmark.hardware, job.benchmark.measured, _TREND_NIGHTS),
         )
-        return replace(job, benchmark=replace(job.benchmark, trend_ms=tuple(ms for (ms,) in recent)[::-1]))
-
-
-def _differences(job: Result, old: _Facts, new: _Facts) -> Iterator[str]:
-    for name in dict.fromkeys([job.target, job.reference or job.target]):
-        if (was := old.targets.get(name)) and (now := new.targets.get(name)) and now.state == "ready":
-            runtime = "version" if was.version != now.version else "build"
-            for field, words in ((runtime, f"runtime {runtime}"), ("driver", "driver"), ("devices", "devices")):
-                if (first := getattr(was, field)) != (second := getattr(now, field)):
-                    first, second = (", ".join(side) if field == "devices" else side for side in (first, second))
-                    yield f"The {words} of {name} went from {first or 'none'} to {second or 'none'}"
-    if (before := old.models.get(job.model)) and (after := new.models.get(job.model)):
-        if before.digest != after.digest:
-            yield f"The model's hash went from {before.digest[:12]} to {after.digest[:12]}"
-        elif before.settings != after.settings:
-            yield "The suite's settings for this model, or its reference file, changed"
-    elif before:
-        yield "The model could no longer be read"
+        medians = [median for (median,) in recent][::-1]
+        sound = tuple(filter(_is_sound_latency, medians))
+        self.met_damage |= len(sound) < len(medians)
+        return replace(job, benchmark=replace(job.benchmark, trend_ms=sound))
 
 
 def _add_latency(database: sqlite3.Connection, suite: str, job: Result) -> tuple[str, ...]:
@@ -179,6 +182,8 @@ def baselines(path: Path, suite: str, jobs: Iterable[str]) -> dict[str, dict[str
         for job in jobs:
             nights: dict[str, list[float]] = {}
             for hardware, median, slow, accepted in database.execute(_NIGHTS, (suite, job)):
+                if not _is_sound_latency(median):
+                    continue
                 if accepted:
                     nights[hardware] = [median]
                 elif not slow:

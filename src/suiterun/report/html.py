@@ -52,14 +52,14 @@ class Cell:
             )
 
 
-def pages(run: Run) -> Iterator[tuple[str, bytes]]:
+def pages(run: Run, folder: str) -> Iterator[tuple[str, bytes]]:
     """File names and contents, the index last, so that it never links to a page that is not there."""
-    return _Site(run).pages()
+    return _Site(run, folder).pages()
 
 
 class _Site:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, folder: str) -> None:
+        self.run, self.folder = run, folder
         self.matrix: dict[str, dict[str, Cell]] = {}
         for job in run.jobs:
             row = self.matrix.setdefault(job.model, {})
@@ -73,12 +73,13 @@ class _Site:
         self.targets: dict[str, Counter[str]] = {}
         for (target, status), jobs in Counter([(job.target, job.status) for job in run.jobs]).items():
             self.targets.setdefault(target, Counter())[status] = jobs
-        self.parts: Any = environment().get_template("parts.html").make_module({"run": run, "charts": charts})
+        shared = {"run": run, "charts": charts, "pages_folder": folder}
+        self.parts: Any = environment().get_template("parts.html").make_module(shared)
 
     def pages(self) -> Iterator[tuple[str, bytes]]:
         run, groups = self.run, overview.failure_groups(self.run)
         for name in ("report.css", "report.js"):
-            yield f"pages/{name}", (TEMPLATES / name).read_bytes()
+            yield f"{self.folder}/{name}", (TEMPLATES / name).read_bytes()
         details = self._pack("details", self._details())
         failures = self._pack("failures", self._failures(groups) if len(groups) > _GROUPS_ON_INDEX else ())
         models = sorted(
@@ -126,8 +127,8 @@ class _Site:
             room -= size
             packed[-1].append(f'<div id="at-{number}">{block}</div>')
             for cell in cells:
-                cell.link = cell.link or f"pages/{stem}-{len(packed)}.html#at-{number}"
-        return {f"pages/{stem}-{number}.html": Markup("".join(page)) for number, page in enumerate(packed, 1)}
+                cell.link = cell.link or f"{self.folder}/{stem}-{len(packed)}.html#at-{number}"
+        return {f"{self.folder}/{stem}-{number}.html": Markup("".join(page)) for number, page in enumerate(packed, 1)}
 
     def _details(self) -> Iterator[tuple[list[Cell], Markup]]:
         for cell in self.cells:

@@ -66,7 +66,6 @@ def render(run: Run, folder: Path) -> Iterator[bytes]:
 
 
 def render_refusal(suite: str, message: str) -> Iterator[bytes]:
-    """One failed case, in place of an older report that Jenkins would read as this run's."""
     return _stream(suite=suite, jobs=[], errors=[RunError(name="suite", message=message)], seconds=0, started=None)
 
 

@@ -2,14 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from suiterun.errors import some
 from suiterun.files import digest_of
-from suiterun.results import NOTHING_RAN, Result, Run, RunError, combine_targets, nothing_ran
+from suiterun.identity import mixed_versions, runtime_differences
+from suiterun.results import (
+    NOTHING_RAN,
+    Identity,
+    ModelInfo,
+    Result,
+    Run,
+    RunError,
+    TargetInfo,
+    combine_targets,
+    nothing_ran,
+)
 
 _SHARDS = "shards: "
+_ONE_NIGHT = timedelta(hours=12)
 
 
 def merge(runs: dict[str, Run], repeated: list[str]) -> Run:
@@ -17,7 +31,9 @@ def merge(runs: dict[str, Run], repeated: list[str]) -> Run:
     errors = [
         RunError(name=f"{_SHARDS}{name} is repeated", message=f"{name} is given more than once") for name in repeated
     ]
-    errors += _faults(runs)
+    errors += [*_faults(runs), *_mixed_files(runs)]
+    for name in dict.fromkeys(name for run in runs.values() for name in run.targets):
+        errors += mixed_versions({source: run.targets[name] for source, run in runs.items() if name in run.targets})
     parts = sorted(runs.values(), key=lambda run: run.shard.index if run.shard else 0)
     jobs: dict[str, Result] = {}
     for job in (job for run in parts for job in run.jobs):
@@ -43,11 +59,55 @@ def merge(runs: dict[str, Run], repeated: list[str]) -> Run:
         targets={
             name: combine_targets([run.targets[name] for run in parts if name in run.targets]) for name in targets
         },
+        models=_all_models(parts),
         errors=tuple(dict.fromkeys([*errors, *nothing_ran(ordered)])),
-        warnings=tuple(dict.fromkeys(warning for run in parts for warning in run.warnings)),
+        warnings=tuple(dict.fromkeys([*(warning for run in parts for warning in run.warnings), *_doubts(runs)])),
         profiles=tuple(profile for run in parts for profile in run.profiles),
         jobs=ordered,
     )
+
+
+def _all_models(parts: list[Run]) -> dict[str, ModelInfo]:
+    """Each shard knows the identities of its own jobs alone."""
+    models = dict(parts[0].models)
+    for run in parts[1:]:
+        for name, info in run.models.items():
+            known = models.get(name, info)
+            models[name] = replace(known, identities=info.identities | known.identities)
+    return models
+
+
+def _mixed_files(runs: dict[str, Run]) -> Iterator[RunError]:
+    """A long sweep is spread over shards, whose agents may hold different data."""
+    seen: dict[tuple[str, str, str], Identity] = {}
+    mixed: dict[str, None] = {}
+    for run in runs.values():
+        for name, info in run.models.items():
+            for target, identity in info.identities.items():
+                if seen.setdefault((run.plan, name, target), identity).data != identity.data:
+                    mixed[name] = None
+    if mixed:
+        yield RunError(name=f"{_SHARDS}data differs", message=f"the shards had different stored data for {some(mixed)}")
+
+
+def _doubts(runs: dict[str, Run]) -> Iterator[str]:
+    """What may be harmless, as agents with other paths or drivers are."""
+    (first_name, first), *others = runs.items()
+    runtimes: dict[str, tuple[str, TargetInfo]] = {}
+    for source, run in runs.items():
+        for info in run.targets.values():
+            if info.state == "ready":
+                earlier_source, earlier = runtimes.setdefault(info.name, (source, info))
+                if earlier.version == info.version:
+                    yield from (
+                        f"{words}, from {earlier_source} to {source}" for words in runtime_differences(earlier, info)
+                    )
+    for source, run in others:
+        if (run.suiterun, run.build) != (first.suiterun, first.build):
+            yield f"{source} and {first_name} were made by different builds of suiterun"
+        with suppress(ValueError, TypeError):
+            if abs(datetime.fromisoformat(run.started) - datetime.fromisoformat(first.started)) > _ONE_NIGHT:
+                yield f"{source} ({run.started}) and {first_name} ({first.started}) are not from one night"
 
 
 def _faults(runs: dict[str, Run]) -> Iterator[RunError]:

@@ -1,23 +1,52 @@
 """Writes results.json, junit.xml and the HTML pages."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from suiterun.errors import UsageError
 from suiterun.report import html, junit
-from suiterun.report.folder import OutputFolder
-from suiterun.results import FORMAT, Run
+from suiterun.report.folder import REPORTS, OutputFolder
+from suiterun.results import FORMAT, Run, RunError
 
 
-def write_reports(run: Run, folder: OutputFolder) -> None:
-    with folder.writing("results.json") as stream:
-        stream.write(msgspec.json.encode(run))
+def write_reports(run: Run, folder: OutputFolder) -> Run:
+    """Returns the run as written. If this raises, the JUnit that it leaves is red, or there is none."""
+    try:
+        pages = folder.pages_folder()
+        folder.withdraw(filter(folder.is_foreign, REPORTS))
+        run = replace(run, warnings=tuple(dict.fromkeys([*run.warnings, *folder.remarks])))
+        with folder.writing("results.json") as stream:
+            stream.write(msgspec.json.encode(run))
+        _write_junit(run, folder)
+        for name, content in html.pages(run, pages):
+            with folder.writing(name) as stream:
+                stream.write(content)
+    except OSError as error:
+        failure = unwritable(folder, error)
+        with suppress(OSError):
+            write_refusal(run.suite, failure.message, folder, keep_results=True)
+            _write_junit(replace(run, errors=(*run.errors, failure)), folder)
+        raise
+    return run
+
+
+def unwritable(folder: OutputFolder, error: OSError) -> RunError:
+    return RunError(name="output folder", message=f"cannot write to the output folder {folder.path}: {error.strerror}")
+
+
+def _write_junit(run: Run, folder: OutputFolder) -> None:
     with folder.writing("junit.xml") as stream:
         stream.writelines(junit.render(run, folder.path))
-    for name, content in html.pages(run):
-        with folder.writing(name) as stream:
-            stream.write(content)
+
+
+def write_refusal(suite: str, message: str, folder: OutputFolder, keep_results: bool = False) -> None:
+    """One failed case, in place of older reports that Jenkins would read as this run's."""
+    folder.withdraw(name for name in REPORTS if not (keep_results and name == "results.json"))
+    with folder.writing("junit.xml") as stream:
+        stream.writelines(junit.render_refusal(suite, message))
 
 
 class _Versioned(msgspec.Struct):
@@ -33,5 +62,5 @@ def read_results(path: Path) -> Run:
         return msgspec.json.decode(content, type=Run)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not a results.json: {error}") from None

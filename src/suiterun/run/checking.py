@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from suiterun.files import digest_of, own_build
+from suiterun.identity import runtime_identity
 from suiterun.plan.jobs import Batch, Case, Plan, Setup
 from suiterun.results import Cause, TargetInfo
 from suiterun.run.recorder import Recorder
@@ -43,7 +45,7 @@ def reference_task(
     subject = batch.subject
     setup = subject.reference
     assert setup
-    identity = f"{runtime.build} {runtime.binding} {runtime.devices} {runtime.driver}"
+    identity = digest_of(runtime_identity(runtime), own_build())
 
     def work() -> ReferenceWork:
         due = tuple(case for name, case in cases.items() if name not in expected)
@@ -163,10 +165,9 @@ class Checking:
 
     def _settle_if_pointless(self, batch: Batch, case: Case) -> None:
         job, take = batch.job_id(case), self.recorder.take
-        for entry in self.plan.known.holding(job, batch.latency, self.recorder.version(batch.target.name)):
-            if not entry.run:
-                take(batch.result(case, "known", f"not run: {entry.reason}", known=entry.reason))
-        checked = self.recorder.results[job.removesuffix("::latency")] if batch.latency else None
+        if entry := self.plan.known.forbidding(job, batch.latency, self.recorder.version(batch.target.name)):
+            take(batch.result(case, "known", f"not run: {entry.reason}", known=entry.reason, known_as=entry.summary()))
+        checked = self.recorder.results.get(job.removesuffix("::latency")) if batch.latency else None
         if checked and checked.cause:
             message = f"not timed, because its answers were not right ({checked.cause})"
             take(batch.result(case, "cancelled" if checked.red else "known", message))

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from suiterun import __version__
 from suiterun.errors import count
+from suiterun.files import own_build
+from suiterun.identity import Circumstances
 from suiterun.plan.jobs import Batch, Direct, Plan
 from suiterun.report import history
 from suiterun.report.folder import OutputFolder
@@ -19,7 +21,8 @@ from suiterun.results import FORMAT, Result, Run, RunError, nothing_ran
 from suiterun.run import journal, narrowing
 from suiterun.run.checking import Checking, targets_of
 from suiterun.run.recorder import Listener, Recorder
-from suiterun.schedule.tasks import Pool, Stop
+from suiterun.schedule.tasks import Pool
+from suiterun.stop import Stop
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ class Options:
 def earlier_results(plan: Plan, folder: OutputFolder, options: Options) -> journal.Earlier:
     """Raises UsageError if the run that is to be continued cannot be."""
     if options.rerun_failed:
-        return journal.to_keep_on_rerun(folder.path, plan)
-    return journal.to_resume(folder.path, plan) if options.resume else journal.Earlier()
+        return journal.to_keep_on_rerun(folder)
+    return journal.to_resume(folder, plan) if options.resume else journal.Earlier()
 
 
 class Execution:
@@ -51,6 +54,7 @@ class Execution:
         self.listener = listener
         self.recorder = Recorder(plan, folder, stop, listener, options.fail_fast)
         self.run_id, self.started = os.urandom(16).hex(), datetime.now(UTC).isoformat(timespec="seconds")
+        self.unconfirmed = False  # Results were kept although their runtimes were not seen again.
 
     def execute(self, earlier: journal.Earlier) -> Run:
         recorder, options = self.recorder, self.options
@@ -60,12 +64,12 @@ class Execution:
             self._check()
         recorder.close()
         run = self._remembered(self._finished())
-        write_reports(run, self.folder)  # The verdicts are safe before triage starts.
+        run = write_reports(run, self.folder)  # The verdicts are safe before triage starts.
         if options.triage and not self.stop.reason and (groups := narrowing.groups_to_narrow(run)):
             self.listener(f"narrowing {count(len(groups), 'group')} of failures")
-            run = narrowing.narrow_failures(run, self.plan, self.pool, recorder, options.triage_budget)
-            run = replace(run, seconds=self._elapsed())
-            write_reports(run, self.folder)
+            run = narrowing.narrow_failures(run, self.plan, self.pool, recorder, self.folder, options.triage_budget)
+            errors = tuple(dict.fromkeys([*run.errors, *recorder.errors[:1]]))
+            run = write_reports(replace(run, seconds=self._elapsed(), errors=errors), self.folder)
         return run
 
     def _elapsed(self) -> float:
@@ -75,20 +79,37 @@ class Execution:
         plan, recorder = self.plan, self.recorder
         if earlier.header and not self.options.rerun_failed:
             self.run_id, self.started = earlier.header.run, earlier.header.started
-        builds = {name: info.build for name, info in recorder.targets.items()}
         if self.stop.reason and earlier.header:  # Some targets were never tried.
-            builds = earlier.header.builds | builds
-        planned = set(plan.job_ids()) if earlier.results else set()
-        for job in map(recorder.judged, earlier.still_valid(builds)):
-            if job.id in planned and not (self.options.rerun_failed and job.red):
-                recorder.results[job.id] = job
-                self.listener(job)
-        if earlier.header and recorder.results:
-            kept = count(len(recorder.results), "result")
-            plan.warnings.append(f"{kept} kept from the run that started at {earlier.header.started}")
+            before = earlier.header.circumstances.targets
+            untried = [target.name for target in targets_of(plan) if target.name not in recorder.targets]
+            recorder.targets |= {name: before[name] for name in untried if name in before}
+            self.unconfirmed = bool(untried)
+        now = Circumstances(recorder.targets, plan.models, own_build())
+        kept = self._kept(earlier.still_valid(now))
+        if earlier.header and kept:
+            plan.warnings.append(
+                f"{count(len(kept), 'result')} kept from the run that started at {earlier.header.started}"
+            )
         settings = {name: model.settings for name, model in plan.models.items()}
-        header = journal.Header(self.run_id, self.started, plan.digest, plan.shard, settings, builds)
-        recorder.journal = journal.Journal(self.folder, header, recorder.results.values())
+        header = journal.Header(self.run_id, self.started, plan.digest, plan.shard, settings, now)
+        recorder.journal = journal.Journal(self.folder, header, kept)
+
+    def _kept(self, valid: list[Result]) -> list[Result]:
+        """Takes in the earlier results that this run need not make again."""
+        recorder, kept = self.recorder, []
+        planned = set(self.plan.job_ids()) if valid else set()
+        for job in valid:
+            judged = recorder.judged(job)
+            checked = recorder.results.get(job.id.removesuffix("::latency"))
+            if job.id not in planned or not recorder.is_due(job.id) or (job.latency_job and not checked):
+                continue
+            if self.plan.known.forbidding(job.id, job.latency_job, recorder.version(job.target)):
+                continue
+            if not (self.options.rerun_failed and judged.red):
+                recorder.results[job.id] = judged
+                self.listener(judged)
+                kept.append(job)
+        return kept
 
     def _check(self) -> None:
         plan, recorder = self.plan, self.recorder
@@ -117,6 +138,8 @@ class Execution:
     def _finished(self) -> Run:
         plan, recorder, jobs = self.plan, self.recorder, list(self._results())
         idle = [] if plan.shard and not jobs else nothing_ran(jobs)
+        if self.unconfirmed and not any(job.red for job in jobs):
+            idle.append(RunError(name="stopped", message=f"{self.stop.reason}, before its targets had started"))
         return Run(
             format=FORMAT,
             suiterun=__version__,
@@ -131,9 +154,10 @@ class Execution:
             targets=recorder.targets,
             models=plan.models,
             errors=(*self.pool.errors, *recorder.errors[:1], *idle),
-            warnings=(*plan.warnings, *self._same_builds(jobs)),
+            warnings=(*plan.warnings, *recorder.remarks, *self._same_builds(jobs)),
             profiles=tuple(recorder.profiles),
             jobs=jobs,
+            build=own_build(),
         )
 
     def _same_builds(self, jobs: list[Result]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from suiterun.files import Artifact, safe_name
 from suiterun.plan.jobs import Batch, Plan
+from suiterun.report.folder import OutputFolder
 from suiterun.report.overview import failure_groups
 from suiterun.results import Finding, Result, Run
 from suiterun.run.recorder import Recorder
@@ -23,7 +24,9 @@ def groups_to_narrow(run: Run) -> list[list[Result]]:
     return [jobs for jobs in groups if jobs and jobs[0].cause in _CAUSES]
 
 
-def narrow_failures(run: Run, plan: Plan, pool: Pool, recorder: Recorder, budget: float | None) -> Run:
+def narrow_failures(
+    run: Run, plan: Plan, pool: Pool, recorder: Recorder, output: OutputFolder, budget: float | None
+) -> Run:
     from suiterun.triage.narrow import TriageWork, narrow
 
     batches: dict[tuple[str, str], list[Batch]] = {}
@@ -40,8 +43,8 @@ def narrow_failures(run: Run, plan: Plan, pool: Pool, recorder: Recorder, budget
         results = [recorder.results[batch.job_id(case)] for case in batch.cases]
         load, passed = max(job.load_seconds for job in results), [job.dims for job in results if not job.cause]
         allowed = budget or max(_LEAST_BUDGET, _LOADS_IN_BUDGET * load)
-        folder = f"repro/{safe_name(f'{lead.model}-{lead.target}-{lead.cause}')}"
-        folder += f"-shard{plan.shard.index}" if plan.shard else ""
+        shard = f"-shard{plan.shard.index}" if plan.shard else ""
+        folder = output.free_name("repro", safe_name(f"{lead.model}-{lead.target}-{lead.cause}") + shard)
 
         def work() -> TriageWork:
             return TriageWork(batch, lead, min(allowed, deadline - time.monotonic()), passed, folder)

@@ -1,6 +1,5 @@
 """`suiterun record`: stores the reference's inputs and outputs in the layout of ONNX's test folders."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -11,19 +10,23 @@ from importlib.metadata import version
 from pathlib import Path
 
 from suiterun import __version__
+from suiterun.contents import Contents
 from suiterun.errors import InputError, UsageError, count
-from suiterun.models.datasets import RECORDING, data_sets_among
+from suiterun.models.datasets import list_folder
+from suiterun.models.facts import Model
+from suiterun.models.recordings import Note, RecordedSet, write_note
 from suiterun.models.tensor_files import write_set
+from suiterun.ownership import LEDGER, OwnedFolder
 from suiterun.plan.jobs import Batch, Case, Plan
 from suiterun.results import TargetInfo
 from suiterun.run.checking import reference_task
+from suiterun.run.data_folder import MODEL_COPY, DataFolder, files_in
 from suiterun.schedule.references import Expected, ReferenceFailed, read_expected
 from suiterun.schedule.runner import feeds_for
-from suiterun.schedule.tasks import Pool, Stop
+from suiterun.schedule.tasks import Pool
+from suiterun.stop import Stop
 from suiterun.values.compare import compare
 from suiterun.values.tolerance import Tolerance
-
-_NOTE = "recorded.json"
 
 
 @dataclass
@@ -33,8 +36,19 @@ class _Recording:
     cases: dict[str, Case] = field(default_factory=dict)
     expected: dict[str, Expected] = field(default_factory=dict)
 
+    @property
+    def model(self) -> Model:
+        assert self.batch.subject.reference
+        return self.batch.subject.reference.model
 
-def record(plan: Plan, pool: Pool, stop: Stop, force: bool) -> Iterator[tuple[bool, str]]:
+    def set_names(self) -> list[str]:
+        return [f"test_data_set_{number}" for number in range(len(self.cases) * self.batch.subject.recipe.repeats)]
+
+    def model_files(self) -> list[str]:
+        return [MODEL_COPY, *map(os.path.normpath, self.model.file.companions)]
+
+
+def record(plan: Plan, pool: Pool, stop: Stop, force: bool, contents: Contents) -> Iterator[tuple[bool, str]]:
     """For each model, whether it was recorded, and what to say."""
     recordings = _recordings(plan, force)
     references = {name: item.batch.subject.reference for name, item in recordings.items()}
@@ -56,7 +70,7 @@ def record(plan: Plan, pool: Pool, stop: Stop, force: bool) -> Iterator[tuple[bo
         try:
             if name not in ready:
                 raise ReferenceFailed(f"{targets[name].name} is unavailable: {runtimes[targets[name].name].reason}")
-            yield True, f"{name}: {count(_write(item, ready[name]), 'data set')} in {item.folder}"
+            yield True, f"{name}: {count(_write(item, ready[name], contents), 'data set')} in {item.folder}"
         except (InputError, ReferenceFailed, OSError) as error:
             yield False, f"{name}: not recorded: {error}"
 
@@ -76,77 +90,84 @@ def _recordings(plan: Plan, force: bool) -> dict[str, _Recording]:
     for name, item in found.items():
         if not item.batch.subject.reference:
             raise UsageError(f"{name} has `reference: none`, so there is nothing to record")
-        if not force and _recorded_in(item.folder):
-            raise UsageError(f"{item.folder} already holds data sets; --force overwrites them")
+        if item.folder.exists():
+            _check_room(item, force)
     return found
 
 
-def _recorded_in(folder: Path) -> list[Path]:
-    entries = [entry for entry in os.scandir(folder) if entry.name != RECORDING] if folder.is_dir() else []
-    return [Path(data.archive.path) if data.archive else folder / data.name for data in data_sets_among(entries)[0]]
+def _check_room(item: _Recording, force: bool) -> None:
+    try:
+        with DataFolder(item.folder) as folder:
+            folder.require_room(item.set_names(), item.model_files() if folder.takes_model_copy() else [])
+    except BlockingIOError:
+        raise UsageError(f"another recording is writing to {item.folder}") from None
+    if not force and list_folder(str(item.folder)).data:
+        raise UsageError(f"{item.folder} already holds data sets; --force replaces those that suiterun recorded")
 
 
-def _write(item: _Recording, runtime: TargetInfo) -> int:
-    subject = item.batch.subject
-    assert subject.reference
-    model = subject.reference.model
-    sets: dict[str, object] = {}
+def _write(item: _Recording, runtime: TargetInfo, contents: Contents) -> int:
     item.folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=item.folder.parent, prefix=".recording-") as scratch:
         draft = Path(scratch) / "new"
         draft.mkdir()
-        for case in item.cases.values():
-            for draw in range(subject.recipe.repeats):
-                feeds, expected = feeds_for(subject.recipe, case, draw), item.expected[case.name]
-                if expected.problem:
-                    raise ReferenceFailed(f"{case.name}: {expected.problem}")
-                outputs = read_expected(expected, draw)
-                if compare(outputs, outputs, dict.fromkeys(outputs, Tolerance()), {}).nothing_finite:
-                    raise ReferenceFailed(f"{case.name}: the reference gave nothing finite")
-                name = f"test_data_set_{len(sets)}"
-                sets[name] = {"case": case.name, "draw": draw}
-                write_set(draft / name, feeds, outputs, model.facts.outputs | model.facts.inputs)
-        if _wants_model_copy(item.folder):  # ONNX's own loader needs it there, under this name.
-            for source, name in zip(
-                [model.file.path, *model.file.companion_paths()], ["model.onnx", *model.file.companions], strict=True
-            ):
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, draft / name)
-        note = {
-            "format": 1,
-            "recorded": datetime.now(UTC).isoformat(timespec="seconds"),
-            "versions": {"suiterun": __version__, runtime.runtime: runtime.version}
-            | {name: version(name) for name in ("onnx", "numpy")},
-            "reference": runtime.name,
-            "model": model.digest,
-            "model_copied": (draft / "model.onnx").exists(),
-            "seed": subject.recipe.seed,
-            "sets": sets,
-        }
-        (draft / _NOTE).write_text(json.dumps(note, indent=2) + "\n")
-        _swap_in(draft, item.folder)
+        sets = _write_sets(item, draft, contents)
+        if not item.folder.exists():
+            _complete(item, draft, sets, runtime, contents, with_model=True)
+            with OwnedFolder(draft) as new:
+                for name in files_in(draft):
+                    if name != LEDGER:
+                        new.claim(name)
+            draft.rename(item.folder)
+        else:
+            with DataFolder(item.folder) as folder:
+                with_model = folder.takes_model_copy()
+                folder.require_room(list(sets), item.model_files() if with_model else [])
+                _complete(item, draft, sets, runtime, contents, with_model)
+                folder.replace_with(draft, with_model)
     return len(sets)
 
 
-def _wants_model_copy(folder: Path) -> bool:
-    """Never over a model that the user put there."""
-    if not any(folder.glob("*.onnx*")):
-        return True
-    try:
-        return bool(json.loads((folder / _NOTE).read_bytes())["model_copied"])
-    except (OSError, ValueError, KeyError):
-        return False
+def _write_sets(item: _Recording, draft: Path, contents: Contents) -> dict[str, RecordedSet]:
+    recipe, facts, names, sets = item.batch.subject.recipe, item.model.facts, iter(item.set_names()), {}
+    for case in item.cases.values():
+        for draw in range(recipe.repeats):
+            feeds, expected = feeds_for(recipe, case, draw, contents), item.expected[case.name]
+            if expected.problem:
+                raise ReferenceFailed(f"{case.name}: {expected.problem}")
+            outputs = read_expected(expected, draw)
+            if compare(outputs, outputs, dict.fromkeys(outputs, Tolerance()), {}).nothing_finite:
+                raise ReferenceFailed(f"{case.name}: the reference gave nothing finite")
+            name = next(names)
+            sets[name] = RecordedSet(case.name, draw)
+            write_set(draft / name, feeds, outputs, facts.outputs | facts.inputs)
+    return sets
 
 
-def _swap_in(draft: Path, folder: Path) -> None:
-    if not folder.exists():
-        draft.rename(folder)
-        return
-    # The folder may hold the user's own files, so it stays. While the marker is there, runs refuse its data.
-    (folder / RECORDING).touch()
-    for old in {*_recorded_in(folder), *(folder / new.name for new in draft.iterdir())}:
-        if old.exists():
-            shutil.move(old, draft.parent / f"old-{old.name}")
-    for new in list(draft.iterdir()):
-        shutil.move(new, folder / new.name)
-    (folder / RECORDING).unlink()
+def _complete(
+    item: _Recording,
+    draft: Path,
+    sets: dict[str, RecordedSet],
+    runtime: TargetInfo,
+    contents: Contents,
+    with_model: bool,
+) -> None:
+    """Adds the model's copy and the note."""
+    recipe, model = item.batch.subject.recipe, item.model
+    if with_model:
+        for source, name in zip(model.file.paths(), item.model_files(), strict=True):
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, draft / name)
+        contents.confirm(model.file.paths())
+    packages = {name: version(name) for name in ("onnx", "numpy")}
+    note = Note(
+        format=1,
+        recorded=datetime.now(UTC).isoformat(timespec="seconds"),
+        versions={"suiterun": __version__, runtime.runtime: runtime.version, **packages},
+        reference=runtime.name,
+        model=model.digest,
+        model_copied=with_model,
+        seed=recipe.seed,
+        sets=sets,
+        inputs=recipe.rules_digest(),
+    )
+    write_note(note, draft)

@@ -10,12 +10,12 @@ from msgspec import Struct
 
 from suiterun.backends.wire import Values
 from suiterun.errors import InputError
-from suiterun.files import Artifact
 from suiterun.plan.jobs import Batch, Case
-from suiterun.results import Attempt, Cause, Profile, Result
+from suiterun.results import Attempt, Cause, Result
+from suiterun.schedule.profiles import Remark, Trace, collect_profile
 from suiterun.schedule.references import Expected, ReferenceFailed, read_expected
-from suiterun.schedule.runner import Runner, feeds_for
-from suiterun.schedule.station import DeviceLost, Station
+from suiterun.schedule.runner import Runner
+from suiterun.schedule.station import Station
 from suiterun.schedule.worker import Fault
 from suiterun.suite.expressions import ExpressionError
 from suiterun.values.checks import broken_checks
@@ -39,7 +39,7 @@ class Shown(Struct, frozen=True):
     text: str
 
 
-Emit = Callable[[Result | Profile | Artifact | Shown], None]
+Emit = Callable[[Result | Trace | Remark | Shown], None]
 
 
 @dataclass
@@ -73,13 +73,9 @@ class _Batch:
             for index, case in enumerate(cases):
                 self.upcoming = cases[index + 1] if index + 1 < len(cases) else None
                 self._case(case)
-        except DeviceLost:
+        finally:  # Whatever ends the batch, an answer that has come is judged.
             self._catch_up()
-            raise
-        self._catch_up()
         if self.work.profile:
-            from suiterun.schedule.profiles import collect_profile
-
             for item in collect_profile(self.runner.session, self.subject.name):
                 self.emit(item)
 
@@ -92,7 +88,7 @@ class _Batch:
         self._catch_up()
         if self.upcoming and self.upcoming.name not in self.prepared:
             with suppress(InputError):  # It is raised again in its own turn.
-                self.prepared[self.upcoming.name] = feeds_for(self.subject.recipe, self.upcoming, 0)
+                self.prepared[self.upcoming.name] = self.runner.feeds(self.upcoming, 0)
 
     def _case(self, case: Case) -> None:
         attempts: list[Attempt] = []
@@ -130,7 +126,7 @@ class _Batch:
             judge = _nothing
             try:
                 feeds = self.prepared.pop(case.name, None) if draw == 0 else None
-                feeds = feeds_for(self.subject.recipe, case, draw) if feeds is None else feeds
+                feeds = self.runner.feeds(case, draw) if feeds is None else feeds
                 expect = self._expectation(job, draw)
                 judge = functools.partial(self._judge, job, draw, feeds, self._infer(job, draw, feeds), expect)
             except (Fault, InputError, ReferenceFailed) as error:
@@ -145,6 +141,7 @@ class _Batch:
 
             job.details["reference"] = STORED
             stored = read_outputs(case.data, subject.recipe.facts)
+            self.station.cache.contents.confirm(case.data.paths("output"))
             return lambda: stored
         job.details["reference"] = subject.reference.target.name if subject.reference else NO_REFERENCE
         if not subject.reference:
@@ -167,7 +164,7 @@ class _Batch:
             details.update(nodes=session.loaded.get("nodes"), device=device.label if device else None)
             if session.loads > loads:
                 details.update(compiled=True, load_seconds=round(session.loaded["seconds"], 6))
-            job.warnings += [*self.runner.notes, *session.loaded.get("warnings", ())]
+            job.warnings += [*self.runner.notes, *session.loaded.get("warnings", ()), *session.idle_keys()]
             self.runner.notes.clear()
             if "provider" in session.loaded and not session.loaded["nodes"]:
                 job.warnings.append("the graph was folded to no nodes, so the provider ran nothing")

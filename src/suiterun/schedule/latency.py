@@ -19,7 +19,7 @@ from suiterun.errors import InputError
 from suiterun.plan.jobs import Batch, Benchmark, Case
 from suiterun.results import Cause, Latency, Result
 from suiterun.schedule.devices import cpu_name
-from suiterun.schedule.runner import cast_for, feeds_for
+from suiterun.schedule.runner import cast_for, feeds_for, offload_problem
 from suiterun.schedule.session import Session
 from suiterun.schedule.station import Station
 from suiterun.schedule.worker import Fault
@@ -94,7 +94,7 @@ class _Timer:
     def job(self, case: Case) -> Result:
         batch, started = self.work.batch, time.monotonic()
         baseline = None if self.rival else self.work.baselines.get(batch.job_id(case), {}).get(self.hardware)
-        feeds = feeds_for(self.subject.recipe, case, 0)
+        feeds = feeds_for(self.subject.recipe, case, 0, self.station.cache.contents)
         for measurement in range(_MEASUREMENTS):
             if measurement:  # Two processes can differ by luck, as can two moments.
                 self.station.close()
@@ -125,10 +125,11 @@ class _Timer:
     def _measure(self, case: Case, feeds: Values, baseline: float | None) -> _Samples:
         samples = _Samples()
         if self.rival:
-            self.rival.run(cast_for(self.rival.setup, feeds), case.dims)
-            self._time(self.rival, feeds, 1, self.plan.warmup)
+            with _as_baseline(self.rival):
+                _first_run(self.rival, case, feeds)
+                self._time(self.rival, feeds, 1, self.plan.warmup)
         with _paused(self.rival):
-            self.own.run(cast_for(self.own.setup, feeds), case.dims)
+            _first_run(self.own, case, feeds)
             samples.first = self.own.seconds
         warmup = self.plan.warmup
         for _ in range(_EXTENSIONS):
@@ -153,7 +154,8 @@ class _Timer:
                     if ours:
                         self._add_own(samples, feeds, runs, 1 if pair else max(warmup, 1))
                     else:
-                        samples.rival += self._time(self.rival, feeds, runs, 1)["samples"]
+                        with _as_baseline(self.rival):
+                            samples.rival += self._time(self.rival, feeds, runs, 1)["samples"]
             samples.ratios.append(statistics.median(samples.own[-runs:]) / statistics.median(samples.rival[-runs:]))
 
     def _add_own(self, samples: _Samples, feeds: Values, runs: int, warmup: int) -> None:
@@ -204,6 +206,22 @@ class _Timer:
             baseline_ms=ms(statistics.median(samples.rival)) if against else baseline,
             slowdown=slowdown and round(slowdown, 4),
         )
+
+
+def _first_run(session: Session, case: Case, feeds: Values) -> None:
+    session.run(cast_for(session.setup, feeds), case.dims)
+    if problem := offload_problem(session.loaded, session.setup.target.min_offload):
+        raise Fault("fallback", problem, "load")
+
+
+@contextmanager
+def _as_baseline(rival: Session) -> Iterator[None]:
+    """What goes wrong there is not the target's fault."""
+    try:
+        yield
+    except Fault as fault:
+        words = f"the baseline ({rival.setup.target.name}) failed with `{fault.cause}`, so nothing was compared"
+        raise Fault("reference", f"{words}: {fault.message}", fault.phase, fault.log, fault.signal) from None
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import heapq
 import itertools
 import os
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,11 +14,13 @@ from suiterun.cache import Cache
 from suiterun.results import RunError, TargetInfo, combine_targets
 from suiterun.schedule import devices, probe, spawn
 from suiterun.schedule.station import Aborted, DeviceLost, Station, worker_key
-from suiterun.schedule.tasks import NO_DEVICE_LEFT, Stop, Task, explain
+from suiterun.schedule.tasks import NO_DEVICE_LEFT, Task, explain
+from suiterun.stop import Stop
 from suiterun.suite.targets import Target
 
 _CPU = "cpu"
 _CROWD = 8  # Waiting batches for each slot.
+_LAST_WORDS = 2  # Seconds, after a stop, for judging the answers that have come.
 
 
 @dataclass(eq=False)
@@ -98,6 +101,9 @@ class LocalPool:
                 slot.station.abort()
             with self._changed:
                 self._changed.notify_all()
+            deadline = time.monotonic() + _LAST_WORDS
+            for thread in threads:
+                thread.join(max(0, deadline - time.monotonic()))
 
     def close(self) -> None:
         with self._changed:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from suiterun.suite.targets import Target
 # probe.onnx is y = Relu(MatMul(x, [[1, 2], [3, -4]])), which is exact in every precision.
 _X, _Y = [[1, 0], [1, 1]], [[1, 2], [4, 0]]
 _LIMITS = Limits(timeout=60, load_timeout=300)
+_RUNTIME_VARIABLES = ("ORT_", "MIGRAPHX_", "MIOPEN_", "ROCBLAS_", "HSA_", "NVIDIA_TF32", "CUBLAS_", "CUDNN_", "TRT_")
 
 
 @functools.cache
@@ -66,12 +68,30 @@ def probe(target: Target, station: Station, emit: Callable[[TargetInfo], None]) 
             runtime=runtime["name"],
             version=runtime["version"],
             binding=runtime["binding"],
-            build=digest_of(runtime["version"], sorted(map(station.cache.digest, runtime["files"])))[:16],
+            build=digest_of(runtime["version"], sorted(map(station.cache.contents.digest, runtime["files"])))[:16],
             devices=(device.label if device and on_device else runtime["adapter"] or cpu_name(),),
             driver=device.driver if device and not software else "",
             software=software,
+            settings=_settings_digest(target, station),
         )
     )
+
+
+def _settings_digest(target: Target, station: Station) -> str:
+    """With variables expanded, and with files by their content, since agents have different workspaces."""
+    launcher = shutil.which(target.python, path=target.env.get("PATH")) if target.python else None
+    files = [path for path in (launcher, *target.libraries) if path and os.path.isfile(path)]
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_RUNTIME_VARIABLES) and not name.endswith(("_VISIBLE_DEVICES", "_TELEMETRY"))
+    }
+    settings = target.settings() | {
+        "python": target.python.removeprefix(os.getcwd()),
+        "libraries": [station.cache.contents.digest(path) for path in files],
+        "env": sorted((inherited | target.env).items()),
+    }
+    return digest_of(ascii(settings))[:16]
 
 
 def probe_task(target: Target, key: str, infos: dict[str, TargetInfo]) -> Task:

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from suiterun.backends import wire
-from suiterun.cache import read_entry
+from suiterun.cache_entries import read_file
+from suiterun.contents import FileChanged
 from suiterun.errors import InputError
 from suiterun.files import File, digest_of, digest_of_bytes
 from suiterun.plan.jobs import Case, Recipe, Setup
-from suiterun.schedule.runner import Runner, feeds_for
-from suiterun.schedule.station import Station
+from suiterun.schedule.runner import Runner
+from suiterun.schedule.station import Aborted, Station
 from suiterun.schedule.worker import Fault
 from suiterun.values.compare import compare
 from suiterun.values.dtypes import from_bits
@@ -22,7 +23,7 @@ class ReferenceWork(Struct, frozen=True):
     setup: Setup
     recipe: Recipe
     cases: tuple[Case, ...]
-    runtime: str  # The identity of the runtime's build, and of its GPU.
+    runtime: str  # A digest of the runtime's identity, and of suiterun's build.
     retries: int = 0
 
 
@@ -42,7 +43,7 @@ class ReferenceFailed(Exception):
 
 
 def read_expected(expected: Expected, draw: int) -> wire.Values:
-    content = read_entry(expected.draws[draw].path)
+    content = read_file(expected.draws[draw].path)
     if content is None:
         raise ReferenceFailed("the reference's outputs were removed from the cache, or damaged, during this run")
     return wire.decode(content, from_bits)[1]
@@ -51,12 +52,17 @@ def read_expected(expected: Expected, draw: int) -> wire.Values:
 def compute_references(work: ReferenceWork, station: Station, emit: Callable[[Expected], None]) -> None:
     runner = Runner(station, work.setup, work.recipe, work.label)
     setup, name = work.setup, work.setup.target.name
-    common = digest_of("reference", setup.model.digest, setup.target.settings(), setup.ranges, work.runtime)
+    loading = setup.target.settings(), setup.shapes, setup.ranges, setup.fed_initializers
+    common = digest_of("reference", setup.model.digest, loading, work.runtime)
     for case in work.cases:
+        if station.aborted.is_set():
+            raise Aborted
         for retries_left in reversed(range(work.retries + 1)):
             try:
                 draws = tuple(_draw(runner, case, draw, common) for draw in range(work.recipe.repeats))
                 expected = Expected(case.name, draws)
+            except FileChanged as change:
+                expected = Expected(case.name, problem=str(change))
             except InputError:
                 expected = Expected(case.name, problem="its inputs could not be made")
             except ReferenceFailed as failure:
@@ -71,7 +77,7 @@ def compute_references(work: ReferenceWork, station: Station, emit: Callable[[Ex
 
 
 def _draw(runner: Runner, case: Case, draw: int, common: str) -> File:
-    cache, feeds = runner.station.cache, feeds_for(runner.recipe, case, draw)
+    cache, feeds = runner.station.cache, runner.feeds(case, draw)
     # Keyed by the inputs' own bytes, so that no change of rule, file or generator can go unnoticed.
     key = digest_of_bytes([common.encode(), *wire.encode({}, feeds)])
     if cache.get(key) is None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from suiterun.backends.wire import Values
+from suiterun.contents import Contents
 from suiterun.errors import some
 from suiterun.plan.jobs import Case, Recipe, Setup
 from suiterun.schedule import probe
@@ -19,12 +20,16 @@ _DEVICE_ERROR = re.compile(r"CUDA|CUDNN|CUBLAS|\bHIP|\bhip[A-Z]|rocblas|MIOpen|[
 _HEAVY = re.compile(r"Conv(?!ert)|MatMul|Gemm|Einsum|LSTM|GRU|RNN|Attention")
 
 
-def feeds_for(recipe: Recipe, case: Case, draw: int) -> Values:
+def feeds_for(recipe: Recipe, case: Case, draw: int, contents: Contents) -> Values:
     if case.data is None:
-        return make_inputs(recipe.rules, case.dims, recipe.seed, draw)
+        feeds = make_inputs(recipe.rules, case.dims, recipe.seed, draw)
+        contents.confirm(recipe.paths())
+        return feeds
     from suiterun.models.pairing import read_inputs
 
-    return read_inputs(case.data, recipe.facts)
+    feeds = read_inputs(case.data, recipe.facts)
+    contents.confirm(case.data.paths("input"))
+    return feeds
 
 
 def cast_for(setup: Setup, feeds: Values) -> Values:
@@ -63,6 +68,9 @@ class Runner:
         self._history: list[tuple[Case, int]] = []  # What this session has run.
         self._fallback: str | None = None
 
+    def feeds(self, case: Case, draw: int) -> Values:
+        return feeds_for(self.recipe, case, draw, self.station.cache.contents)
+
     def infer(self, case: Case, draw: int, feeds: Values, meanwhile: Callable[[], None] | None = None) -> Values:
         self._last_fault = None
         if self.ended:
@@ -87,7 +95,7 @@ class Runner:
     def _once(self, case: Case, draw: int, feeds: Values, meanwhile: Callable[[], None] | None) -> Values:
         if self.recipe.facts.digest != self.setup.model.facts.digest:
             feeds = cast_for(self.setup, feeds)
-        if self.session.load(feeds, case.dims):
+        if self.session.load(feeds, case.dims, meanwhile):
             self._history = []
             self._fallback = offload_problem(self.session.loaded, self.setup.target.min_offload)
         if self._fallback:
@@ -107,7 +115,7 @@ class Runner:
             earlier = self._history if fault.phase == "run" else []
         try:
             for step in earlier:
-                self._once(*step, feeds_for(self.recipe, *step), None)
+                self._once(*step, self.feeds(*step), None)
             outputs = self._once(case, draw, feeds, meanwhile)
         except Fault as fault:
             fault.message += " (confirmed in a fresh worker)" if fault.cause == "crash" else ""

@@ -1,7 +1,7 @@
 """One model on one target, as seen from outside the worker. It loads when it must, and again after a fault."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from suiterun.backends.wire import Values
@@ -9,7 +9,7 @@ from suiterun.files import digest_of
 from suiterun.plan.jobs import Ranges, Setup
 from suiterun.plan.shape_mode import compiles
 from suiterun.schedule.station import Aborted, Station
-from suiterun.schedule.worker import Fault, Phase, Worker
+from suiterun.schedule.worker import Fault, Phase, Worker, says_unsupported
 
 
 class Session:
@@ -20,6 +20,7 @@ class Session:
         self.loaded: dict[str, Any] = {}  # The reply to the last load.
         self.loads = 0
         self.seconds = 0.0  # Of the last run.
+        self._unread: Sequence[str] = ()  # The target's keys that a plugin has not looked at.
         self._compiled: object = None  # What is loaded; None for nothing.
 
     def load(self, feeds: Values, dims: dict[str, int], meanwhile: Callable[[], None] | None = None) -> bool:
@@ -43,10 +44,22 @@ class Session:
         ranges = self._exact_ranges(shapes, dims) if static and compiles(setup.target) else setup.ranges
         model = self._request(ranges, dims if static else {})
         request = {"op": "load", "backend": backend, "model": model}
-        self.loaded, _ = self.call("load", request, setup.limits.load_timeout, None, meanwhile)
+        if not self._load_unchanged(request, meanwhile):  # It may have read other bytes in between.
+            self._load_unchanged(request, None)
         self._compiled = shapes
         self.loads += 1
         return True
+
+    def _load_unchanged(self, request: dict[str, Any], meanwhile: Callable[[], None] | None) -> bool:
+        """Raises FileChanged unless the files are those that were planned. False if they were touched meanwhile."""
+        contents, paths = self.station.cache.contents, self.setup.model.file.paths()
+        stamps = contents.confirm(paths)
+        try:
+            self.loaded, _ = self.call("load", request, self.setup.limits.load_timeout, None, meanwhile)
+        except Fault:
+            contents.confirm(paths)
+            raise
+        return contents.confirm(paths) == stamps
 
     def _exact_ranges(self, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> Ranges:
         """Subgraphs' inputs are bound too, or MIGraphX would take their named dimensions for 1."""
@@ -74,9 +87,7 @@ class Session:
             key = digest_of(
                 setup.model.digest, setup.target.settings(), ranges, device and (device.name, device.driver)
             )
-            request["engine_folder"] = cache.path(key)
-            os.makedirs(cache.path(key), exist_ok=True)
-            cache.claim(key)
+            request["engine_folder"] = cache.workspace(key)
         if self.profile:
             request["profile_prefix"] = str(cache.new_folder() / "trace")
         return request
@@ -84,8 +95,20 @@ class Session:
     def run(self, feeds: Values, dims: dict[str, int], meanwhile: Callable[[], None] | None = None) -> Values:
         self.load(feeds, dims)
         reply, outputs = self.call("run", {"op": "run"}, self.setup.limits.timeout, feeds, meanwhile)
-        self.seconds = reply["seconds"]
+        self.seconds, self._unread = reply["seconds"], reply.get("unread", ())
+        self.station.cache.contents.confirm(
+            self.setup.model.file.companion_paths()
+        )  # Runtimes map them, and read late.
         return outputs
+
+    def idle_keys(self) -> Iterator[str]:
+        """Warnings about the keys of a plugin's target that have had no effect."""
+        target = self.setup.target
+        idle = [key for key in self._unread if key.startswith("options.") or key in target.written]
+        if self._unread and target.min_offload and "provider" not in self.loaded:
+            idle.append("min_offload")
+        for key in idle:
+            yield f"the backend {target.backend} makes no use of `{key}` in the target {target.name}"
 
     def call(
         self,
@@ -101,7 +124,19 @@ class Session:
             return self.worker.call(phase, request, self.station.patience(timeout), values, memory, meanwhile)
         except Fault as fault:
             self._unless_aborted(fault)
+            if fault.cause == "unsupported" and fault.lacks != "unsupported" and not self._says_unsupported(fault):
+                fault.cause = "load" if phase == "load" else "run"
             raise
+
+    def _says_unsupported(self, fault: Fault) -> bool:
+        """Whether the runtime says so in its own words, and not by quoting a name out of the model."""
+        from suiterun.models.reading import names_in_model
+
+        message, file = str(fault), self.setup.model.file
+        quotable = [*file.paths(), *file.companions, os.path.dirname(file.path), *names_in_model(file.path)]
+        for name in sorted(filter(says_unsupported, quotable), key=len, reverse=True):
+            message = message.replace(name, "")
+        return says_unsupported(message)
 
     def _unless_aborted(self, fault: Fault) -> None:
         # An aborted Jenkins build signals the workers too, and they may get it before we do.

@@ -37,17 +37,6 @@ def explain(error: Exception) -> str:
     return str(error) if isinstance(error, OSError | InputError | DeviceLost) else f"internal error: {error!r}"
 
 
-class Stop:
-    """Why a run must end early. Signal handlers set it, so it takes no lock."""
-
-    def __init__(self) -> None:
-        self.reason: str | None = None
-        self.signal = 0
-
-    def request(self, reason: str, signal: int = 0) -> None:
-        self.reason, self.signal = self.reason or reason, self.signal or signal
-
-
 class Pool(Protocol):
     errors: list[RunError]
 

@@ -31,6 +31,10 @@ _UNSUPPORTED = (
 )  # fmt: skip
 
 
+def says_unsupported(text: str) -> bool:
+    return any(map(text.lower().__contains__, _UNSUPPORTED))
+
+
 class Fault(Exception):
     """A request to a worker failed. `lacks` is "runtime" or "adapter" where one of those is absent."""
 
@@ -38,8 +42,8 @@ class Fault(Exception):
         self, cause: Cause, message: str, phase: Phase, log: str = "", signal: str | None = None, lacks: str = ""
     ) -> None:
         super().__init__(message)
-        self.cause, self.message, self.phase, self.log, self.signal = cause, message, phase, log, signal
-        self.lacks = lacks
+        self.cause, self.phase, self.log, self.signal, self.lacks = cause, phase, log, signal, lacks
+        self.message = message[:_MESSAGE_CHARACTERS]
 
     @property
     def from_outside(self) -> bool:
@@ -188,6 +192,6 @@ class Worker:
         if reply["reason_in_log"] and log:
             lines = log.splitlines()
             message += ": " + next((line for line in reversed(lines) if re.search(r"rror|\[E:", line)), lines[-1])
-        unsupported = reply["kind"] == "unsupported" or any(map(message.lower().__contains__, _UNSUPPORTED))
+        unsupported = reply["kind"] == "unsupported" or says_unsupported(message)
         cause: Cause = "unavailable" if phase == "start" else "unsupported" if unsupported else phase
-        return Fault(cause, message[:_MESSAGE_CHARACTERS], phase, log, lacks=reply["kind"])
+        return Fault(cause, message, phase, log, lacks=reply["kind"])

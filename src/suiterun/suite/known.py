@@ -1,6 +1,5 @@
 """Known failures: which entries hold for a job, and what they make of its result."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,8 +7,10 @@ from msgspec.structs import replace
 
 from suiterun import globs
 from suiterun.errors import Place, Problem
-from suiterun.results import Result
+from suiterun.results import KnownAs, Result
 from suiterun.suite.document import Mapping, text
+
+_LATENCY = "::latency"
 
 
 class KnownFailure(NamedTuple):
@@ -23,6 +24,21 @@ class KnownFailure(NamedTuple):
 
     def holds_for(self, version: str) -> bool:
         return not self.versions or any(_version_matches(version, wanted) for wanted in self.versions)
+
+    def summary(self) -> KnownAs:
+        return KnownAs(causes=self.causes, strict=self.strict, versions=self.versions)
+
+    def concerns(self, latency_job: bool) -> bool:
+        """`model::target::*` with a wrong answer says nothing of latency jobs, nor `slow` of the others."""
+        if not self.run or self.match.endswith(_LATENCY):
+            return True
+        return "slow" in self.causes if latency_job else set(self.causes) != {"slow"}
+
+    def forbids_pass(self, result: Result) -> bool:
+        """With `slow` among its causes, the answers may well be right."""
+        if "slow" in self.causes:
+            return self.strict and result.latency_job and globs.matches(result.id, self.match)
+        return self.strict
 
 
 def _is_range(wanted: str) -> bool:
@@ -62,34 +78,27 @@ def build_known(entry: Mapping, problems: list[Problem]) -> KnownFailure:
 class KnownFailures:
     def __init__(self, entries: Iterable[KnownFailure]) -> None:
         self.entries = list(entries)
-        self._by_model: dict[str, list[KnownFailure]] = defaultdict(list)
-        self._any_model: list[KnownFailure] = []
-        for entry in self.entries:
-            model, separator, _ = globs.literal_prefix(entry.match).partition("::")
-            (self._by_model[model] if separator else self._any_model).append(entry)
-        self._any_matches = globs.any_of(entry.match for entry in self._any_model)
-
-    def matching(self, job_id: str) -> list[KnownFailure]:
-        candidates = self._by_model.get(job_id.partition("::")[0], [])
-        if self._any_matches(job_id):
-            candidates = candidates + self._any_model
-        return [entry for entry in candidates if globs.matches(job_id, entry.match)]
+        self.matching = globs.Index((entry.match, entry) for entry in self.entries).matching
 
     def holding(self, job_id: str, latency_job: bool, version: str) -> list[KnownFailure]:
-        """`model::target::*` with a wrong answer says nothing of latency jobs, nor `slow` of the others."""
-        return [
-            entry
-            for entry in self.matching(job_id)
-            if entry.holds_for(version)
-            and (latency_job == ("slow" in entry.causes) or entry.match.endswith("::latency") or not entry.run)
-        ]
+        entries = self.matching(job_id)
+        if latency_job:  # `slow` beside the id of a case can only mean its timing.
+            entries += [entry for entry in self.matching(job_id.removesuffix(_LATENCY)) if "slow" in entry.causes]
+        return [entry for entry in entries if entry.holds_for(version) and entry.concerns(latency_job)]
+
+    def forbidding(self, job_id: str, latency_job: bool, version: str) -> KnownFailure | None:
+        """The entry that says not to run this job."""
+        return next((entry for entry in self.holding(job_id, latency_job, version) if not entry.run), None)
 
     def judge(self, result: Result, version: str) -> Result:
         entries = self.holding(result.id, result.latency_job, version) if self.entries else ()
         for entry in entries:
             if result.red and result.cause in entry.causes:
-                return replace(result, status="xfailed", known=entry.reason)
-            if result.status == "passed" and all(other.strict for other in entries):
+                usual = len(entry.causes) == 1 and entry.strict and not entry.versions
+                return replace(
+                    result, status="xfailed", known=entry.reason, known_as=None if usual else entry.summary()
+                )
+            if result.status == "passed" and entry.forbids_pass(result) and all(other.strict for other in entries):
                 message = (
                     f"it passed, but {entry.place} expects {' or '.join(entry.causes)} ({entry.reason}); "
                     "remove that entry, or give it `strict: false`"

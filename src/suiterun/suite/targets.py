@@ -98,6 +98,18 @@ def build_target(name: str, keys: Mapping, problems: list[Problem]) -> Target:
     return Target(name=name, written=written, **fields)
 
 
+def unchecked_keys(target: Target) -> str | None:
+    """A warning for a plugin's target, since only the plugin knows which of these it takes."""
+    keys = [key for key in (*_ONLY_FOR, "precision") if key in target.written]
+    keys += [f"options.{key}" for key in target.options]
+    if target.backend in BUILT_IN_BACKENDS or not keys:
+        return None
+    return (
+        f"target '{target.name}': only the backend {target.backend} can check {', '.join(keys)}; "
+        "a run warns of those that it makes no use of"
+    )
+
+
 def _expand(keys: Mapping, fields: dict[str, Any], written: dict[str, Any]) -> None:
     fields["env"] = {key: scalars.expand(text(value)) for key, value in keys.get("env", {}).items()}
     for group in ("options", "session"):

@@ -115,7 +115,7 @@ class _Triage:
         return False
 
     def _step(self, case: Case, draw: int = 0) -> Step:
-        return Step(case.name, case.dims, feeds_for(self.subject.recipe, case, draw))
+        return Step(case.name, case.dims, feeds_for(self.subject.recipe, case, draw, self.lab.station.cache.contents))
 
     def _differing(self, got: Values, right: Values, step: Step) -> list[str]:
         return list(compare(got, right, self.subject.tolerances, step.feeds, self.subject.variant).wrong)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from suiterun.errors import InputError
+from suiterun.files import lfs_hint
+from suiterun.models import archives
 from suiterun.models.facts import Shape, ValueType
 from suiterun.values.dtypes import Array, cast_floats, describe, dtype_named, is_float, is_integer, name_of
 
@@ -13,15 +15,15 @@ from suiterun.values.dtypes import Array, cast_floats, describe, dtype_named, is
 def read_value(path: str, declared: ValueType) -> Any:
     try:
         if path.lower().endswith(".npy"):
-            return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+            return np.asarray(np.lib.format.open_memmap(path, mode="r"))
         if not path.lower().endswith(".pb"):
             raise InputError(f"{path} is neither a .npy nor a .pb file")
         from suiterun.models import tensor_files
 
         proto = tensor_files.parse(path, Path(path).read_bytes(), tensor_files.kind_of(declared))
         return tensor_files.to_value(path, proto)
-    except (OSError, ValueError, EOFError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    except archives.DAMAGE as error:
+        raise InputError(f"cannot read {path}{lfs_hint(path)}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def read_fitting(path: str, declared: ValueType, shape: tuple[int, ...]) -> Any:
@@ -55,8 +57,10 @@ def _open_image(path: str) -> Any:
             if image.mode.startswith("I;16"):  # Converting would clip it to white.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
             return image.convert("RGB")
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from None
+    except (*archives.DAMAGE, Image.DecompressionBombError) as error:
+        raise InputError(
+            f"cannot read the image {path}{lfs_hint(path)}: {getattr(error, 'strerror', None) or error}"
+        ) from None
 
 
 def image_shape(path: str, layout: str) -> tuple[int, int, int]:

@@ -30,6 +30,7 @@ class InputRule(msgspec.Struct, frozen=True):
     kind: Kind
     argument: Any = None
     file: File | None = None
+    given: bool = False  # The suite says what the values are.
 
     def sizes(self, dims: Mapping[str, int]) -> tuple[int, ...]:
         return tuple([dims[axis] if isinstance(axis, str) else axis for axis in self.shape])

@@ -1,0 +1,50 @@
+"""Zip and tar archives, which are unpacked whole and only ever inside their own folder."""
+
+import lzma
+import os
+import tarfile
+import tokenize
+import zipfile
+import zlib
+from pathlib import Path
+
+from suiterun import limits
+
+#: What reading a damaged, encrypted or oddly compressed archive, or an array in one, can raise.
+DAMAGE = (
+    *(OSError, EOFError, ValueError, TypeError, LookupError, RuntimeError, OverflowError, MemoryError, SyntaxError),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, tokenize.TokenError),
+)
+SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+
+def unpack(archive: str, folder: Path, zipped: bool) -> None:
+    if zipped:
+        with zipfile.ZipFile(archive) as bundle:
+            _check_members([(member.filename, member.file_size) for member in bundle.infolist()])
+            bundle.extractall(folder)
+    elif not hasattr(tarfile, "data_filter"):
+        raise ValueError("unpacking a tar archive safely needs Python 3.11.4 or later")
+    else:
+        with tarfile.open(archive) as tar:
+            _check_members([(member.name, member.size) for member in tar])
+            _check_end(tar)
+            tar.extractall(folder, filter="data")
+
+
+def _check_members(members: list[tuple[str, int]]) -> None:
+    for name, _ in members:
+        if os.path.isabs(name) or ".." in Path(name).parts:
+            raise ValueError(f"the archive's member '{name}' would land outside its folder")
+    if sum(size for _, size in members) > limits.ARCHIVE_BYTES:
+        raise ValueError(f"it unpacks to more than the limit of {limits.ARCHIVE_BYTES >> 30} GiB")
+
+
+def _check_end(tar: tarfile.TarFile) -> None:
+    """tarfile takes a missing or damaged header for the end. Reading on also checks a compressed stream's sum."""
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise ValueError("the archive is cut short or damaged: it lacks its end marker")
+    while rest := tar.fileobj.read(1 << 20):
+        if rest.strip(b"\0"):
+            raise ValueError("the archive is damaged, or is several joined: data follows its end marker")

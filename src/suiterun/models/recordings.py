@@ -1,0 +1,38 @@
+"""recorded.json, in which `suiterun record` notes how a folder's data sets came about."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+NOTE = "recorded.json"
+
+
+class RecordedSet(msgspec.Struct):
+    case: str
+    draw: int
+
+
+class Note(msgspec.Struct):
+    format: int
+    recorded: str
+    versions: dict[str, str]
+    reference: str
+    model: str  # Its digest.
+    model_copied: bool
+    seed: int
+    sets: dict[str, RecordedSet]
+    inputs: str | None = None  # A digest of the rules that made them.
+
+
+def read_note(folder: str | Path) -> Note | None:
+    """None where the folder has no such file of suiterun's."""
+    try:
+        with open(os.path.join(folder, NOTE), "rb") as stream:
+            return msgspec.json.decode(stream.read(), type=Note)
+    except (OSError, ValueError, RecursionError):
+        return None
+
+
+def write_note(note: Note, folder: Path) -> None:
+    (folder / NOTE).write_bytes(msgspec.json.format(msgspec.json.encode(note)) + b"\n")
