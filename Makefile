@@ -5,18 +5,23 @@ CUDA := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo ,cuda)
 
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: nightly test lint benchmarks environment
+.PHONY: nightly test test-direct lint benchmarks environment
 
 nightly: environment
 	$(VENV)/bin/suiterun suites/nightly.yaml $(ARGS)
 
 test: $(VENV)/with-dev
+	$(VENV)/bin/python -m compileall -q src  # Hundreds of processes import it, and may not write bytecode themselves.
 	$(VENV)/bin/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+
+test-direct: $(VENV)/with-dev
+	$(VENV)/bin/pytest -m "not whole_run" $(ARGS)
 
 lint: $(VENV)/with-dev
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache --no-logo
 
 benchmarks: $(VENV)/with-dev $(VENV)/with-bench
 	status=0; for name in speed scaling noise; do $(VENV)/bin/python benchmarks/$$name.py || status=1; done; exit $$status

@@ -5,10 +5,11 @@ import subprocess
 import sys
 import time
 
+from huggingface_hub import hf_hub_download
 from measuring import HERE, SUITERUN, in_turn, measure, run_chosen, suite, text_model, verdict
 
-from suiterun.cache import Cache
-from suiterun.models.conformance import exported_cases
+from suiterun.models.sources.onnx_cases import exported_cases
+from suiterun.storage.cache import Cache
 
 
 def cases(folder):
@@ -23,12 +24,14 @@ def cases(folder):
     yield verdict("ONNX's cases, suiterun over the plain loop", times["suiterun"] / times["loop"], 1.1)
 
 
-def minilm(folder):
-    from huggingface_hub import hf_hub_download
-
+def minilm_sweep(folder):
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     dims = {"batch_size": [1, 3, 8], "sequence_length": [1, 17, 64, 128, 256, 512]}
-    command = suite(folder, "minilm", path=model, dims=dims)
+    return model, suite(folder, "minilm", path=model, dims=dims)
+
+
+def minilm(folder):
+    model, command = minilm_sweep(folder)
 
     def cold():
         shutil.rmtree(folder / "cache", ignore_errors=True)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,10 +14,11 @@ from hypothesis import settings
 pytest.register_assert_rewrite("support")
 from support import MINILM, PIPER, RIG, Project, need  # noqa: E402
 
-from suiterun.cache import Cache  # noqa: E402
 from suiterun.errors import InputError  # noqa: E402
-from suiterun.models.conformance import exported_cases  # noqa: E402
-from suiterun.models.sources import fetch  # noqa: E402
+from suiterun.models.sources.finding import fetch  # noqa: E402
+from suiterun.models.sources.onnx_cases import exported_cases  # noqa: E402
+from suiterun.storage.cache import Cache  # noqa: E402
+from suiterun.workers.slot import WorkerSlot  # noqa: E402
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.append(str(RIG))
@@ -25,9 +27,11 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def project(tmp_path):
-    made = Project(tmp_path)
+def project(tmp_path, request):
+    made = Project(tmp_path, may_run=request.node.get_closest_marker("whole_run") is not None)
     yield made
+    if not made.may_run:
+        return
     for worker in (left := made.survivors()):
         worker.kill()
     assert not left, "a worker outlived its run"
@@ -84,3 +88,11 @@ def server(project):
 
         yield entry
         running.shutdown()
+
+
+@pytest.fixture(scope="session")
+def slot():
+    """One real worker for the tests that call suiterun's code directly, with the rig among its backends."""
+    with pytest.MonkeyPatch.context() as patch, Cache(None) as cache, closing(WorkerSlot(cache)) as shared:
+        patch.setenv("PYTHONPATH", str(RIG))
+        yield shared

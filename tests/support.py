@@ -16,10 +16,10 @@ import psutil
 import pytest
 from lxml import etree
 
-from suiterun.cache import Cache
 from suiterun.errors import SuiteError
 from suiterun.plan.planner import make_plan
 from suiterun.plan.selection import Selection
+from suiterun.storage.cache import Cache
 from suiterun.suite.loader import load_suite
 
 ROOT = Path(__file__).parent.parent
@@ -125,8 +125,8 @@ class Outcome:
 
 
 class Project:
-    def __init__(self, path):
-        self.path = path
+    def __init__(self, path, may_run=True):
+        self.path, self.may_run = path, may_run
         self.env = {**os.environ, "SUITERUN_CACHE_DIR": str(path / "cache"), "PYTHONPATH": str(RIG)}
         self.env["SUITERUN_TEST_OWNER"] = str(path)
 
@@ -156,6 +156,7 @@ class Project:
         self.env.pop("CUDA_VISIBLE_DEVICES", None)
 
     def start(self, *arguments, **options):
+        assert self.may_run, "a test that starts the command must be marked `whole_run`"
         command = [sys.executable, "-m", "suiterun", *map(str, arguments)]
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         return subprocess.Popen(command, cwd=self.path, env=self.env, text=True, **options)

@@ -1,8 +1,21 @@
-"""What runs inside a worker, and the public interface for backend plugins.
+"""Everything that is particular to a runtime, in a folder for each, and the public interface for plugins.
 
 This package needs NumPy and the standard library alone: a target's own environment may have nothing else.
 """
 
-from suiterun.backends.api import Backend, LoadRequest, NotInstalled, RawTensor, Runtime, Session, Unsupported
+from suiterun.backends.api import Backend, LoadRequest, NotInstalled, Runtime, Session, Unsupported
+from suiterun.backends.spec import Spec, TargetSettings, Workload
+from suiterun.tensors.raw import RawTensor
 
-__all__ = ["Backend", "LoadRequest", "NotInstalled", "RawTensor", "Runtime", "Session", "Unsupported"]
+__all__ = [
+    "Backend",
+    "LoadRequest",
+    "NotInstalled",
+    "RawTensor",
+    "Runtime",
+    "Session",
+    "Spec",
+    "TargetSettings",
+    "Unsupported",
+    "Workload",
+]

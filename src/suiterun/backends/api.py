@@ -7,9 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 
 class NotInstalled(Exception):
     """The runtime is absent, which an `optional` target forgives. Say what to install."""
@@ -21,14 +18,6 @@ class NoAdapter(NotInstalled):
 
 class Unsupported(Exception):
     """The backend cannot carry this model or value."""
-
-
-@dataclass(frozen=True)
-class RawTensor:
-    """A tensor of a type that NumPy lacks, such as `bfloat16` or `int4`: one unsigned integer an element."""
-
-    dtype: str
-    bits: NDArray[np.unsignedinteger[Any]]
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import os
 import resource
 import socket
@@ -12,18 +11,13 @@ import time
 from collections import Counter
 from typing import Any
 
-from suiterun.backends import wire
+from suiterun.backends import registry
 from suiterun.backends.api import Backend, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
 from suiterun.backends.watched import PluginTarget
+from suiterun.tensors import wire
+from suiterun.tensors.raw import Values
 
-Reply = tuple[dict[str, Any], wire.Values]
-
-BUILT_IN = {
-    "onnxruntime": "suiterun.backends.ort:OrtBackend",
-    "migraphx": "suiterun.backends.mgx:MigraphxBackend",
-    "onnx-reference": "suiterun.backends.reference:ReferenceBackend",
-}
-ENTRY_POINTS = "suiterun.backends"
+Reply = tuple[dict[str, Any], Values]
 
 
 class Server:
@@ -33,22 +27,22 @@ class Server:
         self.session: Session | None = None
         self.session_target: dict[str, Any] = {}
 
-    def open(self, request: dict[str, Any], _: wire.Values) -> Reply:
+    def open(self, request: dict[str, Any], _: Values) -> Reply:
         name = request["target"]["backend"]
-        target = request["target"] if name in BUILT_IN else PluginTarget(request["target"])
-        self.backends.append(_backend_class(name)(target))
+        target = request["target"] if name in registry.BUILT_IN else PluginTarget(request["target"])
+        self.backends.append(registry.backend_class(name)(target))
         self.targets.append(target)
         return {"backend": len(self.backends) - 1}, {}
 
-    def describe(self, request: dict[str, Any], _: wire.Values) -> Reply:
+    def describe(self, request: dict[str, Any], _: Values) -> Reply:
         backend = self.backends[request["backend"]]
         runtime = dataclasses.asdict(backend.describe())
         code = getattr(sys.modules.get(type(backend).__module__), "__file__", None)
         if isinstance(self.targets[request["backend"]], PluginTarget) and code and os.path.isfile(code):
             runtime["files"] = sorted({*runtime["files"], code})
-        return runtime, {}
+        return {"runtime": runtime}, {}
 
-    def load(self, request: dict[str, Any], _: wire.Values) -> Reply:
+    def load(self, request: dict[str, Any], _: Values) -> Reply:
         self.session = None  # First, so that two models never share the device's memory.
         self.session = session = self.backends[request["backend"]].load(LoadRequest(**request["model"]))
         self.session_target = self.targets[request["backend"]]
@@ -60,12 +54,12 @@ class Server:
                 reply["left"] = [node for node in session.placement if node[0] != session.provider]
         return reply, {}
 
-    def run(self, _: dict[str, Any], feeds: wire.Values) -> Reply:
+    def run(self, _: dict[str, Any], feeds: Values) -> Reply:
         assert self.session
         outputs, target = self.session.run(feeds), self.session_target
         return {"unread": target.unread_keys()} if isinstance(target, PluginTarget) else {}, outputs
 
-    def time(self, request: dict[str, Any], feeds: wire.Values) -> Reply:
+    def time(self, request: dict[str, Any], feeds: Values) -> Reply:
         from concurrent.futures import ThreadPoolExecutor
 
         session, threads = self.session, request["threads"]
@@ -89,7 +83,7 @@ class Server:
                 samples = [sample for share in callers.map(timed, shares) for sample in share]
         return {"samples": samples, "wall": time.perf_counter() - start}, {}
 
-    def end_profile(self, _: dict[str, Any], __: wire.Values) -> Reply:
+    def end_profile(self, _: dict[str, Any], __: Values) -> Reply:
         return {"trace": self.session.end_profile() if self.session else None}, {}
 
     def answer(self, message: memoryview) -> list[bytes | memoryview]:
@@ -121,17 +115,6 @@ def _failure(error: Exception) -> dict[str, Any]:
         "kind": kind,
         "reason_in_log": getattr(error, "reason_in_log", False),
     }
-
-
-def _backend_class(name: str) -> Any:
-    if name in BUILT_IN:
-        module, attribute = BUILT_IN[name].split(":")
-        return getattr(importlib.import_module(module), attribute)
-    from importlib.metadata import entry_points
-
-    for entry in entry_points(group=ENTRY_POINTS, name=name):
-        return entry.load()
-    raise NotInstalled(f"no package in {sys.executable} provides the backend '{name}'")
 
 
 def _peak_resident_bytes() -> int:

@@ -1,11 +1,11 @@
-"""The command line. It only wires and prints, and imports the rest late, so that `--help` is quick."""
+"""The command line. It only parses, prints and handles signals. It imports the rest late, to keep `--help` quick."""
 
 import gc
 import os
 import sys
 from contextlib import suppress
 
-from suiterun.cli.commands import dispatch
+from suiterun.cli.dispatch import dispatch
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The flags of a run, and how their values are read."""
 
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -8,8 +9,7 @@ from typing import Any
 import click
 
 from suiterun.suite import scalars
-
-SUITE_SUFFIXES = (".yaml", ".yml")
+from suiterun.suite.sizes import SizeRange
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -50,30 +50,27 @@ def _dims(text: str) -> list[tuple[str, int]]:
 
 
 def _braces(text: str) -> list[Any]:
-    """MIGraphX's runner writes lists in braces."""
-    import json
-
+    """Other runners' flags write lists in braces."""
     try:
         return list(json.loads(text.replace("{", "[").replace("}", "]")))
     except (ValueError, TypeError, RecursionError):
         raise ValueError(f"expected sizes in braces, such as {{1, 4, 2}}, not '{text}'") from None
 
 
-def _span(group: Any) -> dict[str, Any]:
+def _span(group: Any) -> SizeRange:
     parts = group if isinstance(group, list) else []
     sizes = [*parts[:2], *(size for part in parts[2:] for size in (part if isinstance(part, list) else [part]))]
     if len(sizes) < 2 or not all(type(size) is int and 0 <= size < 2**40 for size in sizes):
         raise ValueError("expected groups of {min, max} or {min, max, optimal}")
-    optimal = [size for size in sizes[2:] if size]  # 0 is its way of giving none.
-    return {"min": sizes[0], "max": sizes[1]} | ({"opt": optimal} if optimal else {})
+    return SizeRange(sizes[0], sizes[1], optimal=tuple(size for size in sizes[2:] if size))  # 0 stands for none.
 
 
-def _input_spans(text: str) -> dict[str, Any]:
+def _input_spans(text: str) -> dict[str, list[SizeRange]]:
     inner = text.strip().removeprefix("{").removesuffix("}")
     entries = re.findall(r"""["']([^"']+)["']\s*:\s*([\d\s,{}\[\]]+)""", inner)
     if not entries:
         raise ValueError(f"""expected a mapping such as {{"A": {{{{1, 4, 2}}, {{4, 4}}}}}}, not '{text}'""")
-    return {name: {"shape": [_span(axis) for axis in _braces(axes.strip().rstrip(","))]} for name, axes in entries}
+    return {name: [_span(axis) for axis in _braces(axes.strip().rstrip(","))] for name, axes in entries}
 
 
 def _options(*options: _Decorator) -> _Decorator:

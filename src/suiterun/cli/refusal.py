@@ -3,47 +3,18 @@
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from suiterun import globs, limits
-from suiterun.cli.flags import SUITE_SUFFIXES
+from suiterun import limits
 from suiterun.errors import UsageError
-from suiterun.files import digest_of_bytes, safe_name
-from suiterun.report.folder import SOURCE_NOTE, OutputFolder
+from suiterun.report.folder import OutputFolder
+from suiterun.report.places import ROOT, made_from, output_folder
 from suiterun.report.writing import write_refusal
-
-_ROOT = Path("reports")
-
-
-def output_folder(name: str, out: Path | None, several: bool) -> Path:
-    folder = name if re.fullmatch(r"\w[\w .+-]{0,80}", name) else safe_name(name)
-    return out if out and not several else (out or _ROOT) / folder
-
-
-def note_sources(folder: OutputFolder, sources: Iterable[str]) -> None:
-    """So that the folder is found again when its sources can no longer be read, and their suite's name is unknown."""
-    with folder.writing(SOURCE_NOTE) as stream:
-        stream.write(b"\0".join(os.fsencode(os.path.abspath(source)) for source in sources))
-
-
-def sources_of(folder: Path) -> list[str]:
-    try:
-        return [os.fsdecode(source) for source in (folder / SOURCE_NOTE).read_bytes().split(b"\0")]
-    except OSError:
-        return []
-
-
-def _made_from(source: str, folders: Iterable[Path]) -> Iterator[Path]:
-    """`source` may be a glob that the shell found nothing for."""
-    path = os.path.abspath(source)
-    older_mark = digest_of_bytes([os.fsencode(path)])  # What suiterun 0.1.0 noted.
-    for folder in folders:
-        if any(noted == older_mark or globs.matches(noted, path) for noted in sources_of(folder)):
-            yield folder
+from suiterun.run.request import SUITE_SUFFIXES
 
 
 def _split(arguments: list[str]) -> tuple[list[str], Path | None]:
@@ -63,7 +34,7 @@ def refuse_run(arguments: list[str], message: str) -> None:
     folders = {out: "suiterun"} if out and not several else {}
     for source in suites or files:
         if several or not out:
-            folders |= {folder: folder.name for folder in _made_from(source, (out or _ROOT).glob("*/"))}
+            folders |= {folder: folder.name for folder in made_from(source, (out or ROOT).glob("*/"))}
     for source in suites or models[:1]:
         name = _declared_name(source) if suites else Path(os.path.abspath(source)).stem
         folders[output_folder(name, out, several)] = name
@@ -73,7 +44,7 @@ def refuse_run(arguments: list[str], message: str) -> None:
 def refuse_unknown_word(word: str, arguments: list[str], message: str) -> None:
     """A mistyped command touches nothing. It is a run only if that word, a test folder then, has made reports."""
     _, out = _split(arguments)
-    _leave_refusals(dict.fromkeys(_made_from(word, [out] if out else _ROOT.glob("*/")), word), message)
+    _leave_refusals(dict.fromkeys(made_from(word, [out] if out else ROOT.glob("*/")), word), message)
 
 
 class _Named(msgspec.Struct):
@@ -85,7 +56,7 @@ def refuse_merge(arguments: list[str], message: str) -> None:
     folders = {out: "suiterun"} if out else {}
     inputs = {source: Path(source, "results.json") if os.path.isdir(source) else Path(source) for source in files}
     for source, results in () if out else inputs.items():
-        folders |= {folder: folder.name for folder in _made_from(source, _ROOT.glob("*/"))}
+        folders |= {folder: folder.name for folder in made_from(source, ROOT.glob("*/"))}
         try:
             name = msgspec.json.decode(results.read_bytes(), type=_Named).suite
             folders[output_folder(name, None, False)] = name
@@ -96,7 +67,7 @@ def refuse_merge(arguments: list[str], message: str) -> None:
 
 
 def _in_default_place(folder: Path) -> bool:
-    return folder.resolve().parent == _ROOT.resolve()
+    return folder.resolve().parent == ROOT.resolve()
 
 
 def _leave_refusals(folders: dict[Path, str], message: str, spared: Collection[str] = ()) -> None:

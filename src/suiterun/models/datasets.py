@@ -9,8 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from suiterun.errors import InputError
-from suiterun.files import File
-from suiterun.models import archives
+from suiterun.storage import archives
+from suiterun.storage.files import File
 
 RECORDING = "recording-in-progress"
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")

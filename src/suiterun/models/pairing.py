@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.backends.wire import Values
 from suiterun.errors import InputError, count, some
-from suiterun.files import File, lfs_hint, read_bytes
-from suiterun.models import archives, tensor_files
 from suiterun.models.datasets import DataSet
-from suiterun.models.facts import Facts, ValueType
-from suiterun.values.dtypes import describe, name_of
+from suiterun.models.facts import Facts
+from suiterun.storage import archives
+from suiterun.storage.files import File, lfs_hint, read_bytes
+from suiterun.tensors import protos
+from suiterun.tensors.dtypes import describe, name_of
+from suiterun.tensors.raw import Values
+from suiterun.tensors.types import ValueType
 
 
 def read_inputs(data: DataSet, facts: Facts) -> Values:
@@ -35,7 +37,7 @@ def _read(data: DataSet, role: str, declared: dict[str, ValueType], needed: list
     else:
         files = data.inputs if role == "input" else data.outputs
         paths, contents = [file.path for file in files], [_content(file) for file in files]
-        kinds = {tensor_files.kind_of(value) for value in declared.values()}
+        kinds = {protos.kind_of(value) for value in declared.values()}
         stored = [_stored_name(path, content, kinds, declared) for path, content in zip(paths, contents, strict=True)]
         labels = [label for label, _ in stored]
         by_name = len(set(labels)) == len(labels) and all(label in declared for label in labels)
@@ -45,8 +47,8 @@ def _read(data: DataSet, role: str, declared: dict[str, ValueType], needed: list
             if label in declared and label != name:
                 raise InputError(f"{path} is ambiguous: it is named '{label}', but stands in the place of '{name}'")
             if label != name:
-                proto = tensor_files.parse(path, content, tensor_files.kind_of(declared[name]))
-            values[name] = tensor_files.to_value(path, proto)
+                proto = protos.parse(path, content, protos.kind_of(declared[name]))
+            values[name] = protos.to_value(path, proto)
         if missing := [name for name in needed if name not in values]:
             raise _missing(data, role, len(paths), missing)
     if role == "input" or not by_name:  # A named output that does not fit is the comparison's business.
@@ -67,10 +69,10 @@ def _stored_name(path: str, content: bytes, kinds: set[str], declared: dict[str,
     """Each kind of message keeps its name in another field, so try each kind that the model has."""
     for kind in kinds:
         try:
-            proto = tensor_files.parse(path, content, kind)
+            proto = protos.parse(path, content, kind)
         except InputError:
             continue
-        if proto.name in declared and tensor_files.kind_of(declared[proto.name]) == kind:
+        if proto.name in declared and protos.kind_of(declared[proto.name]) == kind:
             return proto.name, proto
     return "", None
 

@@ -13,13 +13,11 @@ from google.protobuf.message import DecodeError
 
 from suiterun.backends.weights import all_tensors, external_place, subgraphs
 from suiterun.errors import InputError
-from suiterun.files import lfs_hint
-from suiterun.models.facts import Facts, Shape, ValueType
+from suiterun.models.facts import Facts
+from suiterun.storage.files import lfs_hint
+from suiterun.tensors.protos import as_text, value_type
+from suiterun.tensors.types import Shape, ValueType
 
-DTYPE_NAMES = {
-    number: "string" if number == onnx.TensorProto.STRING else onnx.helper.tensor_dtype_to_np_dtype(number).name
-    for number in onnx.helper.get_all_tensor_dtypes()
-}
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 # Operators that hand on their first input's values, so that an index stays an index.
 _MOVERS = {"Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Expand"}
@@ -51,9 +49,9 @@ def names_in_model(path: str) -> set[str]:
         return set()
     names = {model.graph.name}
     for body in (model.graph.node, *(function.node for function in model.functions)):
-        for node in _all_nodes(body):
+        for node in all_nodes(body):
             names.update([node.name, node.op_type, *node.input, *node.output])
-    return set(map(_text, names))
+    return set(map(as_text, names))
 
 
 def read_facts(path: str, source: str) -> Facts:
@@ -67,9 +65,9 @@ def read_facts(path: str, source: str) -> Facts:
     graph = model.graph
     if not graph.output:
         raise InputError(f"{source} is not an ONNX model, or has no outputs")
-    nodes = list(_all_nodes(graph.node))
-    operators = Counter([_text(node.op_type) for node in nodes])
-    in_functions = [node for function in model.functions for node in _all_nodes(function.node)]
+    nodes = list(all_nodes(graph.node))
+    operators = Counter([as_text(node.op_type) for node in nodes])
+    in_functions = [node for function in model.functions for node in all_nodes(function.node)]
     present = {*operators, *(node.op_type for node in in_functions)}
     inputs = {_name(value, source): value_type(value.type) for value in graph.input}
     constants = {tensor.name for tensor in graph.initializer} | {part.values.name for part in graph.sparse_initializer}
@@ -80,13 +78,13 @@ def read_facts(path: str, source: str) -> Facts:
         outputs={_name(value, source): value_type(value.type) for value in graph.output},
         initialized=tuple(name for name in inputs if name in constants),
         operators=dict(operators),
-        opsets={_text(opset.domain) or "ai.onnx": opset.version for opset in model.opset_import},
+        opsets={as_text(opset.domain) or "ai.onnx": opset.version for opset in model.opset_import},
         ir_version=model.ir_version,
-        graph=_text(graph.name),
+        graph=as_text(graph.name),
         version=model.model_version,
-        producer=f"{_text(model.producer_name)} {_text(model.producer_version)}".strip(),
-        domain=_text(model.domain),
-        description=_text(model.doc_string or graph.doc_string),
+        producer=f"{as_text(model.producer_name)} {as_text(model.producer_version)}".strip(),
+        domain=as_text(model.domain),
+        description=as_text(model.doc_string or graph.doc_string),
         table_sizes=_table_sizes(graph, nodes, inputs) if present & {*_LOOKUPS, "EmbedLayerNormalization"} else {},
         inner_inputs=_inner_inputs(nodes) if present & {"Loop", "Scan"} else {},
         external=_external_files(model, source) if b"location" in data else (),
@@ -96,11 +94,6 @@ def read_facts(path: str, source: str) -> Facts:
     )
 
 
-def _text(field: str | bytes) -> str:
-    """protobuf hands over bytes where a string is not UTF-8."""
-    return field.decode(errors="replace") if isinstance(field, bytes) else field
-
-
 def _name(value: onnx.ValueInfoProto, source: str) -> str:
     name: str | bytes = value.name
     if isinstance(name, bytes):
@@ -108,39 +101,16 @@ def _name(value: onnx.ValueInfoProto, source: str) -> str:
     return name
 
 
-def value_type(proto: onnx.TypeProto) -> ValueType:
-    wrappers: list[Any] = []
-    key_dtype = None
-    while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type", "map_type"):
-        wrappers.append(kind.removesuffix("_type"))
-        if kind == "map_type":
-            key_dtype, proto = DTYPE_NAMES.get(proto.map_type.key_type), proto.map_type.value_type
-        else:
-            proto = getattr(proto, kind).elem_type
-    if kind == "sparse_tensor_type":
-        wrappers.append("sparse")
-    tensor = proto.sparse_tensor_type if kind == "sparse_tensor_type" else proto.tensor_type
-    shape = tuple([_axis(dim) for dim in tensor.shape.dim]) if tensor.HasField("shape") else None
-    return ValueType(DTYPE_NAMES.get(tensor.elem_type), shape, tuple(wrappers), key_dtype)
-
-
-def _axis(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
-    size: int = dim.dim_value
-    if size > 0 or (size == 0 and dim.HasField("dim_value")):
-        return size
-    return None if dim.dim_param in ("", "?", "-1") else _text(dim.dim_param)
-
-
-def _all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for graph in subgraphs(node):
-            yield from _all_nodes(graph.node)
+            yield from all_nodes(graph.node)
 
 
 def _inner_inputs(nodes: list[onnx.NodeProto]) -> dict[str, Shape]:
     values = (value for node in nodes for graph in subgraphs(node) for value in graph.input)
-    shapes = ((_text(value.name), value_type(value.type).shape or ()) for value in values)
+    shapes = ((as_text(value.name), value_type(value.type).shape or ()) for value in values)
     return {name: shape for name, shape in shapes if any(isinstance(axis, str) for axis in shape)}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from suiterun.errors import InputError
-from suiterun.files import read_bytes
+from suiterun.storage.files import read_bytes
 
 _NAMES = ("config.txt", "data.json")
 _CONFIG_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol"}

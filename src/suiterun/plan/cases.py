@@ -1,22 +1,22 @@
 """A model's cases, from a sweep or from stored data, and the sizes that they span."""
 
 import math
-from typing import Any
 
 from msgspec.structs import replace
 
 from suiterun import limits
 from suiterun.errors import InputError, Problem
+from suiterun.expressions import ExpressionError
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts
+from suiterun.models.stored import read_stored
+from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.plan.dimensions import Dimensions
 from suiterun.plan.input_rules import InputRules
-from suiterun.plan.jobs import Case, Ranges, Recipe
-from suiterun.plan.settings import Mistakes, Reported, Settings
+from suiterun.plan.jobs import Case, InputSpec, Ranges
 from suiterun.plan.space import Dimension, Sweep
-from suiterun.suite.document import plain
-from suiterun.suite.expressions import ExpressionError
-from suiterun.values.dtypes import dtype_named
+from suiterun.suite.keys import ModelSettings
+from suiterun.tensors.dtypes import dtype_named
 
 DEFAULT_SEED = 2022
 
@@ -24,19 +24,19 @@ DEFAULT_SEED = 2022
 class Cases:
     """Creating it is cheap and tells the `effort`; `expand` does the work, once the plan is known to be in bounds."""
 
-    def __init__(self, facts: Facts, data: list[DataSet], settings: Settings, mistakes: Mistakes) -> None:
-        self.data, self.settings, self.mistakes = data, settings, mistakes
-        inputs = InputRules(facts, settings, mistakes)
-        self.dimensions = Dimensions(inputs, settings, mistakes)
-        seed, sweep = int(settings.get("seed", DEFAULT_SEED)), plain(settings.get("sweep", {}))
-        self.recipe = Recipe(facts, inputs.rules, seed, 1 if data else int(settings.get("repeats", 1)))
+    def __init__(self, facts: Facts, data: list[DataSet], settings: ModelSettings, diagnostics: Diagnostics) -> None:
+        self.data, self.settings, self.diagnostics = data, settings, diagnostics
+        rules = InputRules(facts, settings, diagnostics)
+        self.dimensions = Dimensions(rules, settings, diagnostics)
+        seed, sweep = DEFAULT_SEED if settings.seed is None else settings.seed, self.dimensions.sweep
+        self.inputs = InputSpec(facts, rules.rules, seed, 1 if data else settings.repeats or 1)
         self.space = None if data else self.dimensions.space()
-        self.sweep = Sweep(sweep.get("points", "bounds"), sweep.get("combine", "product"), sweep.get("random", 0), seed)
+        self.sweep = Sweep(sweep.points or "bounds", sweep.combine or "product", sweep.random or 0, seed)
         self.effort = self.sweep.effort(self.space) if self.space else len(data)
-        self.warnings = () if data else (*inputs.warnings, *self._unbound_warning())
+        self.warnings = () if data else (*rules.warnings, *self._unbound_warning())
         self.cases: list[Case] = []
         self.spans: dict[str, Dimension] = {}
-        self.fed_initializers = tuple(name for name in facts.initialized if name in inputs.rules and not data)
+        self.fed_initializers = tuple(name for name in facts.initialized if name in rules.rules and not data)
 
     def _unbound_warning(self) -> list[str]:
         names = self.dimensions.unbound
@@ -54,11 +54,11 @@ class Cases:
             found = self.spans.get(axis, Dimension(1, 1)) if isinstance(axis, str) else Dimension(axis, axis)
             return found.low, found.high, list(found.optimal)
 
-        return {name: [span(axis) for axis in rule.shape] for name, rule in self.recipe.rules.items()}
+        return {name: [span(axis) for axis in rule.shape] for name, rule in self.inputs.rules.items()}
 
     def _swept(self) -> list[Case]:
         assert self.space
-        place = self.settings.places.get("sweep") or self.settings.places.get("dims", self.settings.place)
+        place = self.settings.place_of("sweep", "dims")
         try:
             # The largest shape first, so that an oversized input is refused before a long sweep is made.
             top = {name: dimension.domain()[-1] for name, dimension in self.space.dimensions.items()}
@@ -66,10 +66,10 @@ class Cases:
                 self._check_sizes(corner, [Case("", corner)])
             shapes = self.sweep.shapes(self.space)
         except ExpressionError as error:
-            self.mistakes.consequences.append(Problem(place, str(error)))
+            self.diagnostics.consequences.append(Problem(place, str(error)))
             raise Reported from None
         if not shapes:
-            self.mistakes.add(place, f"no shape meets `where: {self.space.where}`")
+            self.diagnostics.add(place, f"no shape meets `where: {self.space.where}`")
             raise Reported
         shared = self.dimensions.shared()
         for name in shapes[0]:
@@ -80,19 +80,19 @@ class Cases:
         return [Case(self.space.case_name(sizes), sizes) for sizes in shapes]
 
     def _check_sizes(self, largest: dict[str, int], cases: list[Case]) -> None:
-        for name, rule in self.recipe.rules.items():
+        for name, rule in self.inputs.rules.items():
             most = limits.INPUT_BYTES // dtype_named(rule.type.dtype or "float32").itemsize
             suspects = cases if math.prod(rule.sizes(largest)) > most else ()
             if case := next((case for case in suspects if math.prod(rule.sizes(case.dims)) > most), None):
-                self.mistakes.add(
-                    self.settings.places.get("dims", self.settings.place),
+                self.diagnostics.add(
+                    self.settings.place_of("dims"),
                     f"input {name} of shape {list(rule.sizes(case.dims))} is over the limit of "
                     f"{limits.INPUT_BYTES >> 30} GiB for one input",
                 )
                 raise Reported
 
     def _stored(self) -> list[Case]:
-        if not self.dimensions.used and not self.recipe.facts.initialized:
+        if not self.dimensions.used and not self.inputs.facts.initialized:
             return [Case(data.name, {}, data) for data in self.data]
         shared = self.dimensions.shared()
         declared = {name: span for name in self.dimensions.used if (span := self.dimensions.declared.get(name, shared))}
@@ -111,14 +111,12 @@ class Cases:
         return cases
 
     def _sizes_in(self, data: DataSet, declared: dict[str, Dimension]) -> list[tuple[str, int]]:
-        from suiterun.models.pairing import read_inputs
-
-        feeds: dict[str, Any] = read_inputs(data, self.recipe.facts)
-        fed = [name for name in self.recipe.facts.initialized if name in feeds]
+        feeds = read_stored(data, "input", self.inputs.facts)
+        fed = [name for name in self.inputs.facts.initialized if name in feeds]
         self.fed_initializers = tuple(dict.fromkeys([*self.fed_initializers, *fed]))
         sizes = [
             (axis, size)
-            for name, rule in self.recipe.rules.items()
+            for name, rule in self.inputs.rules.items()
             if len(shape := getattr(feeds.get(name), "shape", ())) == len(rule.shape)
             for axis, size in zip(rule.shape, shape, strict=True)
             if isinstance(axis, str)

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from suiterun.errors import Problem
-from suiterun.files import digest_of, digest_of_file
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts, Model
 from suiterun.plan.space import Space
 from suiterun.results import Cause, ModelInfo, Result, Shard, status_of
+from suiterun.storage.files import digest_of, digest_of_file
+from suiterun.suite.keys import StructureKeys
 from suiterun.suite.known import KnownFailures
 from suiterun.suite.targets import Target
 from suiterun.values.inputs import InputRule
+from suiterun.values.properties import Properties
 from suiterun.values.tolerance import Tolerance
 
 Ranges = dict[str, list[tuple[int, int, list[int]]]]
@@ -36,7 +38,7 @@ class Limits(Struct, frozen=True):
     memory: int | None = None
 
 
-class Setup(Struct, frozen=True):
+class LoadSpec(Struct, frozen=True):
     """One model as one target loads it."""
 
     model: Model
@@ -48,7 +50,7 @@ class Setup(Struct, frozen=True):
     fed_initializers: tuple[str, ...] = ()
 
 
-class Recipe(Struct, frozen=True):
+class InputSpec(Struct, frozen=True):
     """How a job's inputs come about. `facts` are of the model that they are made for."""
 
     facts: Facts
@@ -75,21 +77,21 @@ class Benchmark(Struct, frozen=True):
     threads: int = 1
     max_latency: float | None = None
     max_slowdown: float | None = None
-    against: Setup | None = None
+    against: LoadSpec | None = None
 
 
-class Subject(Struct, frozen=True):
+class JobSpec(Struct, frozen=True):
     """What all the jobs of one model on one target share."""
 
     name: str
-    setup: Setup
-    recipe: Recipe
+    load: LoadSpec
+    inputs: InputSpec
     space: Space | None  # None with stored data.
-    reference: Setup | None
+    reference: LoadSpec | None
     variant: bool  # The reference is another model file.
     tolerances: dict[str, Tolerance]
     general_tolerance: Tolerance  # For tensors that are not outputs, which triage compares.
-    checks: dict[str, dict[str, Any]] = {}
+    checks: dict[str, Properties] = {}
     benchmark: Benchmark | None = None
     retries: int = 0
     retry_on: tuple[str, ...] = ()
@@ -100,55 +102,82 @@ class Subject(Struct, frozen=True):
 class Batch(Struct, frozen=True):
     """Cases that run in this order, in one session."""
 
-    subject: Subject
+    spec: JobSpec
     cases: tuple[Case, ...]
     latency: bool = False
     part: int = 0  # Which cut of a long sweep.
 
     @property
     def target(self) -> Target:
-        return self.subject.setup.target
+        return self.spec.load.target
 
     def job_id(self, case: Case) -> str:
-        return f"{self.subject.name}::{self.target.name}::{case.name}{'::latency' if self.latency else ''}"
+        return f"{self.spec.name}::{self.target.name}::{case.name}{'::latency' if self.latency else ''}"
 
     def only(self, wanted: Callable[[str], bool]) -> "Batch":
         cases = tuple([case for case in self.cases if wanted(self.job_id(case))])
-        return Batch(self.subject, cases, self.latency, self.part)
+        return Batch(self.spec, cases, self.latency, self.part)
 
-    def result(self, case: Case, cause: Cause | None, message: str = "", **details: Any) -> Result:
-        if self.subject.warnings:
-            details["warnings"] = (*self.subject.warnings, *details.get("warnings", ()))
-        names = self.job_id(case), self.subject.name, self.target.name, case.name
-        return _result(*names, cause, message, dims=case.dims, latency_job=self.latency, **details)
+    def result(self, case: Case, cause: Cause | None, message: str = "") -> Result:
+        """With nothing of how it ran."""
+        names = self.job_id(case), self.spec.name, self.target.name, case.name
+        return _result(names, case.dims, cause, message, self.latency, self.spec.warnings)
 
 
-class Direct(Struct, frozen=True):
-    """A job that needs no worker: a structure check, or a model that cannot be read."""
+class StructureCheck(Struct, frozen=True):
+    model: Model
+    wanted: StructureKeys
+    same_as: Model | None
+
+
+class WorkerlessJob(Struct, frozen=True):
+    """A structure check, or a model that cannot be read."""
 
     model: str
     target: str
     case: str
     tags: tuple[str, ...]
-    judge: Callable[[], tuple[Cause | None, str]]
+    structure: StructureCheck | None = None
+    unreadable: str = ""
 
     @property
     def id(self) -> str:
         return f"{self.model}::{self.target}::{self.case}"
 
     def result(self, cause: Cause | None, message: str) -> Result:
-        return _result(self.id, self.model, self.target, self.case, cause, message, dims={})
+        return _result((self.id, self.model, self.target, self.case), {}, cause, message)
 
 
-def _result(id: str, model: str, target: str, case: str, cause: Cause | None, message: str, **details: Any) -> Result:
-    fields = {"status": status_of(cause), "change": None, "benchmark": None, "triage": None, **details}
-    return Result(id=id, model=model, target=target, case=case, cause=cause, message=message, **fields)
+def _result(
+    names: tuple[str, str, str, str],
+    dims: dict[str, int],
+    cause: Cause | None,
+    message: str,
+    latency_job: bool = False,
+    warnings: tuple[str, ...] = (),
+) -> Result:
+    job, model, target, case = names
+    return Result(
+        id=job,
+        model=model,
+        target=target,
+        case=case,
+        dims=dims,
+        status=status_of(cause),
+        cause=cause,
+        message=message,
+        change=None,
+        benchmark=None,
+        triage=None,
+        latency_job=latency_job,
+        warnings=warnings,
+    )
 
 
 @dataclass(frozen=True)
 class Plan:
     suite: str
-    units: list[Batch | Direct]  # In the order of the reports.
+    units: list[Batch | WorkerlessJob]  # In the order of the reports.
     models: dict[str, ModelInfo]
     known: KnownFailures
     digest: str  # The same on every machine and in every shard.
@@ -162,10 +191,14 @@ class Plan:
     def batches(self) -> list[Batch]:
         return [unit for unit in self.units if isinstance(unit, Batch)]
 
+    @property
+    def job_count(self) -> int:
+        return sum(len(unit.cases) if isinstance(unit, Batch) else 1 for unit in self.units)
+
     def job_ids(self) -> Iterator[str]:
         return job_ids(self.units)
 
 
-def job_ids(units: list[Batch | Direct]) -> Iterator[str]:
+def job_ids(units: list[Batch | WorkerlessJob]) -> Iterator[str]:
     for unit in units:
         yield from map(unit.job_id, unit.cases) if isinstance(unit, Batch) else (unit.id,)

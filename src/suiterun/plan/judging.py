@@ -1,6 +1,6 @@
 """A job's tolerances and checks, from the suite's keys and the model's outputs."""
 
-from typing import Any
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -8,63 +8,68 @@ from suiterun import globs
 from suiterun.models.facts import Facts
 from suiterun.models.tolerance_files import StoredTolerance
 from suiterun.plan.cases import Cases
-from suiterun.plan.settings import EVERY_MODEL, Mistakes, Settings
-from suiterun.suite.document import Mapping, plain, text
+from suiterun.plan.diagnostics import Diagnostics
+from suiterun.suite.keys import EVERY_MODEL, GivenTolerance, ModelSettings, Placed
 from suiterun.suite.targets import Target
-from suiterun.values.tolerance import Layer, Tolerance, resolve
+from suiterun.values.properties import AxisBounds, Properties
+from suiterun.values.tolerance import Layer, Tolerance, ToleranceKeys, resolve
+
+
+class Tolerances(NamedTuple):
+    by_output: dict[str, Tolerance]
+    general: Tolerance
+    tightened: bool = False  # The stored values that may only tighten were used.
 
 
 def tolerances_for(
     facts: Facts,
-    settings: Settings,
+    settings: ModelSettings,
     stored: StoredTolerance,
     target: Target,
-    on_target: Mapping | None,
-    mistakes: Mistakes,
-) -> tuple[dict[str, Tolerance], Tolerance, bool]:
-    """One for each output, the general one, and whether the stored values that may only tighten were used."""
-    written = [(layer.scope, given, layer.override) for layer, given in settings.each("tolerance")]
-    defaults = [entry for entry in written if entry[0] == EVERY_MODEL and not entry[2]]
-    later = [entry for entry in written if entry[0] != EVERY_MODEL or entry[2]]
-    if on_target:
-        later.insert(0, (EVERY_MODEL, on_target, True))
-    layers = [_layer(facts, *entry, mistakes) for entry in defaults + later]
-    layers.insert(len(defaults), Layer(stored.given, False))
+    on_target: GivenTolerance | None,
+    diagnostics: Diagnostics,
+) -> Tolerances:
+    def checked(given: GivenTolerance, knows_target: bool) -> Layer:
+        for name in given.outputs:
+            diagnostics.expect("output", name, facts.outputs)
+        for name in given.masks:
+            diagnostics.expect("mask input", name, facts.required)
+        return Layer(given.keys, knows_target)
+
+    defaults: list[Layer] = []
+    later = [checked(on_target, True)] if on_target else []
+    for keys in settings.layers:
+        if keys.tolerance:
+            is_default = keys.scope == EVERY_MODEL and not keys.is_override
+            (defaults if is_default else later).append(checked(keys.tolerance, keys.is_override))
+    defaults.append(Layer(_stored_keys(stored.given), False))
     if stored.tightening:
-        capped = [*layers[: len(defaults) + 1], Layer(stored.tightening, False, True), *layers[len(defaults) + 1 :]]
-        resolved, general = _resolved(facts, settings, capped, target, mistakes)
-        if all(rule.caps_only_tighten(facts.outputs[name].dtype or "float32") for name, rule in resolved.items()):
-            return resolved, general, True
-    return *_resolved(facts, settings, layers, target, mistakes), False
+        cap = Layer(_stored_keys(stored.tightening), False, only_tightens=True)
+        capped = _resolved(facts, settings, [*defaults, cap, *later], target, diagnostics)
+        types = {name: kind.dtype or "float32" for name, kind in facts.outputs.items()}
+        if all(tolerance.caps_only_tighten(types[name]) for name, tolerance in capped.by_output.items()):
+            return capped._replace(tightened=True)
+    return _resolved(facts, settings, defaults + later, target, diagnostics)
+
+
+def _stored_keys(values: dict[str, float]) -> ToleranceKeys:
+    return ToleranceKeys(rtol=values.get("rtol"), atol=values.get("atol"))
 
 
 def _resolved(
-    facts: Facts, settings: Settings, layers: list[Layer], target: Target, mistakes: Mistakes
-) -> tuple[dict[str, Tolerance], Tolerance]:
-    precisions = settings.get("precision", "fp32"), target.precision
+    facts: Facts, settings: ModelSettings, layers: list[Layer], target: Target, diagnostics: Diagnostics
+) -> Tolerances:
+    precisions = settings.precision or "fp32", target.precision
     general = resolve(None, layers, *precisions)
-    if not any("outputs" in layer.keys or "mask" in layer.keys for layer in layers):
-        return dict.fromkeys(facts.outputs, general), general
-    resolved = {name: _aligned(resolve(name, layers, *precisions), name, facts) for name in facts.outputs}
-    for mask in {tolerance.mask for tolerance in resolved.values()} & facts.inputs.keys():
-        if not any(tolerance.mask == mask and tolerance.mask_axes for tolerance in resolved.values()):
-            mistakes.add(
-                settings.places.get("tolerance", settings.place),
-                f"mask: no output has the dimension names of {mask} ({facts.inputs[str(mask)]})",
-            )
-    return resolved, general
-
-
-def _layer(facts: Facts, scope: str, given: Mapping, knows_target: bool, mistakes: Mistakes) -> Layer:
-    keys = plain(given)
-    outputs = given.get("outputs", {})
-    for name in outputs:
-        mistakes.expect(scope, "output", name, outputs.places[name], facts.outputs)
-    for written, copy in [(given, keys), *((outputs[name], keys["outputs"][name]) for name in outputs)]:
-        if isinstance(written, Mapping) and "mask" in written:
-            copy["mask"] = text(written["mask"])
-            mistakes.expect(scope, "mask input", copy["mask"], written.places["mask"], facts.required)
-    return Layer(keys, knows_target)
+    if not any(layer.keys.outputs or layer.keys.mask for layer in layers):
+        return Tolerances(dict.fromkeys(facts.outputs, general), general)
+    by_output = {name: _aligned(resolve(name, layers, *precisions), name, facts) for name in facts.outputs}
+    aligned = {tolerance.mask for tolerance in by_output.values() if tolerance.mask_axes}
+    for mask in {tolerance.mask for tolerance in by_output.values()} - aligned:
+        if mask in facts.inputs:
+            words = f"mask: no output has the dimension names of {mask} ({facts.inputs[mask]})"
+            diagnostics.add(settings.place_of("tolerance"), words)
+    return Tolerances(by_output, general)
 
 
 def _aligned(tolerance: Tolerance, output: str, facts: Facts) -> Tolerance:
@@ -81,20 +86,24 @@ def _aligned(tolerance: Tolerance, output: str, facts: Facts) -> Tolerance:
     return replace(tolerance, mask_axes=tuple(axes))
 
 
-def checks_for(facts: Facts, settings: Settings, cases: Cases, mistakes: Mistakes) -> dict[str, dict[str, Any]]:
-    if "checks" not in settings:
+def checks_for(facts: Facts, settings: ModelSettings, cases: Cases, diagnostics: Diagnostics) -> dict[str, Properties]:
+    given = settings.checks
+    if not given:
         return {}
-    given = settings["checks"]
-    mistakes.expect_keys(settings, "checks", "output", facts.outputs)
+    for layer in settings.layers:
+        diagnostics.expect_keys("output", layer.checks, facts.outputs)
     keys = {name: key for name in facts.outputs if (key := globs.key_for(name, given)) is not None}
     for key in set(keys.values()):
-        wanted, place = given[key], given.places[key]
-        spans = [(axis.get("min", 0), axis.get("max")) for axis in wanted.get("shape", ()) if isinstance(axis, dict)]
-        for low, high in [wanted.get("range", (0, 0)), *spans]:
-            if high is not None and low > high:
-                mistakes.add(place, f"checks of {key}: min ({text(low)}) is above max ({text(high)})")
-        for expression in filter(lambda axis: isinstance(axis, str), wanted.get("shape", ())):
-            for name in cases.dimensions.names_in(expression, place):
-                mistakes.expect(f"{settings.scope_of('checks', key)} ", "dimension", name, place, cases.dimensions.used)
-    found = {name: plain(given[key]) for name, key in keys.items()}
-    return {name: wanted for name, wanted in found.items() if wanted != {"finite": False}}
+        _check_properties(key, given[key], cases, diagnostics)
+    return {name: given[key].value for name, key in keys.items() if given[key].value != Properties(finite=False)}
+
+
+def _check_properties(key: str, given: Placed[Properties], cases: Cases, diagnostics: Diagnostics) -> None:
+    axes = given.value.shape or ()
+    spans = [axis for axis in axes if isinstance(axis, AxisBounds)]
+    for low, high in [given.value.range or (0, 0), *spans]:
+        if low > high:
+            diagnostics.add(given.place, f"checks of {key}: min ({low}) is above max ({high})")
+    for axis in axes:
+        for name in cases.dimensions.names_in(axis, given.place) if isinstance(axis, str) else ():
+            diagnostics.expect_dimension(name, given.place, cases.dimensions.used)

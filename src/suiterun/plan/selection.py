@@ -2,12 +2,13 @@
 
 import heapq
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from suiterun import globs
-from suiterun.plan.jobs import Batch, Direct
+from suiterun.plan.jobs import Batch, WorkerlessJob
 from suiterun.results import Shard
+from suiterun.suite.keys import ModelKeys
 
 #: The most cases in a batch. It is fixed, so that the order inside each session never depends on the machine.
 BATCH_SIZE = 256
@@ -20,12 +21,12 @@ class Selection:
     targets: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     shard: Shard | None = None
-    keys: dict[str, Any] = field(default_factory=dict)  # Model keys that win over the suite's.
+    keys: ModelKeys | None = None  # What flags stand for. They win over the suite's.
     recording: bool = False  # Plan from `dims`, whatever `data` holds.
 
     @property
     def narrows(self) -> bool:
-        return bool(self.patterns or self.tags or self.targets or self.keys.get("dims"))
+        return bool(self.patterns or self.tags or self.targets or (self.keys and self.keys.dims))
 
     def may_match(self, entry: str) -> bool:
         """False only if no job of this entry can match, so that its files need not be fetched."""
@@ -38,34 +39,39 @@ class Selection:
     def keeps(self, target: str, tags: tuple[str, ...]) -> bool:
         return self.has_tag(tags) and (not self.targets or target in self.targets)
 
-    def apply(self, units: list[Batch | Direct]) -> list[Batch | Direct]:
+    def apply(self, units: list[Batch | WorkerlessJob]) -> list[Batch | WorkerlessJob]:
         """Filter the jobs, cut the sweeps into batches, and add the latency jobs."""
         wanted = globs.any_of(self.patterns) if self.patterns else None
-        chosen: list[Batch | Direct] = []
+        chosen: list[Batch | WorkerlessJob] = []
         for unit in units:
-            if isinstance(unit, Direct):
-                chosen += [unit] if self.keeps(unit.target, unit.tags) and (not wanted or wanted(unit.id)) else []
-                continue
-            if not self.keeps(unit.target.name, unit.subject.tags):
-                continue
-            timing = bool(unit.subject.benchmark)
-            if wanted:  # A latency job brings the job that checks its answers.
-                unit = unit.only((lambda job: wanted(job) or wanted(f"{job}::latency")) if timing else wanted)
-            for part, start in enumerate(range(0, len(unit.cases), BATCH_SIZE)):
-                cases = unit.cases[start : start + BATCH_SIZE]
-                chosen.append(Batch(unit.subject, cases, False, part))
-                if timing:
-                    timed = Batch(unit.subject, cases, True, part)
-                    timed = timed.only(wanted) if wanted else timed
-                    chosen += [timed] if timed.cases else []
+            if isinstance(unit, Batch):
+                if self.keeps(unit.target.name, unit.spec.tags):
+                    chosen += _cut(unit, wanted)
+            elif self.keeps(unit.target, unit.tags) and (wanted is None or wanted(unit.id)):
+                chosen.append(unit)
         return chosen
 
 
-def in_shard(units: list[Batch | Direct], shard: Shard) -> list[Batch | Direct]:
+def _cut(whole: Batch, wanted: Callable[[str], bool] | None) -> Iterator[Batch]:
+    is_timed = whole.spec.benchmark is not None
+    if wanted:  # A latency job brings the job that checks its answers.
+        whole = whole.only(lambda job: wanted(job) or (is_timed and wanted(f"{job}::latency")))
+    for part, start in enumerate(range(0, len(whole.cases), BATCH_SIZE)):
+        cases = whole.cases[start : start + BATCH_SIZE]
+        yield Batch(whole.spec, cases, False, part)
+        if is_timed:
+            timed = Batch(whole.spec, cases, True, part)
+            if wanted:
+                timed = timed.only(wanted)
+            if timed.cases:
+                yield timed
+
+
+def in_shard(units: list[Batch | WorkerlessJob], shard: Shard) -> list[Batch | WorkerlessJob]:
     """All targets of a model's batch stay together, so that only one shard computes its reference."""
 
-    def group(unit: Batch | Direct) -> tuple[str, int]:
-        return (unit.subject.name, unit.part) if isinstance(unit, Batch) else (unit.model, 0)
+    def group(unit: Batch | WorkerlessJob) -> tuple[str, int]:
+        return (unit.spec.name, unit.part) if isinstance(unit, Batch) else (unit.model, 0)
 
     sizes: Counter[tuple[str, int]] = Counter()
     for unit in units:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
-from suiterun.suite.expressions import ExpressionError, evaluate
+from suiterun.expressions import ExpressionError, evaluate
 
 Sizes = dict[str, int]
 SHARED = "*"

@@ -1,4 +1,4 @@
-"""Warnings about model keys that have no effect where they stand."""
+"""Warnings about keys that have no effect where they stand."""
 
 from collections.abc import Iterator
 
@@ -6,18 +6,22 @@ from suiterun import limits
 from suiterun.errors import COMMAND_LINE, some
 from suiterun.models.recordings import Note
 from suiterun.plan.cases import Cases
-from suiterun.plan.settings import EVERY_MODEL, Mistakes, Reported, Settings
+from suiterun.plan.diagnostics import Diagnostics, Reported
+from suiterun.plan.space import SHARED
+from suiterun.suite.keys import EVERY_MODEL, ModelSettings
+from suiterun.suite.known import KnownFailures
+from suiterun.suite.loader import Suite
 
 _RECORD_AGAIN = "`suiterun record --force` records it again"
 
 
 def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool) -> Iterator[str]:
     settings = cases.settings
-    if "retry_on" in settings and not settings.get("retries"):
+    if settings.retry_on and not settings.retries:
         yield "`retry_on` has no effect without `retries`"
     if not cases.data:
         return
-    if ("data" in settings or not compiles_ranges) and (missing := _shapes_not_stored(cases)):
+    if (settings.data or not compiles_ranges) and (missing := _shapes_not_stored(cases)):
         advice = f"; {_RECORD_AGAIN}" if recording else ""
         yield f"`dims` and `sweep` ask for {some(missing, 3)}, which the stored data lacks and no job tests{advice}"
     if recording:
@@ -29,14 +33,13 @@ def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool) -> 
 
 def _shapes_not_stored(cases: Cases) -> list[str]:
     settings = cases.settings
-    given = settings.group("dims")
-    if "sweep" not in settings and not any(
-        name != "*" or place != COMMAND_LINE for name, place in given.places.items()
-    ):
+    # A range for "*" on the command line is what another runner's flag for compiling becomes.
+    asked = [name for name, given in settings.dims.items() if (name, given.place) != (SHARED, COMMAND_LINE)]
+    if not asked and not settings.sweep:
         return []
     stored = [case.dims for case in cases.expand() if case.dims]
     try:
-        drawn = Cases(cases.recipe.facts, [], settings, Mistakes([]))
+        drawn = Cases(cases.inputs.facts, [], settings, Diagnostics())
         wanted = drawn.expand() if stored and drawn.effort <= limits.JOBS else []
     except Reported:  # Only drawing inputs would meet this mistake.
         return []
@@ -46,17 +49,30 @@ def _shapes_not_stored(cases: Cases) -> list[str]:
 
 
 def _changed_since(recording: Note, cases: Cases) -> Iterator[str]:
-    if cases.recipe.seed != recording.seed:
+    if cases.inputs.seed != recording.seed:
         yield "seed"
-    if cases.settings.get("repeats", 1) > 1 + max((item.draw for item in recording.sets.values()), default=0):
+    if (cases.settings.repeats or 1) > 1 + max((item.draw for item in recording.sets.values()), default=0):
         yield "repeats"
-    if recording.inputs not in (None, cases.recipe.rules_digest()):
+    if recording.inputs not in (None, cases.inputs.rules_digest()):
         yield "inputs"
 
 
-def _keys_for_drawing(settings: Settings) -> list[str]:
+def _keys_for_drawing(settings: ModelSettings) -> list[str]:
     """Those under `defaults` are there for other models, and a `shape` also gives ranges to compile for."""
-    own = [layer.keys for layer in settings.layers if layer.scope != EVERY_MODEL]
-    keys = [f"`{key}`" for key in ("seed", "repeats") if any(key in given for given in own)]
-    rules = [rule for given in own for rule in given.get("inputs", {}).values()]
-    return [*keys, "`inputs`"] if any(rule.keys() - {"shape"} for rule in rules) else keys
+    own = [layer for layer in settings.layers if layer.scope != EVERY_MODEL]
+    keys = [f"`{key}`" for key in ("seed", "repeats") if any(key in layer.places for layer in own)]
+    has_rules = any(given.value.rules for layer in own for given in layer.inputs.values())
+    return [*keys, "`inputs`"] if has_rules else keys
+
+
+def idle_devices(suite: Suite, tested: set[str]) -> Iterator[str]:
+    for name, target in suite.targets.items():
+        if name in tested and target.vendor == "none" and (target.devices or target.jobs_per_device > 1):
+            yield f"{name} has no `vendor` and takes CPU slots, so `devices` and `jobs_per_device` have no effect"
+
+
+def idle_known_failures(known: KnownFailures, ids: list[str]) -> Iterator[str]:
+    used = {entry for job in ids for entry in known.matching(job)} if known.entries else set()
+    if idle := [entry for entry in known.entries if entry not in used]:
+        more = f" (nor do {len(idle) - 1} more)" if len(idle) > 1 else ""
+        yield f"{idle[0].place}: the known failure '{idle[0].match}' matches no job{more}"

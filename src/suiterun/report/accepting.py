@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 
+from suiterun.backends.registry import BUILT_IN
 from suiterun.errors import count, some
 from suiterun.report.text import shortened
 from suiterun.results import KnownAs, Result
@@ -17,7 +18,7 @@ _NEVER_LISTED = {
     "unexpected-pass": "they pass now",
 }
 # What differs between machines, or stands before every reason.
-_NOISE = re.compile(r"(?<![\w.])/[^\s:]+/|migraphx_\w+: Error: (src/\S+ )?|Non-zero status code returned ")
+_NOISE = re.compile("|".join([r"(?<![\w.])/[^\s:]+/", *(spec.error_preamble for spec in BUILT_IN.values())]))
 _CAUSE_OF_UNRUN = "timeout"  # What `run: false` is for.
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from suiterun.errors import UsageError
-from suiterun.ownership import LEDGER, OwnedFolder, numbered
+from suiterun.storage.ownership import LEDGER, OwnedFolder, numbered
 
 REPORTS = ("junit.xml", "results.json", "index.html")
 SOURCE_NOTE = ".suiterun-source"

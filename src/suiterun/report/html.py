@@ -140,7 +140,7 @@ class _Site:
             timed = [job for job in cell.jobs if job.benchmark]
             ran = next((job for job in checked if job.nodes), cell.jobs[0])
             grid = charts.sweep_grid(checked) if checked else None
-            yield [cell], self.parts.subject(cell, ran, grid, sum(job.compiled for job in checked))
+            yield [cell], self.parts.model_on_target(cell, ran, grid, sum(job.compiled for job in checked))
             for jobs in _chunks(timed, _ROWS_IN_BLOCK):
                 slowest = max(job.benchmark.p99_ms for job in jobs if job.benchmark)
                 yield [], self.parts.latency_table(jobs, slowest or 1)

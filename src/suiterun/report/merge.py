@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from suiterun.errors import some
-from suiterun.files import digest_of
 from suiterun.identity import mixed_versions, runtime_differences
 from suiterun.results import (
     NOTHING_RAN,
@@ -21,6 +20,7 @@ from suiterun.results import (
     combine_targets,
     nothing_ran,
 )
+from suiterun.storage.files import digest_of
 
 _SHARDS = "shards: "
 _ONE_NIGHT = timedelta(hours=12)

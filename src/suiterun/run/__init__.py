@@ -1,1 +1,1 @@
-"""One run from start to end: its phases, its journal, and the reports that it leaves."""
+"""One run from start to end: its phases, the coordinator that owns its state, and its journal."""

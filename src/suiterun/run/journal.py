@@ -33,12 +33,13 @@ class Earlier:
 
     header: Header | None = None
     results: list[Result] = field(default_factory=list)
+    without_failures: bool = False  # This run is a new one, which runs those again.
 
     def still_valid(self, now: Circumstances) -> list[Result]:
         if not self.header:
             return []
         subjects = {(job.model, job.target) for job in self.results}
-        same = {subject for subject in subjects if is_same_job(*subject, self.header.circumstances, now)}
+        same = {spec for spec in subjects if is_same_job(*spec, self.header.circumstances, now)}
         return [job for job in self.results if (job.model, job.target) in same and job.cause not in _NOT_VERDICTS]
 
 
@@ -67,8 +68,7 @@ def to_keep_on_rerun(folder: OutputFolder) -> Earlier:
     earlier = _read(folder)
     if not earlier.header:
         raise UsageError(f"--rerun-failed found no earlier run in {folder.path}")
-    earlier.results = [job for job in earlier.results if job.status != "skipped"]
-    return earlier
+    return Earlier(earlier.header, [job for job in earlier.results if job.status != "skipped"], without_failures=True)
 
 
 class Journal:

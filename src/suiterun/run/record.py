@@ -10,21 +10,21 @@ from importlib.metadata import version
 from pathlib import Path
 
 from suiterun import __version__
-from suiterun.contents import Contents
+from suiterun.checks.feeds import feeds_of
+from suiterun.checks.oracles import Expected, ReferenceFailed, ReferenceOutputs
 from suiterun.errors import InputError, UsageError, count
 from suiterun.models.datasets import list_folder
 from suiterun.models.facts import Model
 from suiterun.models.recordings import Note, RecordedSet, write_note
-from suiterun.models.tensor_files import write_set
-from suiterun.ownership import LEDGER, OwnedFolder
 from suiterun.plan.jobs import Batch, Case, Plan
+from suiterun.pools.tasks import Pool
 from suiterun.results import TargetInfo
-from suiterun.run.checking import reference_task
 from suiterun.run.data_folder import MODEL_COPY, DataFolder, files_in
-from suiterun.schedule.references import Expected, ReferenceFailed, read_expected
-from suiterun.schedule.runner import feeds_for
-from suiterun.schedule.tasks import Pool
+from suiterun.run.tasks import reference_task
 from suiterun.stop import Stop
+from suiterun.storage.contents import Contents
+from suiterun.storage.ownership import LEDGER, OwnedFolder
+from suiterun.tensors.protos import write_set
 from suiterun.values.compare import compare
 from suiterun.values.tolerance import Tolerance
 
@@ -38,11 +38,11 @@ class _Recording:
 
     @property
     def model(self) -> Model:
-        assert self.batch.subject.reference
-        return self.batch.subject.reference.model
+        assert self.batch.spec.reference
+        return self.batch.spec.reference.model
 
     def set_names(self) -> list[str]:
-        return [f"test_data_set_{number}" for number in range(len(self.cases) * self.batch.subject.recipe.repeats)]
+        return [f"test_data_set_{number}" for number in range(len(self.cases) * self.batch.spec.inputs.repeats)]
 
     def model_files(self) -> list[str]:
         return [MODEL_COPY, *map(os.path.normpath, self.model.file.companions)]
@@ -51,8 +51,8 @@ class _Recording:
 def record(plan: Plan, pool: Pool, stop: Stop, force: bool, contents: Contents) -> Iterator[tuple[bool, str]]:
     """For each model, whether it was recorded, and what to say."""
     recordings = _recordings(plan, force)
-    references = {name: item.batch.subject.reference for name, item in recordings.items()}
-    targets = {name: setup.target for name, setup in references.items() if setup}
+    references = {name: item.batch.spec.reference for name, item in recordings.items()}
+    targets = {name: load.target for name, load in references.items() if load}
     runtimes = pool.start(list({target.name: target for target in targets.values()}.values()))
     ready = {
         name: info for name, target in targets.items() if (info := runtimes.get(target.name)) and info.state == "ready"
@@ -78,7 +78,7 @@ def record(plan: Plan, pool: Pool, stop: Stop, force: bool, contents: Contents) 
 def _recordings(plan: Plan, force: bool) -> dict[str, _Recording]:
     found: dict[str, _Recording] = {}
     for batch in plan.batches:
-        name = batch.subject.name
+        name = batch.spec.name
         if name in plan.data_folders:
             item = found.setdefault(name, _Recording(batch, Path(plan.data_folders[name])))
             if batch.target is item.batch.target:
@@ -88,7 +88,7 @@ def _recordings(plan: Plan, force: bool) -> dict[str, _Recording]:
     if len({item.folder for item in found.values()}) < len(found):
         raise UsageError("two models share one `data` folder; give each its own")
     for name, item in found.items():
-        if not item.batch.subject.reference:
+        if not item.batch.spec.reference:
             raise UsageError(f"{name} has `reference: none`, so there is nothing to record")
         if item.folder.exists():
             _check_room(item, force)
@@ -128,13 +128,13 @@ def _write(item: _Recording, runtime: TargetInfo, contents: Contents) -> int:
 
 
 def _write_sets(item: _Recording, draft: Path, contents: Contents) -> dict[str, RecordedSet]:
-    recipe, facts, names, sets = item.batch.subject.recipe, item.model.facts, iter(item.set_names()), {}
+    inputs, facts, names, sets = item.batch.spec.inputs, item.model.facts, iter(item.set_names()), {}
     for case in item.cases.values():
-        for draw in range(recipe.repeats):
-            feeds, expected = feeds_for(recipe, case, draw, contents), item.expected[case.name]
+        for draw in range(inputs.repeats):
+            feeds, expected = feeds_of(inputs, case, contents).step(draw).feeds, item.expected[case.name]
             if expected.problem:
                 raise ReferenceFailed(f"{case.name}: {expected.problem}")
-            outputs = read_expected(expected, draw)
+            outputs = ReferenceOutputs("", expected).expected(draw)
             if compare(outputs, outputs, dict.fromkeys(outputs, Tolerance()), {}).nothing_finite:
                 raise ReferenceFailed(f"{case.name}: the reference gave nothing finite")
             name = next(names)
@@ -152,7 +152,7 @@ def _complete(
     with_model: bool,
 ) -> None:
     """Adds the model's copy and the note."""
-    recipe, model = item.batch.subject.recipe, item.model
+    inputs, model = item.batch.spec.inputs, item.model
     if with_model:
         for source, name in zip(model.file.paths(), item.model_files(), strict=True):
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
@@ -166,8 +166,8 @@ def _complete(
         reference=runtime.name,
         model=model.digest,
         model_copied=with_model,
-        seed=recipe.seed,
+        seed=inputs.seed,
         sets=sets,
-        inputs=recipe.rules_digest(),
+        inputs=inputs.rules_digest(),
     )
     write_note(note, draft)

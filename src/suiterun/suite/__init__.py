@@ -1,1 +1,1 @@
-"""Reads suite files: YAML in, checked settings out, each with the place that it came from."""
+"""Reads suite files: YAML in, frozen and typed settings out, each with the place that it came from."""

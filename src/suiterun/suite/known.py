@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from suiterun import globs
 from suiterun.errors import Place, Problem
@@ -48,9 +50,6 @@ def _is_range(wanted: str) -> bool:
 def _version_matches(version: str, wanted: str) -> bool:
     if not _is_range(wanted):
         return globs.matches(version, wanted) or version.startswith(f"{wanted}.")
-    from packaging.specifiers import SpecifierSet
-    from packaging.version import InvalidVersion, Version
-
     try:
         return SpecifierSet(wanted).contains(Version(version).base_version)
     except InvalidVersion:
@@ -63,8 +62,6 @@ def build_known(entry: Mapping, problems: list[Problem]) -> KnownFailure:
         return tuple(map(text, value if isinstance(value, list) else [value]))
 
     for wanted in filter(_is_range, texts("versions")):
-        from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
         try:
             SpecifierSet(wanted)
         except InvalidSpecifier:

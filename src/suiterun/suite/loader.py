@@ -2,17 +2,20 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from suiterun import limits
-from suiterun.errors import Place, Problem, SuiteError
+from suiterun.errors import COMMAND_LINE, Place, Problem, SuiteError
 from suiterun.suite import document, scalars
-from suiterun.suite.document import Listing, Mapping, text
+from suiterun.suite.document import Listing, Mapping, placed, text
+from suiterun.suite.key_reader import KeyReader
+from suiterun.suite.keys import EVERY_MODEL, GivenTolerance, ModelKeys
 from suiterun.suite.known import KnownFailure, KnownFailures, build_known
 from suiterun.suite.schema import check_and_prune
-from suiterun.suite.targets import BUILT_IN, Target, build_target, merge_target
+from suiterun.suite.targets import Target, build_target, built_in_targets, merge_target, target_problems
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,9 @@ class Suite:
     name: str
     targets: dict[str, Target]  # The built-in ones too.
     declared: list[str]
-    target_tolerances: dict[str, Mapping]
-    defaults: list[Mapping]
-    models: dict[str, list[Mapping]]
+    target_tolerances: dict[str, GivenTolerance]
+    defaults: list[ModelKeys]
+    models: dict[str, list[ModelKeys]]
     known: KnownFailures
     problems: list[Problem]  # Planning adds its own, so that all are reported in one go.
 
@@ -111,14 +114,42 @@ def build_suite(content: Any, place: Place, default_name: str, problems: list[Pr
         raise SuiteError([*problems, *error.problems]) from None
     if not reading.models and not problems:
         problems.append(Problem(place, "the suite has no `models`"))
-    merged = {name: merge_target(name, reading.targets.get(name, [])) for name in [*BUILT_IN, *reading.targets]}
+    built_in, for_all = built_in_targets(), KeyReader(EVERY_MODEL)
+    targets, tolerances = {}, {}
+    for name in dict.fromkeys([*built_in, *reading.targets]):
+        keys = merge_target(built_in.get(name), reading.targets.get(name, []))
+        targets[name] = build_target(name, keys)
+        if name in reading.targets:
+            problems += target_problems(targets[name], keys)
+        if "tolerance" in keys:
+            tolerances[name] = for_all.tolerance(keys["tolerance"])
     return Suite(
         name=text(content.get("name", default_name)),
-        targets={name: build_target(name, keys, problems) for name, keys in merged.items()},
+        targets=targets,
         declared=list(reading.targets),
-        target_tolerances={name: keys["tolerance"] for name, keys in merged.items() if "tolerance" in keys},
-        defaults=reading.defaults,
-        models=dict(reading.models),
+        target_tolerances=tolerances,
+        defaults=[for_all.model(keys) for keys in reading.defaults],
+        models={name: [KeyReader(name).model(keys) for keys in layers] for name, layers in reading.models.items()},
         known=KnownFailures(reading.known),
         problems=problems,
     )
+
+
+def suite_of_models(sources: Sequence[str], targets: Sequence[str]) -> Suite:
+    """The suite that models on the command line stand for. With none, it still has the built-in targets."""
+    models = {name: {"path": source} for name, source in model_names(sources).items()}
+    content = placed({"defaults": {"targets": list(targets)}, "models": models}, COMMAND_LINE)
+    return build_suite(content, COMMAND_LINE, next(iter(models), ""), [])
+
+
+def model_names(sources: Sequence[str]) -> dict[str, str]:
+    """A distinct name for each source."""
+    names: dict[str, str] = {}
+    for source in sources:
+        if source.startswith("hf://") and source.count("/") > 3:
+            stem = source.split("/")[3].partition("@")[0]  # The repository's name.
+        else:
+            stem = Path(source if "://" in source else os.path.abspath(source)).stem
+        stem = stem.replace("::", "_").encode(errors="replace").decode() or "model"
+        names[stem if stem not in names else f"{stem}-{len(names) + 1}"] = source
+    return names

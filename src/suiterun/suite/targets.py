@@ -1,75 +1,57 @@
-"""Targets: the built-in ones, and a suite's own."""
+"""Targets: those that the runtimes' specs bring, and a suite's own."""
 
 import os
-from typing import Any, Literal
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import msgspec
-
-from suiterun.backends import mgx
-from suiterun.backends.ort_providers import FULL_NAMES
-from suiterun.backends.serve import BUILT_IN as BUILT_IN_BACKENDS
-from suiterun.backends.serve import ENTRY_POINTS
-from suiterun.errors import COMMAND_LINE, Problem, unknown
+from suiterun.backends import registry
+from suiterun.backends.spec import RUNTIME_KEYS, Spec, TargetSettings
+from suiterun.errors import COMMAND_LINE, Place, Problem, unknown
+from suiterun.storage.files import digest_of
 from suiterun.suite import scalars
 from suiterun.suite.document import Mapping, placed, plain, text
 
-_MIGRAPHX = {"backend": "migraphx", "python": "${SUITERUN_MIGRAPHX_PYTHON:-}"}
-BUILT_IN: dict[str, dict[str, str]] = {
-    "cpu": {"backend": "onnxruntime"},
-    "cpu-unoptimized": {"backend": "onnxruntime", "optimization": "none"},
-    "cuda": {"backend": "onnxruntime", "provider": "cuda"},
-    "tensorrt": {"backend": "onnxruntime", "provider": "tensorrt"},
-    "webgpu": {"backend": "onnxruntime", "provider": "webgpu"},
-    "ort-migraphx": {"backend": "onnxruntime", "provider": "migraphx"},
-    "migraphx-gpu": {**_MIGRAPHX, "device": "gpu"},
-    "migraphx-ref": {**_MIGRAPHX, "device": "ref"},
-    "onnx-reference": {"backend": "onnx-reference"},
-}
-GPU_TARGETS = ("cuda", "tensorrt", "webgpu", "ort-migraphx", "migraphx-gpu")
-
-_VENDORS = {"cuda": "nvidia", "tensorrt": "nvidia", "migraphx": "amd", "webgpu": "any"}
-_PRECISIONS = {"cuda": ["tf32"], "tensorrt": ["tf32", "fp16", "bf16"], "migraphx": ["fp16", "bf16"]}
-_ONLY_FOR = {"device": "migraphx"} | dict.fromkeys(
-    ["provider", "optimization", "session", "libraries", "engine_cache", "min_offload"], "onnxruntime"
-)
+_MERGED_BY_KEY = ("options", "session", "env", "tolerance")
 
 
-class Target(msgspec.Struct, frozen=True):
+@dataclass(frozen=True, kw_only=True)
+class Target(TargetSettings):
     name: str
-    backend: str
-    provider: str = "cpu"
-    device: str = "gpu"
-    precision: str = "fp32"
-    optimization: str = "all"
-    shapes: str = "auto"
-    min_offload: float | None = None
-    options: dict[str, Any] = {}
-    session: dict[str, Any] = {}
-    libraries: tuple[str, ...] = ()
-    engine_cache: bool = False
-    python: str = ""
-    env: dict[str, str] = {}
-    vendor: Literal["nvidia", "amd", "any", "none"] = "none"
     devices: tuple[int, ...] | None = None
     jobs_per_device: int = 1
     optional: bool = False
     unset: str = ""  # Why it is unavailable, if a variable that it needs is not set.
-    written: dict[str, Any] = {}  # Its keys with variables unexpanded, so that no secret reaches a reproducer.
+    #: Its keys for a reproducer's suite, with variables unexpanded, so that no secret reaches one.
+    written: dict[str, Any] = field(default_factory=dict)
+    #: Of what the suite writes, less paths: agents have different workspaces, and the runtime's build is checked apart.
+    digest: str = ""
 
-    def settings(self) -> dict[str, Any]:
-        """All that decides its answers. Two targets with equal settings are one."""
-        keys = "backend provider device precision optimization shapes min_offload options session libraries python env"
-        return {key: getattr(self, key) for key in keys.split()}
+    @property
+    def runtime_spec(self) -> Spec:
+        return registry.spec_for(self.backend)
 
 
-def merge_target(name: str, layers: list[Mapping]) -> Mapping:
-    """A target's keys, over the built-in's of that name unless they choose another backend."""
+def built_in_targets() -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for backend, spec in registry.all_specs().items():
+        for name, keys in spec.targets.items():
+            found.setdefault(name, {"backend": backend, **keys})
+    return found
+
+
+def usual_name(name: str) -> str:
+    """suiterun's name for a target that another runner calls `name`."""
+    return next((spec.aliases[name] for spec in registry.BUILT_IN.values() if name in spec.aliases), name)
+
+
+def merge_target(built_in: dict[str, Any] | None, layers: list[Mapping]) -> Mapping:
+    """A target's keys, over those of the built-in one of its name, unless they choose another backend."""
     merged = Mapping(layers[0].place if layers else COMMAND_LINE)
-    built_in = BUILT_IN.get(name)
     if built_in and all(layer.get("backend", built_in["backend"]) == built_in["backend"] for layer in layers):
         merged.take_from(placed(built_in, COMMAND_LINE))
     for layer in layers:
-        earlier = {key: merged[key] for key in ("options", "session", "env", "tolerance") if key in merged}
+        earlier = {key: merged[key] for key in _MERGED_BY_KEY if key in merged}
         merged.take_from(layer)
         for key in earlier.keys() & layer.keys():
             merged[key] = Mapping(layer[key].place)
@@ -78,36 +60,22 @@ def merge_target(name: str, layers: list[Mapping]) -> Mapping:
     return merged
 
 
-def build_target(name: str, keys: Mapping, problems: list[Problem]) -> Target:
+def build_target(name: str, keys: Mapping) -> Target:
     fields = plain({key: value for key, value in keys.items() if key != "tolerance"})
-    implied = "onnxruntime" if "provider" in keys else "migraphx" if "device" in keys else ""
-    backend = fields["backend"] = text(keys.get("backend", implied))
-    provider = keys.get("provider", "cpu")
-    provider = fields["provider"] = next((short for short, full in FULL_NAMES.items() if full == provider), provider)
-    if backend == "migraphx":
-        fields.setdefault("vendor", "amd" if keys.get("device", "gpu") == "gpu" else "none")
-    elif backend == "onnxruntime":
-        fields.setdefault("vendor", _VENDORS.get(provider, "none"))
-    problems += _mistakes(name, keys, backend, provider)
-    written = {key: plain(value) for key, value in keys.items() if key not in ("tolerance", "optional", "devices")}
+    implied = (backend for backend, spec in registry.BUILT_IN.items() if spec.implied_by in keys)
+    fields["backend"] = text(keys.get("backend", next(implied, "")))
+    for spec in registry.BUILT_IN.values() if "provider" in keys else ():
+        fields["provider"] = spec.usual_provider(fields["provider"])
     fields |= {"libraries": (), "devices": tuple(fields["devices"]) if "devices" in keys else None}
+    written = {key: plain(value) for key, value in keys.items() if key not in ("tolerance", "optional", "devices")}
     try:
         _expand(keys, fields, written)
     except scalars.UnsetVariable as unset:
         fields |= {"unset": str(unset), "env": {}}
-    return Target(name=name, written=written, **fields)
-
-
-def unchecked_keys(target: Target) -> str | None:
-    """A warning for a plugin's target, since only the plugin knows which of these it takes."""
-    keys = [key for key in (*_ONLY_FOR, "precision") if key in target.written]
-    keys += [f"options.{key}" for key in target.options]
-    if target.backend in BUILT_IN_BACKENDS or not keys:
-        return None
-    return (
-        f"target '{target.name}': only the backend {target.backend} can check {', '.join(keys)}; "
-        "a run warns of those that it makes no use of"
-    )
+    pathless = {key: value for key, value in written.items() if key not in ("python", "libraries")}
+    digest = digest_of(name, pathless, plain(keys.get("tolerance")))
+    target = Target(name=name, written=written, digest=digest, **fields)
+    return target if "vendor" in keys else replace(target, vendor=target.runtime_spec.vendor(target))
 
 
 def _expand(keys: Mapping, fields: dict[str, Any], written: dict[str, Any]) -> None:
@@ -130,35 +98,49 @@ def _portable(as_written: str, located: str) -> str:
     return as_written if os.path.isabs(scalars.expand(as_written)) else located
 
 
-def _mistakes(name: str, keys: Mapping, backend: str, provider: str) -> list[Problem]:
-    found = []
+def target_problems(target: Target, keys: Mapping) -> Iterator[Problem]:
+    for key, message in _mistakes(target, keys):
+        yield Problem(keys.places.get(key, keys.place), f"target '{target.name}': {message}")
+    if (offered := target.runtime_spec.options) is not None:
+        places: dict[str, Place] = keys["options"].places if "options" in keys else {}
+        for option in target.options.keys() - offered:
+            yield Problem(places[option], unknown(f"{target.backend} option", option, offered))
 
-    def report(key: str, message: str) -> None:
-        found.append(Problem(keys.places.get(key, keys.place), f"target '{name}': {message}"))
 
-    if not backend:
-        # Guessing the CPU would turn a misspelt `cuda` green.
+def _mistakes(target: Target, keys: Mapping) -> Iterator[tuple[str, str]]:
+    backend, spec = target.backend, target.runtime_spec
+    if not backend:  # Guessing the CPU would turn the misspelt name of a GPU's target green.
         if "backend" not in keys.places:
-            report("", f"needs a `backend`, or a built-in name ({unknown('target', name, BUILT_IN)})")
-        return found
-    if backend not in BUILT_IN_BACKENDS:
-        from importlib.metadata import entry_points
+            yield "", f"needs a `backend`, or a built-in name ({unknown('target', target.name, built_in_targets())})"
+        return
+    built_in = registry.BUILT_IN.get(backend)
+    if not built_in and "python" not in keys and backend not in (names := registry.backend_names()):
+        yield "backend", unknown("backend", backend, names)
+    for key in RUNTIME_KEYS:
+        if key in keys and spec.keys is not None and key not in spec.keys:
+            owner = next(name for name, other in registry.BUILT_IN.items() if key in (other.keys or ()))
+            yield key, f"`{key}` is for the {owner} backend, not {backend}"
+    yield from spec.mistakes(target)
+    if (offered := spec.precisions(target)) is not None and target.precision not in offered:
+        runtime = built_in.runtime_name(target) if built_in else backend
+        yield (
+            "precision",
+            f"{runtime} offers {', '.join(offered)}, not {target.precision}; suiterun never converts a model",
+        )
 
-        plugins = entry_points(group=ENTRY_POINTS).names
-        if backend not in plugins and "python" not in keys:
-            report("backend", unknown("backend", backend, [*BUILT_IN_BACKENDS, *plugins]))
-        return found
-    for key, owner in _ONLY_FOR.items():
-        if key in keys and owner != backend:
-            report(key, f"`{key}` is for the {owner} backend, not {backend}")
-    if provider not in FULL_NAMES and not provider.endswith("ExecutionProvider"):
-        report("provider", unknown("provider", provider, FULL_NAMES))
-    elif keys.get("engine_cache") and provider != "tensorrt":
-        report("engine_cache", "`engine_cache` is for the tensorrt provider")
-    runtime = provider if backend == "onnxruntime" else backend
-    if (precision := keys.get("precision", "fp32")) not in (allowed := ["fp32", *_PRECISIONS.get(runtime, [])]):
-        report("precision", f"{runtime} offers {', '.join(allowed)}, not {precision}; suiterun never converts a model")
-    for option in keys.get("options", {}) if backend != "onnxruntime" else ():
-        if option not in (offered := mgx.OPTIONS if backend == "migraphx" else ()):
-            found.append(Problem(keys["options"].places[option], unknown(f"{backend} option", option, offered)))
-    return found
+
+def unchecked_keys(target: Target) -> str | None:
+    """A warning for a plugin's target, about the keys that no spec vouches for."""
+    spec, keys = target.runtime_spec, []
+    if spec.keys is None:
+        keys += [key for key in RUNTIME_KEYS if key in target.written]
+    if spec.precisions(target) is None and "precision" in target.written:
+        keys.append("precision")
+    if spec.options is None:
+        keys += [f"options.{key}" for key in target.options]
+    if target.backend in registry.BUILT_IN or not keys:
+        return None
+    return (
+        f"target '{target.name}': only the backend {target.backend} can check {', '.join(keys)}; "
+        "a run warns of those that it makes no use of"
+    )

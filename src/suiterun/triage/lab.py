@@ -4,81 +4,99 @@ import re
 import time
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from suiterun.backends.wire import Values
-from suiterun.plan.jobs import Setup, Subject
+from suiterun.checks.check import Check, run_check
+from suiterun.checks.feeds import GivenFeeds, Step
+from suiterun.checks.judges import Answer, MatchesExpected, Observer
+from suiterun.checks.oracles import GivenOutputs
+from suiterun.checks.runner import Runner
+from suiterun.plan.jobs import JobSpec, LoadSpec
 from suiterun.results import Result
-from suiterun.schedule.runner import cast_for
-from suiterun.schedule.session import Session
-from suiterun.schedule.station import Station
-from suiterun.schedule.worker import Fault
+from suiterun.tensors.raw import Values
+from suiterun.values.tolerance import Tolerance
+from suiterun.workers.faults import Fault
+from suiterun.workers.session import RemoteSession
+from suiterun.workers.slot import WorkerSlot
 
 
 class OutOfTime(Exception):
     pass
 
 
-class Step(NamedTuple):
-    """One run within a session."""
+class Expectation(NamedTuple):
+    """What the last step of an experiment should give."""
 
-    name: str
-    dims: dict[str, int]
-    feeds: Values
+    outputs: Values
+    tolerances: dict[str, Tolerance]
+
+
+class Observation(NamedTuple):
+    fault: Fault | None
+    outputs: Values  # Of the last step.
+    wrong: list[str]
 
 
 class Lab:
-    def __init__(self, subject: Subject, failure: Result, station: Station) -> None:
-        self.subject, self.failure, self.station = subject, failure, station
+    def __init__(self, spec: JobSpec, failure: Result, slot: WorkerSlot) -> None:
+        self.spec, self.failure, self.slot = spec, failure, slot
         self.mismatch = failure.cause == "mismatch"
         self.deadline = 0.0
         self.compiles = 0
-        self._reference: Session | None = None
+        self._reference: RemoteSession | None = None
 
-    def on_target(self, setup: Setup, steps: list[Step]) -> Values | Fault:
-        """The last step's outputs."""
+    def on_target(self, load: LoadSpec, steps: list[Step], right: Expectation | None = None) -> Observation:
         self.compiles += 1
-        if self.failure.cause == "crash" or (self.station.device and self.failure.cause == "run"):
-            self.station.drop_worker()  # What one experiment damaged must not be blamed on the next.
-        return self._run(Session(self.station, setup), setup, steps)
+        if self.failure.cause == "crash" or (self.slot.device and self.failure.cause == "run"):
+            self.slot.drop_worker()  # What one experiment damaged must not be blamed on the next.
+        return self._observe(RemoteSession(self.slot, load, may_fall_back=True), steps, right)
 
-    def on_reference(self, setup: Setup, step: Step) -> Values | Fault:
+    def on_reference(self, load: LoadSpec, step: Step, right: Expectation | None = None) -> Observation:
         session = self._reference
-        if session is None or session.setup.model is not setup.model or session.setup.target is not setup.target:
-            session = self._reference = Session(self.station.companion(), setup)
-        return self._run(session, setup, [step])
+        if session is None or session.spec.model is not load.model or session.spec.target is not load.target:
+            session = self._reference = RemoteSession(self.slot.companion(), load, may_fall_back=True)
+        return self._observe(session, [step], right)
 
-    def _run(self, session: Session, setup: Setup, steps: list[Step]) -> Values | Fault:
+    def differing(self, outputs: Values, right: Expectation, step: Step) -> list[str]:
+        """For outputs that are at hand."""
+        return list(self._judge(right).judge(Answer(0, step, outputs, right.outputs)).wrong)
+
+    def _judge(self, right: Expectation) -> MatchesExpected:
+        return MatchesExpected(right.tolerances, self.spec.variant)
+
+    def _observe(self, session: RemoteSession, steps: list[Step], right: Expectation | None) -> Observation:
+        self.time_left()
+        session.deadline = self.deadline
         outputs: Values = {}
-        try:
-            for step in steps:
-                feeds = cast_for(setup, step.feeds)
-                session.setup = self.in_time(setup)
-                session.load(feeds, step.dims)
-                session.setup = self.in_time(setup)
-                outputs = session.run(feeds, step.dims)
-        except Fault as fault:
-            self.in_time(setup)
-            return fault
-        return outputs
+        check = Check(GivenFeeds(steps), judges=[Observer(lambda answer: outputs.update(answer.outputs))])
+        check.draws = range(len(steps))
+        if right:
+            check.oracle, check.judges = (
+                GivenOutputs({len(steps) - 1: right.outputs}),
+                [*check.judges, self._judge(right)],
+            )
+        outcome = run_check(check, Runner(session))
+        if outcome.fault:
+            self.time_left()
+            return Observation(outcome.fault, {}, [])
+        if outcome.error:
+            raise outcome.error
+        return Observation(None, outputs, list(outcome.verdict.wrong))
 
-    def in_time(self, setup: Setup) -> Setup:
-        """The same, with limits that end when the budget does."""
-        left, limits = self.deadline - time.monotonic(), setup.limits
-        if left <= 0:
+    def time_left(self) -> float:
+        """Raises OutOfTime if there is none."""
+        if (left := self.deadline - time.monotonic()) <= 0:
             raise OutOfTime
-        cut = replace(limits, timeout=min(limits.timeout, left), load_timeout=min(limits.load_timeout, left))
-        return replace(setup, limits=cut)
+        return left
 
-    def same_fault(self, outcome: Values | Fault) -> bool | None:
-        """For a crash or an error: whether this is it. None for some other fault."""
-        if not isinstance(outcome, Fault):
-            return False
-        if outcome.cause != self.failure.cause:
+    def shows_failure(self, seen: Observation) -> bool | None:
+        """None where it ended in some other fault."""
+        if not seen.fault:
+            return self.mismatch and bool(seen.wrong)
+        if seen.fault.cause != self.failure.cause:
             return None
-        return True if outcome.cause == "crash" or _gist(outcome.message) == _gist(self.failure.message) else None
+        return True if seen.fault.cause == "crash" or _gist(seen.fault.message) == _gist(self.failure.message) else None
 
 
 def _gist(message: str) -> str:
     """The start of an error's words, without the sizes and names that change as a graph is cut."""
-    return " ".join(re.findall("[A-Za-z]+", re.sub(r"'[^']*'|\{[^}]*\}|\[[^\]]*\]", "", message))[:14])
+    without_names = re.sub(r"'[^']*'|\{[^}]*\}|\[[^\]]*\]", "", message)
+    return " ".join(re.findall("[A-Za-z]+", without_names)[:14])

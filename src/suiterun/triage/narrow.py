@@ -3,31 +3,29 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from suiterun.backends.wire import Values
+from suiterun.backends.registry import EVALUATOR
+from suiterun.checks.feeds import Step, feeds_of
 from suiterun.errors import InputError, count, some
-from suiterun.files import Artifact
-from suiterun.models.pairing import read_outputs
-from suiterun.plan.jobs import Batch, Case, Setup
+from suiterun.models.stored import read_stored
+from suiterun.plan.jobs import Batch, Case, LoadSpec
 from suiterun.results import Finding, Result
-from suiterun.schedule.runner import feeds_for
-from suiterun.schedule.station import Station
-from suiterun.schedule.worker import Fault
+from suiterun.storage.files import Artifact
 from suiterun.suite.targets import Target
+from suiterun.tensors.raw import Values
 from suiterun.triage import reproducer, variants
-from suiterun.triage.lab import Lab, OutOfTime, Step
+from suiterun.triage.lab import Expectation, Lab, OutOfTime
 from suiterun.triage.nodes import Culprit, NodeSearch
 from suiterun.triage.pieces import NoValues, Pieces, Trial
 from suiterun.triage.shapes import ShapeSearch, fewest_earlier
-from suiterun.values.compare import compare
+from suiterun.workers.slot import WorkerSlot
 
 # Each stage must end by this share of the budget, so that the later ones always get theirs.
 _SHAPES_BY, _NODES_BY = 0.3, 0.85
-_EVALUATOR = Target("onnx-reference", "onnx-reference")
+_EVALUATOR = Target(name=EVALUATOR, backend=EVALUATOR)
 
 
 class TriageWork(Struct, frozen=True):
@@ -38,39 +36,40 @@ class TriageWork(Struct, frozen=True):
     folder: str  # For the reproducer, within the output folder.
 
 
-def narrow(work: TriageWork, station: Station, emit: Callable[[Finding | Artifact], None]) -> None:
-    triage = _Triage(work, station)
+def narrow(work: TriageWork, slot: WorkerSlot, emit: Callable[[Finding | Artifact], None]) -> None:
+    triage = _Triage(work, slot)
     try:
         triage.run(emit)
     except OutOfTime:
-        triage.facts["out_of_time"] = True
+        triage.note(out_of_time=True)
     finally:
-        station.companion().close()
+        slot.companion().close()
     emit(triage.finding())
 
 
 class _Triage:
-    def __init__(self, work: TriageWork, station: Station) -> None:
-        self.work, self.subject, self.started = work, work.batch.subject, time.monotonic()
-        self.lab = Lab(self.subject, work.failure, station)
+    def __init__(self, work: TriageWork, slot: WorkerSlot) -> None:
+        self.work, self.spec, self.started = work, work.batch.spec, time.monotonic()
+        self.lab = Lab(self.spec, work.failure, slot)
         self.case = next(case for case in work.batch.cases if case.name == work.failure.case)
-        self.judge = self.subject.reference
+        self.judge = self.spec.reference
         self.stored: Values | None = None
         self.draw = 0
         self.steps: list[Step] = []
         self.wrong: list[str] = []
         self.sentences: list[str] = []
-        self.facts: dict[str, Any] = {"dims": self.case.dims, "node": None, "op": None, "repro": None}
+        self.found = Finding(job=work.failure.id, summary="", dims=self.case.dims, node=None, op=None, repro=None)
+
+    def note(self, **learnt: object) -> None:
+        self.found = replace(self.found, **learnt)
 
     def finding(self) -> Finding:
-        if self.facts.get("out_of_time"):
+        if self.found.out_of_time:
             spent = f"its {self.work.budget:.3g} s" if self.work.budget > 0 else "the time for the whole run"
             self.sentences.append(f"Triage used up {spent}; --triage-budget gives it more")
         summary = " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in self.sentences)
         seconds = round(time.monotonic() - self.started, 2)
-        return Finding(
-            job=self.work.failure.id, summary=summary, compiles=self.lab.compiles, seconds=seconds, **self.facts
-        )
+        return replace(self.found, summary=summary, compiles=self.lab.compiles, seconds=seconds)
 
     def allow(self, share: float) -> None:
         self.lab.deadline = self.started + share * self.work.budget
@@ -91,23 +90,22 @@ class _Triage:
         if trial := (culprit.trial if culprit.nodes else None) or pieces.best or culprit.trial:
             self._write_reproducer(pieces, trial, emit)
 
-    def _judges(self) -> list[Setup]:
+    def _judges(self) -> list[LoadSpec]:
         """The reference and then, since it may share the target's fault, onnx's own evaluator."""
-        reference = self.subject.reference
-        evaluator = replace(reference or self.subject.setup, target=_EVALUATOR, shapes=None, ranges={})
+        reference = self.spec.reference
+        evaluator = replace(reference or self.spec.load, target=_EVALUATOR, shapes=None, ranges={})
         return [reference, evaluator] if reference else [evaluator]
 
     def _confirm_stored(self) -> bool:
         assert self.case.data
-        self.stored, step, tried = read_outputs(self.case.data, self.subject.recipe.facts), self._step(self.case), []
+        self.stored = read_stored(self.case.data, "output", self.spec.inputs.facts)
+        step, tried = self._step(self.case), []
         for judge in self._judges():
-            outcome = self.lab.on_reference(judge, step)
-            if not isinstance(outcome, Fault) and not self._differing(outcome, self.stored, step):
+            seen = self.lab.on_reference(judge, step, Expectation(self.stored, self.spec.tolerances))
+            if not seen.fault and not seen.wrong:
                 self.judge = judge
                 return True
-            tried.append(
-                f"{judge.target.name} {'cannot run it' if isinstance(outcome, Fault) else 'differs from them too'}"
-            )
+            tried.append(f"{judge.target.name} {'cannot run it' if seen.fault else 'differs from them too'}")
         self.sentences.append(
             f"no reference reproduces the stored outputs ({', '.join(dict.fromkeys(tried))}), so no node is named: "
             "they may be stale, or the tolerance too tight"
@@ -115,29 +113,25 @@ class _Triage:
         return False
 
     def _step(self, case: Case, draw: int = 0) -> Step:
-        return Step(case.name, case.dims, feeds_for(self.subject.recipe, case, draw, self.lab.station.cache.contents))
-
-    def _differing(self, got: Values, right: Values, step: Step) -> list[str]:
-        return list(compare(got, right, self.subject.tolerances, step.feeds, self.subject.variant).wrong)
+        return feeds_of(self.spec.inputs, case, self.lab.slot.cache.contents).step(draw)
 
     def _fails(self, steps: list[Step]) -> bool | None:
         right = self.stored
         if right is None and self.judge and not self.case.has_outputs:
             judged = self.lab.on_reference(self.judge, steps[-1])
-            if isinstance(judged, Fault):  # The model is not meant for this shape.
+            if judged.fault:  # The model is not meant for this shape.
                 return None
-            right = judged
-        outcome = self.lab.on_target(self.subject.setup, steps)
+            right = judged.outputs
         if not self.lab.mismatch:
-            return self.lab.same_fault(outcome)
-        if isinstance(outcome, Fault) or right is None:
+            return self.lab.shows_failure(self.lab.on_target(self.spec.load, steps))
+        if right is None:
             return None
-        wrong = self._differing(outcome, right, steps[-1])
-        self.wrong = wrong or self.wrong
-        return bool(wrong)
+        seen = self.lab.on_target(self.spec.load, steps, Expectation(right, self.spec.tolerances))
+        self.wrong = seen.wrong or self.wrong
+        return self.lab.shows_failure(seen)
 
     def _reproduce(self) -> bool:
-        draws = range(self.subject.recipe.repeats)
+        draws = range(self.spec.inputs.repeats)
         for self.draw in draws:
             self.steps = [self._step(self.case, self.draw)]
             if self._fails(self.steps):
@@ -150,14 +144,14 @@ class _Triage:
             last = self._step(self.case, self.draw)
             if earlier := fewest_earlier(before, last, self._fails):
                 self.steps = [*earlier, last]
-                self.facts["after"] = tuple(step.name for step in earlier)
-                self.sentences.append(f"it fails only after {some(self.facts['after'])} in the same session")
+                self.note(after=tuple(step.name for step in earlier))
+                self.sentences.append(f"it fails only after {some(self.found.after)} in the same session")
                 return True
             before.append(last)
         return False
 
     def _shrink_shape(self) -> None:
-        space = self.subject.space
+        space = self.spec.space
         if space is None or not self.case.dims:
             return
         *earlier, _ = self.steps
@@ -177,7 +171,7 @@ class _Triage:
             finished = True
         self.steps = [*earlier, step_at(search.smallest)]
         neighbours, name = search.passing_neighbours(), self.steps[-1].name
-        self.facts |= {"dims": search.smallest, "passes": tuple(sizes for _, sizes in neighbours)}
+        self.note(dims=search.smallest, passes=tuple(sizes for _, sizes in neighbours))
         if neighbours:
             words = ", and ".join(f"{words} passes" for words, _ in neighbours)
             self.sentences.append(f"fails {words}" + (f" (smallest: {name})" if "," in name else ""))
@@ -199,7 +193,7 @@ class _Triage:
             if not self.lab.mismatch or self._learn_right_values(pieces):
                 search.run(self.wrong or list(pieces.graph.model.facts.outputs))
         except OutOfTime:
-            self.facts["out_of_time"] = True
+            self.note(out_of_time=True)
         except NoValues as error:
             search.culprit.note = str(error)
         self._describe(pieces, search.culprit)
@@ -213,11 +207,12 @@ class _Triage:
         if theirs is ours:
             pieces.learn(right)
             return True
-        own = pieces.expose(ours, ours.needed_for(ours.model.facts.outputs), self.subject.setup, as_target=True)[-1]
+        own = pieces.expose(ours, ours.needed_for(ours.model.facts.outputs), self.spec.load, as_target=True)[-1]
         pieces.learn(right, like=own)
         if (words := variants.widely_different(ours, theirs)) is None:
             return True
-        self.facts["jumps"] = jumps = variants.largest_jumps(ours, own, pieces.truth[-1])
+        jumps = variants.largest_jumps(ours, own, pieces.truth[-1])
+        self.note(jumps=jumps)
         listed = ", ".join(f"{jump.node} ({jump.op}, {jump.before:.2g} to {jump.after:.2g})" for jump in jumps[:3])
         self.sentences.append(
             f"{words}, so no one node is to blame; the relative error jumps most at {listed or 'no shared tensor'}"
@@ -234,8 +229,8 @@ class _Triage:
 
         if culprit.nodes:
             first = culprit.nodes[0]
-            self.facts |= {"node": graph.labels[first], "op": graph.nodes[first].op_type}
-            self.facts["nodes"] = tuple(graph.labels[index] for index in culprit.nodes)
+            labels = tuple(graph.labels[index] for index in culprit.nodes)
+            self.note(node=labels[0], op=graph.nodes[first].op_type, nodes=labels)
             role = {"mismatch": "the first wrong node", "crash": "the node that kills the runtime"}
             if len(culprit.nodes) == 1:
                 self.sentences.append(
@@ -246,12 +241,12 @@ class _Triage:
                     f"it takes {len(culprit.nodes)} nodes together: {some(map(named, culprit.nodes), 8)}"
                 )
         elif culprit.amplifier is not None:
-            self.facts["amplified_at"] = graph.labels[culprit.amplifier]
+            self.note(amplified_at=graph.labels[culprit.amplifier])
             self.sentences.append(
                 f"no node was found wrong on its own: {named(culprit.amplifier)} amplifies differences in its inputs "
                 "that are within the tolerance"
             )
-        elif self.facts.get("out_of_time") and pieces.best:
+        elif self.found.out_of_time and pieces.best:
             self.sentences.append(
                 f"it still shows in {pieces.size(pieces.best)} nodes, ending at {named(pieces.best.nodes[-1])}"
             )
@@ -259,13 +254,13 @@ class _Triage:
             self.sentences.append(culprit.note)
 
     def _write_reproducer(self, pieces: Pieces, trial: Trial, emit: Callable[[Artifact], None]) -> None:
-        folder = self.lab.station.cache.new_folder() / "reproducer"
+        folder = self.lab.slot.cache.new_folder() / "reproducer"
         reproducer.write_reproducer(pieces, trial, self._judges(), folder)
         if not reproducer.fails_again(self.lab, folder):
-            self.lab.in_time(self.subject.setup)
+            self.lab.time_left()
             self.sentences.append("the cut-out model did not fail again on its own, so there is no reproducer")
             return
         for artifact in reproducer.artifacts(folder, self.work.folder):
             emit(artifact)
-        self.facts["repro"] = self.work.folder
+        self.note(repro=self.work.folder)
         self.sentences.append(f"the reproducer has {count(pieces.size(trial), 'node')}")

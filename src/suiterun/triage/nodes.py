@@ -50,7 +50,7 @@ class NodeSearch:
     def _look_closer(self, upstream: list[int], amplified: Trial | None) -> None:
         """What was amplified may be a fault too small for the tolerance, and not rounding."""
         noise, pieces = self.culprit, self.pieces
-        if amplified is None or pieces.subject.general_tolerance.base > 1e-3 or len(upstream) < 2:
+        if amplified is None or pieces.spec.general_tolerance.base > 1e-3 or len(upstream) < 2:
             return
         inputs = [name for name in self.graph.reads[upstream[-1]] if self.graph.producer.get(name) in upstream]
         inputs = self._comparable(inputs, upstream)
@@ -106,7 +106,7 @@ class NodeSearch:
     def _learn_values(self, healthy: list[int]) -> None:
         """For a crash, the target's own values before it will do."""
         nodes = self.graph.needed_for(name for index in healthy for name in self.graph.writes[index])
-        self.pieces.learn(self.pieces.expose(self.graph, nodes, self.pieces.subject.setup, as_target=True))
+        self.pieces.learn(self.pieces.expose(self.graph, nodes, self.pieces.spec.load, as_target=True))
 
     def _attempt_group(self, nodes: list[int], failing: Trial) -> Trial:
         read = {name for index in nodes for name in self.graph.reads[index]}

@@ -9,15 +9,14 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from suiterun.backends.wire import Values
-from suiterun.plan.jobs import Ranges, Setup
-from suiterun.schedule.worker import Fault
-from suiterun.triage.graph import Graph
-from suiterun.triage.lab import Lab, Step
-from suiterun.values.compare import compare
-from suiterun.values.dtypes import cast_floats, name_of
+from suiterun.checks.feeds import Step
+from suiterun.models.graph import Graph
+from suiterun.plan.jobs import LoadSpec, Ranges
+from suiterun.tensors.dtypes import cast_floats, name_of
+from suiterun.tensors.raw import Values
+from suiterun.triage.lab import Expectation, Lab
 from suiterun.values.measures import spread
-from suiterun.values.tolerance import Tolerance
+from suiterun.values.tolerance import Bound, Tolerance
 
 #: Of a tensor's largest value: well above float32's rounding, and well below the default tolerance.
 _FINE = 2e-5
@@ -38,10 +37,10 @@ class Trial:
 
 
 class Pieces:
-    def __init__(self, lab: Lab, steps: list[Step], judge: Setup | None) -> None:
-        self.lab, self.steps, self.judge, self.subject = lab, steps, judge, lab.subject
-        self.graph = Graph(self.subject.setup.model)
-        self.judged_graph = Graph(judge.model) if judge and self.subject.variant and lab.mismatch else self.graph
+    def __init__(self, lab: Lab, steps: list[Step], judge: LoadSpec | None) -> None:
+        self.lab, self.steps, self.judge, self.spec = lab, steps, judge, lab.spec
+        self.graph = Graph(self.spec.load.model)
+        self.judged_graph = Graph(judge.model) if judge and self.spec.variant and lab.mismatch else self.graph
         self.truth: list[Values] = [dict(step.feeds) for step in steps]  # The right values, in each step.
         self.fine = False
         self.best: Trial | None = None
@@ -52,22 +51,22 @@ class Pieces:
     def size(self, trial: Trial) -> int:
         return sum(not self.graph.is_constant(index) for index in trial.nodes)
 
-    def expose(self, graph: Graph, nodes: list[int], setup: Setup, as_target: bool) -> list[Values]:
+    def expose(self, graph: Graph, nodes: list[int], load: LoadSpec, as_target: bool) -> list[Values]:
         """Every tensor of these nodes, in each step. That undoes fusions, so it is never how a fault is judged."""
         names = [name for index in nodes if not graph.is_constant(index) for name in graph.writes[index]]
         if not names:
             return [{} for _ in self.steps]
         piece = graph.cut(nodes, names, [step.feeds for step in self.steps])
-        runnable = self._setup(graph, piece, setup)
+        runnable = self._load_spec(graph, piece, load)
         found = [
             self.lab.on_target(runnable, [step]) if as_target else self.lab.on_reference(runnable, step)
             for step in self.steps
         ]
         _discard(runnable)
-        for outcome in found:
-            if isinstance(outcome, Fault):
-                raise NoValues(f"{setup.target.name} cannot give the tensors inside the graph: {outcome.message}")
-        return [outcome for outcome in found if not isinstance(outcome, Fault)]
+        for seen in found:
+            if seen.fault:
+                raise NoValues(f"{load.target.name} cannot give the tensors inside the graph: {seen.fault.message}")
+        return [seen.outputs for seen in found]
 
     def learn(self, values: list[Values], like: Values | None = None) -> None:
         """Take these as the right values. Of a variant, only those that `like` has in the same shape."""
@@ -80,7 +79,7 @@ class Pieces:
                 if isinstance(own, np.ndarray) and isinstance(right, np.ndarray) and own.shape == right.shape:
                     value = cast_floats(found[name], name_of(own.dtype))
                     truth.update({name: value} if value.dtype == own.dtype else {})
-                elif name in self.subject.tolerances and name in found:
+                elif name in self.spec.tolerances and name in found:
                     truth[name] = found[name]
         if like is not None:
             for truth in self.truth:
@@ -91,17 +90,13 @@ class Pieces:
         """Runs what the `kept` nodes contribute to `outputs`. A tensor that is not known is computed too."""
         graph, inside = self.graph, set(kept)
         nodes = graph.needed_for(outputs, lambda name: graph.producer[name] not in inside and self.knows(name))
-        setup = self._setup(graph, self.model_of(nodes, outputs), self.subject.setup)
+        load = self._load_spec(graph, self.model_of(nodes, outputs), self.spec.load)
         steps = [step._replace(feeds=truth) for step, truth in zip(self.steps, self.truth, strict=True)]
-        outcome = self.lab.on_target(setup, steps)
-        _discard(setup)
-        trial = Trial(nodes, outputs, None, {} if isinstance(outcome, Fault) else outcome, [], {})
-        if not self.lab.mismatch:
-            trial.verdict = self.lab.same_fault(outcome)
-        elif not isinstance(outcome, Fault):
-            trial.tolerances = {name: self.tolerance(name) for name in outputs}
-            trial.wrong = self.differing(outcome, self.truth[-1], outputs)
-            trial.verdict = bool(trial.wrong)
+        right = self._expectation(self.truth[-1], outputs) if self.lab.mismatch else None
+        seen = self.lab.on_target(load, steps, right)
+        _discard(load)
+        tolerances = right.tolerances if right else {}
+        trial = Trial(nodes, outputs, self.lab.shows_failure(seen), seen.outputs, seen.wrong, tolerances)
         if trial.verdict and (self.best is None or self.size(trial) <= self.size(self.best)):
             self.best = trial
         return trial
@@ -114,24 +109,27 @@ class Pieces:
         graph, values = self.judged_graph, self.truth[-1] | given
         assert self.judge
         piece = graph.cut(graph.needed_for(outputs, lambda name: name in values), outputs, [values])
-        setup = self._setup(graph, piece, self.judge)
-        outcome = self.lab.on_reference(setup, self.steps[-1]._replace(feeds=values))
-        _discard(setup)
-        return None if isinstance(outcome, Fault) else outcome
+        load = self._load_spec(graph, piece, self.judge)
+        seen = self.lab.on_reference(load, self.steps[-1]._replace(feeds=values))
+        _discard(load)
+        return None if seen.fault else seen.outputs
 
     def tolerance(self, name: str) -> Tolerance:
         value = self.truth[-1][name]
         if self.fine and isinstance(value, np.ndarray) and value.dtype.kind == "f":
-            return Tolerance(rtol=_FINE, atol=_FINE * spread(value).largest)
-        own = self.subject.tolerances.get(name)
-        return own if own and own.mode != "ignore" else self.subject.general_tolerance
+            return Tolerance(rtol=Bound(_FINE), atol=Bound(_FINE * spread(value).largest))
+        own = self.spec.tolerances.get(name)
+        return own if own and own.mode != "ignore" else self.spec.general_tolerance
 
     def differing(self, got: Values, right: Values, names: list[str]) -> list[str]:
-        sides = [{name: side[name] for name in names if name in side} for side in (got, right)]
-        tolerances = {name: self.tolerance(name) for name in names}
-        return list(compare(sides[0], sides[1], tolerances, self.steps[-1].feeds, self.subject.variant).wrong)
+        chosen = {name: got[name] for name in names if name in got}
+        return self.lab.differing(chosen, self._expectation(right, names), self.steps[-1])
 
-    def ranges_of(self, inputs: Collection[str], whole: Setup) -> Ranges:
+    def _expectation(self, right: Values, names: list[str]) -> Expectation:
+        outputs = {name: right[name] for name in names if name in right}
+        return Expectation(outputs, {name: self.tolerance(name) for name in names})
+
+    def ranges_of(self, inputs: Collection[str], whole: LoadSpec) -> Ranges:
         """The graph's own inputs keep their ranges; those at a cut span the sizes that they take."""
         if not whole.ranges:
             return {}
@@ -141,12 +139,12 @@ class Pieces:
             ranges[name] = whole.ranges.get(name) or [(min(sizes), max(sizes), []) for sizes in axes]
         return ranges
 
-    def _setup(self, graph: Graph, piece: onnx.ModelProto, whole: Setup) -> Setup:
-        model = graph.save(piece, self.lab.station.cache)
+    def _load_spec(self, graph: Graph, piece: onnx.ModelProto, whole: LoadSpec) -> LoadSpec:
+        model = graph.save(piece, self.lab.slot.cache)
         fed = tuple(name for name in whole.fed_initializers if name in model.facts.inputs)
         return replace(whole, model=model, ranges=self.ranges_of(model.facts.inputs, whole), fed_initializers=fed)
 
 
-def _discard(setup: Setup) -> None:
+def _discard(load: LoadSpec) -> None:
     """Pieces of a large model are large."""
-    shutil.rmtree(Path(setup.model.file.path).parent, ignore_errors=True)
+    shutil.rmtree(Path(load.model.file.path).parent, ignore_errors=True)

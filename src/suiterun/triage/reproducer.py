@@ -1,5 +1,6 @@
 """Writes a failing piece as a test folder with a suite, and checks that it fails again."""
 
+import dataclasses
 import math
 import os
 import re
@@ -15,49 +16,47 @@ import yaml
 from msgspec.structs import replace
 
 from suiterun.backends.weights import all_tensors, embed_external, external_place
-from suiterun.backends.wire import Values
+from suiterun.checks.batch import BatchWork, run_batch
+from suiterun.checks.feeds import Step
 from suiterun.errors import UsageError
-from suiterun.files import Artifact, File, link_or_copy
-from suiterun.models.facts import open_model
-from suiterun.models.tensor_files import write_set
-from suiterun.plan.jobs import Batch, Setup
+from suiterun.models.opening import open_model
+from suiterun.plan.jobs import Batch, LoadSpec
 from suiterun.plan.planner import make_plan
 from suiterun.plan.selection import Selection
 from suiterun.results import Result
-from suiterun.schedule.batch import BatchWork, run_batch
-from suiterun.schedule.runner import cast_for
-from suiterun.schedule.worker import Fault
+from suiterun.storage.files import Artifact, File, link_or_copy
+from suiterun.suite.keys import given_keys
 from suiterun.suite.loader import load_suite
-from suiterun.triage.lab import Lab, Step
+from suiterun.tensors.dtypes import cast_floats, is_float, name_of
+from suiterun.tensors.protos import write_set
+from suiterun.tensors.raw import Values
+from suiterun.triage.lab import Lab
 from suiterun.triage.pieces import Pieces, Trial
-from suiterun.values.dtypes import cast_floats, is_float, name_of
 from suiterun.values.measures import spread
 from suiterun.values.tolerance import Tolerance
+from suiterun.workers.session import cast_for
 
 _MOST_EMBEDDED = 1 << 30  # A model file cannot hold 2 GB.
 
 
-def write_reproducer(pieces: Pieces, trial: Trial, judges: list[Setup], folder: Path) -> None:
-    lab, subject = pieces.lab, pieces.subject
+def write_reproducer(pieces: Pieces, trial: Trial, judges: list[LoadSpec], folder: Path) -> None:
+    lab, spec = pieces.lab, pieces.spec
     folder.mkdir()
     _save_model(pieces.model_of(trial.nodes, trial.outputs), pieces.graph.folder, folder)
-    model = open_model(str(folder / "model.onnx"), lab.station.cache)
+    model = open_model(str(folder / "model.onnx"), lab.slot.cache)
     declared = model.facts.outputs
     for number, (step, truth) in enumerate(zip(pieces.steps, pieces.truth, strict=True)):
-        feeds = cast_for(replace(subject.setup, model=model), {name: truth[name] for name in model.facts.inputs})
+        feeds = cast_for(replace(spec.load, model=model), {name: truth[name] for name in model.facts.inputs})
         if lab.mismatch:
             answers = {name: cast_floats(truth[name], declared[name].dtype) for name in declared}
         else:
-            answers = _answers(
-                lab,
-                [replace(judge, model=model, ranges={}, shapes="static") for judge in judges],
-                step._replace(feeds=feeds),
-            )
+            on_piece = [replace(judge, model=model, ranges={}, shapes="static") for judge in judges]
+            answers = _answers(lab, on_piece, step._replace(feeds=feeds))
         write_set(folder / f"test_data_set_{number}", feeds, answers, declared | model.facts.inputs)
-    target = {key: value for key, value in subject.setup.target.written.items() if key != "engine_cache"}
-    if subject.setup.shapes == "static" or subject.setup.ranges:
-        target["shapes"] = subject.setup.shapes
-    if subject.setup.target.provider != "cpu":
+    target = {key: value for key, value in spec.load.target.written.items() if key != "engine_cache"}
+    if spec.load.shapes == "static" or spec.load.ranges:
+        target["shapes"] = spec.load.shapes
+    if spec.load.target.runtime_spec.may_leave_nodes(spec.load.target):
         target["min_offload"] = 0
     tolerances = {
         name: _as_keys(rule, pieces.truth[-1][name], model.facts.inputs) for name, rule in trial.tolerances.items()
@@ -70,7 +69,7 @@ def write_reproducer(pieces: Pieces, trial: Trial, judges: list[Setup], folder: 
     suite = {
         "version": 1,
         "name": "reproducer",
-        "targets": {subject.setup.target.name: target},
+        "targets": {spec.load.target.name: target},
         "models": {"reproducer": entry},
     }
     heading = (
@@ -89,10 +88,8 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER_IN_1_2, None)
 
 def _save_model(piece: onnx.ModelProto, weights_folder: str, folder: Path) -> None:
     external = [tensor for tensor in all_tensors(piece) if external_place(tensor)]
-    if (
-        sum(int(external_place(tensor).get("length", 8 * math.prod(tensor.dims))) for tensor in external)
-        < _MOST_EMBEDDED
-    ):
+    sizes = [int(external_place(tensor).get("length", 8 * math.prod(tensor.dims))) for tensor in external]
+    if sum(sizes) < _MOST_EMBEDDED:
         embed_external(piece, weights_folder)
     else:
         for name in {external_place(tensor)["location"] for tensor in external}:
@@ -108,10 +105,10 @@ def _save_model(piece: onnx.ModelProto, weights_folder: str, folder: Path) -> No
     (folder / "model.onnx").write_bytes(piece.SerializeToString())
 
 
-def _answers(lab: Lab, judges: list[Setup], step: Step) -> Values:
+def _answers(lab: Lab, judges: list[LoadSpec], step: Step) -> Values:
     """What a crashing piece should give, if anything here can compute that."""
-    outcomes = (lab.on_reference(judge, step) for judge in judges)
-    return next((outcome for outcome in outcomes if not isinstance(outcome, Fault)), {})
+    observations = (lab.on_reference(judge, step) for judge in judges)
+    return next((seen.outputs for seen in observations if not seen.fault), {})
 
 
 def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any:
@@ -119,7 +116,11 @@ def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any
         return tolerance.mode
     tensor = expected[0] if isinstance(expected, list) and expected else expected
     if not isinstance(tensor, np.ndarray) or not is_float(name_of(tensor.dtype)):
-        return {key: value for key, value in (tolerance.integers or {}).items() if key != "mask"}
+        return {
+            key: value
+            for key, value in given_keys(tolerance.integers).items()
+            if key not in ("mode", "mask", "outputs")
+        }
     with np.errstate(all="ignore"):
         rtol, atol = tolerance.for_floats([name_of(tensor.dtype)], spread(tensor).largest)
     keys = {"rtol": rtol, "atol": atol} if tolerance.elementwise else {}
@@ -129,7 +130,7 @@ def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any
 
 
 def _ranged_inputs(pieces: Pieces, inputs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, axes in pieces.ranges_of(inputs, pieces.subject.setup).items():
+    for name, axes in pieces.ranges_of(inputs, pieces.spec.load).items():
         if any(low < high for low, high, _ in axes):
             shape = [{"min": low, "max": high} | ({"opt": list(usual)} if usual else {}) for low, high, usual in axes]
             yield name, {"shape": shape}
@@ -138,17 +139,20 @@ def _ranged_inputs(pieces: Pieces, inputs: dict[str, Any]) -> Iterator[tuple[str
 def fails_again(lab: Lab, folder: Path) -> bool:
     """Runs the folder's suite as a user would, in a new worker."""
     try:
-        plan = make_plan(load_suite(str(folder / "suite.yaml")), Selection(), lab.station.cache)
+        plan = make_plan(load_suite(str(folder / "suite.yaml")), Selection(), lab.slot.cache)
     except UsageError:
         return False
     results: list[Any] = []
     for batch in plan.batches:
         # On a cluster's node, the variables that the target names were expanded by the driver.
-        own = lab.subject.setup
-        setup = lab.in_time(replace(batch.subject.setup, limits=own.limits))
-        setup = replace(setup, target=replace(own.target, min_offload=setup.target.min_offload))
-        lab.station.drop_worker()
-        run_batch(BatchWork(Batch(replace(batch.subject, setup=setup), batch.cases)), lab.station, results.append)
+        own, left = lab.spec.load, lab.time_left()
+        target = dataclasses.replace(own.target, min_offload=batch.target.min_offload)
+        limits = replace(
+            own.limits, timeout=min(own.limits.timeout, left), load_timeout=min(own.limits.load_timeout, left)
+        )
+        load = replace(batch.spec.load, target=target, limits=limits)
+        lab.slot.drop_worker()
+        run_batch(BatchWork(Batch(replace(batch.spec, load=load), batch.cases)), lab.slot, results.append)
     return any(isinstance(result, Result) and result.cause == lab.failure.cause for result in results)
 
 

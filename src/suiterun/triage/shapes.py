@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+from suiterun.checks.feeds import Step
+from suiterun.expressions import ExpressionError
 from suiterun.plan.space import SHARED, Sizes, Space
-from suiterun.suite.expressions import ExpressionError
 from suiterun.triage.bisection import boundary
-from suiterun.triage.lab import Step
 
 _SINGLES = 4
 _SCANNED = 32

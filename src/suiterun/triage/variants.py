@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from suiterun.backends.wire import Values
+from suiterun.models.graph import Graph
 from suiterun.results import Jump
-from suiterun.triage.graph import Graph
-from suiterun.values.dtypes import is_float, name_of
+from suiterun.tensors.dtypes import is_float, name_of
+from suiterun.tensors.raw import Values
 from suiterun.values.measures import elements, spread, vectors
 
 _LISTED = 5

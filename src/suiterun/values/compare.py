@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.backends.wire import Values
 from suiterun.errors import InputError, some
+from suiterun.tensors.dtypes import Array, describe, is_float, name_of
+from suiterun.tensors.raw import Values
 from suiterun.values import measures
-from suiterun.values.dtypes import Array, describe, is_float, name_of
 from suiterun.values.tolerance import Tolerance
 
 _EXACT = Tolerance(mode="exact")
@@ -88,14 +88,15 @@ class _Judge:
         if types[1] == "string":
             return self.elements(label, got.astype(object), want.astype(object), 0, 0, shown)
         extent = measures.spread(want, shown)
-        given = tolerance.integers or {}
+        given = tolerance.integers
         if tolerance.mode == "exact":
             rtol, atol, elementwise, whole = 0.0, 0.0, True, False
         elif floats:
             rtol, atol = tolerance.for_floats(types, extent.largest)
             elementwise, whole = tolerance.elementwise, tolerance.cosine is not None or tolerance.snr_db is not None
         else:
-            rtol, atol, whole = given.get("rtol", 0), given.get("atol", 0), "cosine" in given or "snr_db" in given
+            rtol, atol = given.rtol or 0, given.atol or 0
+            whole = given.cosine is not None or given.snr_db is not None
             elementwise = tolerance.elementwise or not whole
         self.note_weakness(label, want, extent, elementwise and not whole and extent.largest * (1 - rtol) <= atol)
         if types[0] == types[1] and want.size <= measures.CHUNK and got.tobytes() == want.tobytes():

@@ -9,13 +9,14 @@ import msgspec
 import numpy as np
 import xxhash
 
-from suiterun.backends.wire import Values
 from suiterun.errors import InputError
-from suiterun.files import File
-from suiterun.models.facts import ValueType
-from suiterun.suite.expressions import evaluate
-from suiterun.values import input_files
-from suiterun.values.dtypes import Array, dtype_named, integer_bounds, is_float, is_integer
+from suiterun.expressions import evaluate
+from suiterun.storage.files import File
+from suiterun.tensors.dtypes import Array, dtype_named, integer_bounds, is_float, is_integer
+from suiterun.tensors.files import read_fitting
+from suiterun.tensors.images import read_image
+from suiterun.tensors.raw import Values
+from suiterun.tensors.types import ValueType
 
 Kind = Literal["range", "normal", "fill", "arange", "value", "file", "image", "mask"]
 
@@ -60,7 +61,7 @@ def _wrapped(
     rule: InputRule, wrappers: tuple[str, ...], shape: tuple[int, ...], dims: Mapping[str, int], key: str, draw: int
 ) -> Any:
     if rule.file and rule.kind == "file":
-        return input_files.read_fitting(rule.file.path, rule.type, shape)
+        return read_fitting(rule.file.path, rule.type, shape)
     if not wrappers or wrappers[0] == "sparse":
         return _tensor(rule, shape, dims, key, draw)
     if wrappers[0] == "optional":
@@ -74,7 +75,7 @@ def _wrapped(
 def _tensor(rule: InputRule, shape: tuple[int, ...], dims: Mapping[str, int], key: str, draw: int) -> Array:
     name = rule.type.dtype or "float32"
     if rule.file:
-        return convert(input_files.read_image(rule.file.path, shape, name, **rule.argument), name)
+        return convert(read_image(rule.file.path, shape, name, rule.argument), name)
     if rule.kind in ("fill", "value"):
         is_expression = rule.kind == "fill" and isinstance(rule.argument, str) and name != "string"
         value = convert(evaluate(rule.argument, dims) if is_expression else rule.argument, name)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.values.dtypes import Array, is_float, name_of
+from suiterun.tensors.dtypes import Array, is_float, name_of
 
 CHUNK = 1 << 15
 #: Upper edges of the error histogram's bins, as multiples of the tolerance. One more bin holds the rest.

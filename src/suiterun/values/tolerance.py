@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun import globs
+
+Mode = Literal["values", "exact", "shape", "ignore"]
 
 _BY_PRECISION = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2}
 _BY_TYPE = {"float64": 1e-3, "float32": 1e-3, "complex64": 1e-3, "complex128": 1e-3, "float16": 1e-2}
@@ -15,76 +17,110 @@ _COARSEST = 5e-2
 _LEAST_ATOL = 1e-7
 
 
+class ToleranceKeys(Struct, frozen=True):
+    """One `tolerance`, as it is written. None is a key that it leaves out."""
+
+    mode: Mode = "values"
+    rtol: float | None = None
+    atol: float | None = None
+    cosine: float | None = None
+    snr_db: float | None = None
+    mask: str | None = None
+    outputs: dict[str, "ToleranceKeys"] = {}
+
+    def over(self, earlier: Self) -> Self:
+        given = {name: value for name in self.__struct_fields__ if (value := getattr(self, name)) is not None}
+        return replace(earlier, **given)
+
+
 class Layer(NamedTuple):
-    keys: dict[str, Any]
+    keys: ToleranceKeys
     knows_target: bool  # Only these may go tighter than the default on a reduced-precision target.
     only_tightens: bool = False
 
 
-class Tolerance(msgspec.Struct, frozen=True):
-    mode: Literal["values", "exact", "shape", "ignore"] = "values"
+class Bound(Struct, frozen=True):
+    """`rtol` or `atol`, before the output's type and size are known."""
+
+    given: float | None = None
+    cap: float = math.inf
+    floored: bool = False  # No tighter than the default.
+
+    def value(self, default: float) -> float:
+        value = min(default if self.given is None else self.given, self.cap)
+        return max(value, default) if self.floored else value
+
+    def under(self, number: float | None, layer: Layer, floored: bool) -> "Bound":
+        if number is None:
+            return self
+        return Bound(self.given, number, floored) if layer.only_tightens else Bound(number, math.inf, floored)
+
+
+class Tolerance(Struct, frozen=True):
+    mode: Mode = "values"
     base: float = 1e-3  # The default by precision, before the output's type is known.
-    rtol: float | None = None
-    atol: float | None = None
-    rtol_floored: bool = False  # No tighter than the default.
-    atol_floored: bool = False
-    rtol_cap: float = math.inf
-    atol_cap: float = math.inf
+    rtol: Bound = Bound()
+    atol: Bound = Bound()
     elementwise: bool = True
     cosine: float | None = None
     snr_db: float | None = None
     mask: str | None = None
     mask_axes: tuple[int, ...] = ()  # For each axis of the mask, the output's.
-    integers: dict[str, Any] | None = None  # The keys given for it by name; without any, integers stay exact.
+    integers: ToleranceKeys = ToleranceKeys()  # The keys given for it by name; without any, integers stay exact.
 
     def for_floats(self, dtypes: Sequence[str], largest: float) -> tuple[float, float]:
         """`rtol` and `atol`, given the types on both sides and the largest expected magnitude."""
         default_rtol = max(self.base, *[_BY_TYPE.get(dtype, _COARSEST) for dtype in dtypes])
         default_atol = max(default_rtol * min(1.0, largest), _LEAST_ATOL)
-        return (
-            _over(self.rtol, self.rtol_cap, default_rtol, self.rtol_floored),
-            _over(self.atol, self.atol_cap, default_atol, self.atol_floored),
-        )
+        return self.rtol.value(default_rtol), self.atol.value(default_atol)
 
     def caps_only_tighten(self, dtype: str) -> bool:
-        caps = self.rtol_cap, self.atol_cap
-        uncapped = replace(self, rtol_cap=math.inf, atol_cap=math.inf).for_floats([dtype], 1)
-        return all(
-            cap == math.inf or (self.elementwise and cap <= held) for cap, held in zip(caps, uncapped, strict=True)
-        )
-
-
-def _over(given: float | None, cap: float, default: float, floored: bool) -> float:
-    value = min(default if given is None else given, cap)
-    return max(value, default) if floored else value
+        uncapped = replace(self, rtol=replace(self.rtol, cap=math.inf), atol=replace(self.atol, cap=math.inf))
+        pairs = zip((self.rtol.cap, self.atol.cap), uncapped.for_floats([dtype], 1), strict=True)
+        return all(cap == math.inf or (self.elementwise and cap <= held) for cap, held in pairs)
 
 
 def resolve(output: str | None, layers: Sequence[Layer], model_precision: str, target_precision: str) -> Tolerance:
     """General keys first, then those that name the output; within each, the later layer wins."""
     reduced = target_precision != "fp32"
-    named = []
-    for keys, knows_target, _ in layers:
-        if output is not None and (key := globs.key_for(output, keys.get("outputs", ()))) is not None:
-            named.append((key == output, keys["outputs"][key], knows_target, False))
-    named.sort(key=lambda entry: entry[0])
-    fields: dict[str, Any] = {"base": max(_BY_PRECISION[model_precision], _BY_PRECISION[target_precision])}
-    for position, (given, knows_target, only_tightens) in enumerate([*layers, *(entry[1:] for entry in named)]):
-        floored = reduced and not knows_target
-        if isinstance(given, str):
-            if given == "exact" and floored:
-                fields |= {"mode": "values", "rtol": None, "atol": None, "elementwise": True, "integers": None}
-            else:
-                fields["mode"] = given
-            continue
-        if only_tightens:
-            for key, cap in given.items():
-                fields |= {f"{key}_cap": cap, f"{key}_floored": floored}
-            continue
-        for key in given.keys() & {"rtol", "atol"}:
-            fields |= {key: given[key], f"{key}_floored": floored, f"{key}_cap": math.inf}
-        fields |= {key: given[key] for key in given.keys() & {"cosine", "snr_db", "mask"}}
-        if given.keys() & {"rtol", "atol", "cosine", "snr_db"}:
-            fields["elementwise"] = "rtol" in given or "atol" in given
-        if position >= len(layers):
-            fields |= {"mode": "values", "integers": (fields.get("integers") or {}) | given}
-    return Tolerance(**fields)
+    tolerance = Tolerance(base=max(_BY_PRECISION[model_precision], _BY_PRECISION[target_precision]))
+    for layer in layers:
+        tolerance = _with_keys(tolerance, layer, floored=reduced and not layer.knows_target)
+    for layer in _naming(output, layers) if output is not None else ():
+        floored = reduced and not layer.knows_target
+        if layer.keys.mode == "values":
+            tolerance = _with_keys(tolerance, layer, floored)
+            tolerance = replace(tolerance, mode="values", integers=layer.keys.over(tolerance.integers))
+        elif layer.keys.mode == "exact" and floored:
+            defaults = {"rtol": Bound(), "atol": Bound(), "integers": ToleranceKeys()}
+            tolerance = replace(tolerance, mode="values", elementwise=True, **defaults)
+        else:
+            tolerance = replace(tolerance, mode=layer.keys.mode)
+    return tolerance
+
+
+def _naming(output: str, layers: Sequence[Layer]) -> list[Layer]:
+    """What the layers say under `outputs`: by a glob first, and then by the exact name."""
+    by_glob: list[Layer] = []
+    by_name: list[Layer] = []
+    for layer in layers:
+        if (key := globs.key_for(output, layer.keys.outputs)) is not None:
+            (by_name if key == output else by_glob).append(Layer(layer.keys.outputs[key], layer.knows_target))
+    return by_glob + by_name
+
+
+def _with_keys(tolerance: Tolerance, layer: Layer, floored: bool) -> Tolerance:
+    keys, elementwise = layer.keys, tolerance.elementwise
+    if (keys.rtol is not None or keys.atol is not None) and not layer.only_tightens:
+        elementwise = True
+    elif keys.cosine is not None or keys.snr_db is not None:
+        elementwise = False
+    return replace(
+        tolerance,
+        rtol=tolerance.rtol.under(keys.rtol, layer, floored),
+        atol=tolerance.atol.under(keys.atol, layer, floored),
+        elementwise=elementwise,
+        cosine=tolerance.cosine if keys.cosine is None else keys.cosine,
+        snr_db=tolerance.snr_db if keys.snr_db is None else keys.snr_db,
+        mask=tolerance.mask if keys.mask is None else keys.mask,
+    )

@@ -1,0 +1,1 @@
+"""AMD's MIGraphX, without ONNX Runtime."""

@@ -1,0 +1,58 @@
+"""What the parent knows of MIGraphX."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import MappingProxyType
+
+from suiterun.backends.spec import BuiltInSpec, TargetSettings, Vendor, Workload
+from suiterun.errors import some
+
+PARSE_OPTIONS = ("default_dim_value", "max_loop_iterations", "limit_max_iterations")
+COMPILE_OPTIONS = ("fast_math", "exhaustive_tune")
+_PYTHON = "${SUITERUN_MIGRAPHX_PYTHON:-}"
+# Operators that MIGraphX takes with a dynamic input. Those that compute on shapes are left out: they work
+# in some graphs only, and the choice may not be revised after a failure.
+_DYNAMIC_OPERATORS = """
+    Abs Acos Acosh Add And ArgMax Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Clip Concat
+    Constant Conv Cos Cosh Div Elu Equal Erf Exp Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater
+    Identity InstanceNormalization LeakyRelu Less Log MatMul Max MaxPool Mean Min Mul Neg Not Or PRelu Pow
+    Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Round
+    Sigmoid Sign Sin Sinh Softmax Sqrt Squeeze Sub Sum Tan Tanh Transpose Unsqueeze Xor
+"""
+_COPIES_WORTH_A_CASE = 4
+
+
+class MigraphxSpec(BuiltInSpec):
+    backend_class = "suiterun.backends.migraphx.backend:MigraphxBackend"
+    targets = MappingProxyType(
+        {"migraphx-gpu": {"python": _PYTHON, "device": "gpu"}, "migraphx-ref": {"python": _PYTHON, "device": "ref"}}
+    )
+    aliases = MappingProxyType({"ref": "migraphx-ref", "gpu": "migraphx-gpu"})
+    implied_by = "device"
+    keys = ("device",)
+    options = PARSE_OPTIONS + COMPILE_OPTIONS
+    variables = ("MIGRAPHX_", "MIOPEN_", "ROCBLAS_", "HSA_")
+    unsupported_words = (*BuiltInSpec.unsupported_words, "unknown operator")
+    error_preamble = r"migraphx_\w+: Error: (src/\S+ )?"
+
+    def vendor(self, target: TargetSettings) -> Vendor:
+        return "amd" if target.device == "gpu" else "none"
+
+    def precisions(self, target: TargetSettings) -> Sequence[str]:
+        return "fp32", "fp16", "bf16"
+
+    def against_dynamic(self, target: TargetSettings, workload: Workload) -> str | None:
+        if len(workload.varying) > 1:
+            return f"MIGraphX handles one varying dimension, and {some(workload.varying)} vary"
+        [(name, (least, greatest))] = workload.varying.items()
+        if least == 0:
+            return f"{name} may be 0, which MIGraphX's ranges cannot hold"
+        if any(shape.count(name) > 1 for shape in workload.input_shapes.values()):
+            return f"{name} is two axes of one input"
+        if static_only := sorted(set(workload.operators).difference(_DYNAMIC_OPERATORS.split())):
+            return f"MIGraphX is not known to handle dynamic shapes in {some(static_only)}"
+        copies = greatest - least + 1
+        if target.device == "gpu" and copies > _COPIES_WORTH_A_CASE * workload.cases:
+            return f"MIGraphX would compile {copies} copies, one for each {name}, to run {workload.cases} cases"
+        return None

@@ -1,0 +1,22 @@
+"""What the parent knows of onnx's evaluator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import MappingProxyType
+
+from suiterun.backends.spec import BuiltInSpec, TargetSettings
+
+
+class ReferenceSpec(BuiltInSpec):
+    backend_class = "suiterun.backends.onnx_reference.backend:ReferenceBackend"
+    targets = MappingProxyType({"onnx-reference": {}})
+    keys = ()
+    options = ()
+    unsupported_words = (*BuiltInSpec.unsupported_words, "no implementation for operator")
+
+    def precisions(self, target: TargetSettings) -> Sequence[str]:
+        return ("fp32",)
+
+    def compiles(self, target: TargetSettings) -> bool:
+        return False

@@ -1,0 +1,1 @@
+"""ONNX Runtime, with each of its providers."""

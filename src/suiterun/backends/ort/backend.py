@@ -1,0 +1,168 @@
+"""ONNX Runtime, with every route to a silent CPU fallback closed."""
+
+from __future__ import annotations
+
+import ctypes
+import glob
+import os
+import re
+from typing import Any
+
+from suiterun.backends.api import (
+    Backend,
+    LoadRequest,
+    NoAdapter,
+    NotInstalled,
+    Runtime,
+    Session,
+    Unsupported,
+    mapped_files,
+)
+from suiterun.backends.ort import providers as ort_providers
+from suiterun.backends.ort import values as ort_values
+from suiterun.backends.ort.spec import FULL_NAMES
+
+try:
+    import onnxruntime as ort
+except ModuleNotFoundError as missing:
+    raise NotInstalled(f"ONNX Runtime is not installed in this environment ({missing})") from None
+
+CPU = "CPUExecutionProvider"
+_LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+_SOFTWARE_ADAPTERS = {"swiftshader": "SwiftShader", "vulkan_lvp": "lavapipe"}
+_PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:")
+_SIGNATURE = re.compile(
+    r"/onnxruntime_src/\S*/(\S+:\d+) [^()]*\((?:[^()]|\([^()]*\))*\)(?:::<lambda\(\)>)?(?: const)?(?: \[with [^]]*\])? "
+)
+_registered: set[str] = set()
+
+
+def _readable(error: Exception) -> str:
+    """ONNX Runtime puts a path and a C++ signature of hundreds of characters before its reason."""
+    message = _PREAMBLE.sub("", str(error)[:4000])
+    places = [found[1] for found in _SIGNATURE.finditer(message)]
+    return _SIGNATURE.sub("", message).strip() + "".join(f" ({place})" for place in places)
+
+
+class WrongProvider(Exception):
+    reason_in_log = True
+
+
+class OrtBackend(Backend):
+    def __init__(self, target: dict[str, Any]) -> None:
+        super().__init__(target)
+        self.provider = FULL_NAMES.get(target["provider"], target["provider"])
+        self.libraries = [*target["libraries"], *ort_providers.prepare(ort, target["provider"])]
+        plugins = [path for path in self.libraries if hasattr(ctypes.CDLL(path), "CreateEpFactories")]
+        self.custom_operators = [path for path in self.libraries if path not in plugins]
+        for path in set(plugins) - _registered:
+            ort.register_execution_provider_library(f"suiterun-{len(_registered)}", path)
+            _registered.add(path)
+        offered = ort.get_ep_devices() if plugins else []
+        self.plugin_devices = [device for device in offered if device.ep_name == self.provider != CPU][:1]
+        if not self.plugin_devices and self.provider not in ort.get_available_providers():
+            raise ort_providers.absence(self.provider, bool(plugins))
+        self.can_place = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
+        if self.provider != CPU and not self.can_place and target["min_offload"] != 0:
+            raise RuntimeError(
+                f"ONNX Runtime {ort.__version__} cannot say where nodes ran (1.24 can); "
+                "set `min_offload: 0` to test it without that proof"
+            )
+
+    def describe(self) -> Runtime:
+        folder = glob.escape(os.path.join(os.path.dirname(ort.__file__), "capi"))
+        files = [*glob.glob(f"{folder}/onnxruntime_pybind11_state*"), *self.libraries]
+        if self.provider != CPU:
+            files += mapped_files("onnxruntime_providers")
+        adapter, software = "", False
+        for device in self.plugin_devices:
+            software = device.device.type == ort.OrtHardwareDeviceType.CPU
+            adapter = f"{device.device.vendor} device {device.device.device_id:#x}"
+            if software:
+                names = [name for library, name in _SOFTWARE_ADAPTERS.items() if mapped_files(library)]
+                adapter = " ".join([*names[:1], "software adapter"])
+        plugin = "".join(f" plugin {device.ep_metadata.get('version', '')}" for device in self.plugin_devices)
+        return Runtime("ONNX Runtime", ort.__version__, files, self.provider + plugin, adapter, software)
+
+    def load(self, request: LoadRequest) -> Session:
+        settings = self._session_options(request)
+        options, warnings = ort_providers.options_for(self.target, request, plugin=bool(self.plugin_devices))
+        providers: list[Any] | None = [(self.provider, options) if options else self.provider]
+        if self.plugin_devices:
+            settings.add_provider_for_devices(self.plugin_devices, options)
+            providers = None  # A list would take precedence over the plugin.
+        elif self.target["provider"] == "tensorrt":
+            cuda = ort_providers.cuda_options(self.target["precision"])
+            providers = [(self.provider, options), (FULL_NAMES["cuda"], cuda)]
+        # No retry on the CPU when creation fails...
+        try:
+            session = ort.InferenceSession(request.path, settings, providers=providers, enable_fallback=False)
+        except Exception as error:
+            raise (NoAdapter if "get a WebGPU adapter" in str(error) else RuntimeError)(_readable(error)) from None
+        session.disable_fallback()  # ...none when a run fails...
+        if session.get_providers()[0] != self.provider:  # ...and no provider dropped with a mere warning.
+            raise WrongProvider(
+                f"asked for {self.provider}, but the session is on {session.get_providers()[0]}"
+                + ort_providers.ADVICE.get(self.provider, "")
+            )
+        loaded = OrtSession(session)
+        loaded.warnings = warnings
+        if self.can_place:
+            loaded.placement = [
+                (part.ep_name, node.name, node.op_type)
+                for part in session.get_provider_graph_assignment_info()
+                for node in part.get_nodes()
+            ]
+            loaded.provider = None if self.provider == CPU else self.provider
+        return loaded
+
+    def _session_options(self, request: LoadRequest) -> Any:
+        settings = ort.SessionOptions()
+        level = _LEVELS[self.target["optimization"]]
+        settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
+        settings.intra_op_num_threads = request.threads
+        settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        for name, size in request.dims.items():
+            settings.add_free_dimension_override_by_name(name, size)
+        for path in self.custom_operators:
+            settings.register_custom_ops_library(path)
+        if request.profile_prefix:
+            settings.enable_profiling = True
+            settings.profile_file_prefix = request.profile_prefix
+        for name, value in self.target["session"].items():
+            if "." in name:
+                settings.add_session_config_entry(name, ort_providers.as_text(value))
+            elif name == "execution_mode":
+                settings.execution_mode = getattr(ort.ExecutionMode, f"ORT_{value.upper()}")
+            else:
+                setattr(settings, name, value)
+        return settings
+
+
+class OrtSession(Session):
+    def __init__(self, session: Any) -> None:
+        self.session = session
+        self.types = {output.name: output.type for output in session.get_outputs()}
+        self.names = list(self.types)
+        self.raw_outputs = any(map(ort_values.is_rare, self.types.values()))
+
+    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return self._run(feeds)
+        except Unsupported:
+            raise
+        except Exception as error:
+            raise RuntimeError(_readable(error)) from None
+
+    def _run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        if self.raw_outputs:
+            wrapped = {name: ort_values.to_ort_value(ort, value) for name, value in feeds.items()}
+            outputs = map(ort_values.from_ort_value, self.session.run_with_ort_values(self.names, wrapped))
+            return dict(zip(self.names, outputs, strict=True))
+        plain = self.session.run(self.names, {name: ort_values.to_feed(ort, value) for name, value in feeds.items()})
+        return {
+            name: ort_values.from_output(value, self.types[name]) for name, value in zip(self.names, plain, strict=True)
+        }
+
+    def end_profile(self) -> str | None:
+        return self.session.end_profiling() or None

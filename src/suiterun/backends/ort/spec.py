@@ -1,0 +1,71 @@
+"""What the parent knows of ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from types import MappingProxyType
+
+from suiterun.backends.spec import BuiltInSpec, TargetSettings, Vendor
+from suiterun.errors import unknown
+
+FULL_NAMES = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "migraphx": "MIGraphXExecutionProvider",
+    "webgpu": "WebGpuExecutionProvider",
+}
+_VENDORS: dict[str, Vendor] = {"cuda": "nvidia", "tensorrt": "nvidia", "migraphx": "amd", "webgpu": "any"}
+_REDUCED_PRECISIONS = {"cuda": ["tf32"], "tensorrt": ["tf32", "fp16", "bf16"], "migraphx": ["fp16", "bf16"]}
+
+
+class OrtSpec(BuiltInSpec):
+    backend_class = "suiterun.backends.ort.backend:OrtBackend"
+    targets = MappingProxyType(
+        {
+            "cpu": {},
+            "cpu-unoptimized": {"optimization": "none"},
+            "cuda": {"provider": "cuda"},
+            "tensorrt": {"provider": "tensorrt"},
+            "webgpu": {"provider": "webgpu"},
+            "ort-migraphx": {"provider": "migraphx"},
+        }
+    )
+    implied_by = "provider"
+    keys = ("provider", "optimization", "session", "libraries", "engine_cache", "min_offload")
+    variables = ("ORT_", "NVIDIA_TF32", "CUBLAS_", "CUDNN_", "TRT_", "MIGRAPHX_", "MIOPEN_", "ROCBLAS_", "HSA_")
+    unsupported_words = (
+        *BuiltInSpec.unsupported_words,
+        *("under development", "not a registered function", "no op registered", "unknown operator"),
+    )
+    error_preamble = "Non-zero status code returned "
+
+    def runtime_name(self, target: TargetSettings) -> str:
+        return target.provider
+
+    def usual_provider(self, written: str) -> str:
+        return next((short for short, full in FULL_NAMES.items() if full == written), written)
+
+    def vendor(self, target: TargetSettings) -> Vendor:
+        return _VENDORS.get(target.provider, "none")
+
+    def precisions(self, target: TargetSettings) -> Sequence[str]:
+        return ["fp32", *_REDUCED_PRECISIONS.get(target.provider, [])]
+
+    def mistakes(self, target: TargetSettings) -> Iterator[tuple[str, str]]:
+        if target.provider not in FULL_NAMES and not target.provider.endswith("ExecutionProvider"):
+            yield "provider", unknown("provider", target.provider, FULL_NAMES)
+        elif target.engine_cache and target.provider != "tensorrt":
+            yield "engine_cache", "`engine_cache` is for the tensorrt provider"
+
+    def compiles(self, target: TargetSettings) -> bool:
+        return target.provider == "tensorrt"
+
+    def keeps_to_its_threads(self, target: TargetSettings) -> bool:
+        return target.provider == "cpu" and not target.session and not target.python
+
+    def inherited(self, variables: dict[str, str]) -> dict[str, str]:
+        # These would override the MIGraphX provider's options, and so the target's `precision`.
+        overriding = {name for name in variables if name.startswith("ORT_MIGRAPHX_") and name.endswith("_ENABLE")}
+        kept = {name: value for name, value in variables.items() if name not in overriding}
+        return {"ORT_DISABLE_TELEMETRY": "1", **kept}

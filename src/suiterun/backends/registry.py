@@ -1,0 +1,82 @@
+"""Finds a backend's spec, and in a worker its class: among the built-in runtimes, or else among the plugins."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Iterable
+from typing import Any, cast
+
+from suiterun.backends.api import Backend, NotInstalled
+from suiterun.backends.migraphx.spec import MigraphxSpec
+from suiterun.backends.onnx_reference.spec import ReferenceSpec
+from suiterun.backends.ort.spec import OrtSpec
+from suiterun.backends.spec import BuiltInSpec, Spec, TargetSettings
+
+BUILT_IN: dict[str, BuiltInSpec] = {
+    "onnxruntime": OrtSpec(),
+    "migraphx": MigraphxSpec(),
+    "onnx-reference": ReferenceSpec(),
+}
+
+DEFAULT_TARGET = "cpu"
+DEFAULT_REFERENCE = "cpu-unoptimized"
+#: The backend of those two, whose module of the same name the first workers import while the suite is read.
+USUAL_BACKEND = "onnxruntime"
+#: A backend, and its one target, that shares no kernel with any runtime.
+EVALUATOR = "onnx-reference"
+
+
+class _UnknownRuntime(Spec):
+    """A plugin with no spec may wrap any of the built-in runtimes."""
+
+    variables = tuple(start for spec in BUILT_IN.values() for start in spec.variables)
+    unsupported_words = tuple({word: None for spec in BUILT_IN.values() for word in spec.unsupported_words})
+
+
+class _BrokenSpec(Spec):
+    """It costs only the suites that use its backend."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def mistakes(self, target: TargetSettings) -> Iterable[tuple[str, str]]:
+        return [("backend", f"the spec of the backend {target.backend} does not load: {self._error!r}")]
+
+
+_UNKNOWN = _UnknownRuntime()
+
+
+def spec_for(backend: str) -> Spec:
+    return BUILT_IN.get(backend) or all_specs().get(backend, _UNKNOWN)
+
+
+@functools.cache
+def all_specs() -> dict[str, Spec]:
+    specs: dict[str, Spec] = dict(BUILT_IN)
+    for name, entry in _entry_points("suiterun.specs").items():
+        try:
+            specs.setdefault(name, entry.load()())
+        except Exception as error:
+            specs.setdefault(name, _BrokenSpec(error))
+    return specs
+
+
+def backend_names() -> list[str]:
+    return [*BUILT_IN, *_entry_points("suiterun.backends")]
+
+
+def backend_class(name: str) -> type[Backend]:
+    if name in BUILT_IN:
+        module, attribute = BUILT_IN[name].backend_class.split(":")
+        return cast("type[Backend]", getattr(importlib.import_module(module), attribute))
+    if entry := _entry_points("suiterun.backends").get(name):
+        return cast("type[Backend]", entry.load())
+    raise NotInstalled(f"no package in {sys.executable} provides the backend '{name}'")
+
+
+def _entry_points(group: str) -> dict[str, Any]:
+    from importlib.metadata import entry_points  # Most workers need no plugin.
+
+    return {entry.name: entry for entry in reversed(list(entry_points(group=group)))}

@@ -1,0 +1,194 @@
+"""The one function that runs a model and judges it: for a batch, a reference, a recording, triage and latency."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from suiterun.checks.feeds import Feeds, Step
+from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, Verdict
+from suiterun.checks.oracles import NO_ORACLE, Oracle, ReferenceFailed
+from suiterun.checks.runner import Draw, Runner
+from suiterun.errors import InputError
+from suiterun.expressions import ExpressionError
+from suiterun.results import Attempt, Cause
+from suiterun.tensors.raw import Values
+from suiterun.workers.faults import Fault
+from suiterun.workers.offload import Placement
+
+_FAILURES = (Fault, InputError, ReferenceFailed, ExpressionError)
+
+
+@dataclass
+class Check:
+    """Its draws run in this order. It ends at the first one to which a judge objects."""
+
+    feeds: Feeds
+    oracle: Oracle = NO_ORACLE
+    judges: Sequence[Judge] = ()
+    draws: Sequence[int] = (0,)
+    name: str = ""
+    made: dict[int, Step] = field(default_factory=dict)  # Draws that the caller has made already.
+
+
+class Retries(NamedTuple):
+    most: int = 0
+    causes: Collection[str] = ()
+
+
+_NO_RETRIES = Retries()
+
+
+@dataclass
+class Outcome:
+    check: Check
+    verdict: Verdict = NO_OBJECTION  # The objection, if there is one.
+    error: Exception | None = None  # What kept it from being judged.
+    draw: int | None = None  # The one that a judge objected to.
+    had_inputs: bool = False
+    placement: Placement | None = None  # None if the target was never asked.
+    load_seconds: float | None = None  # None if the model was loaded already.
+    seconds: float = 0.0
+    margin: float | None = None
+    log: str = ""
+    warnings: list[str] = field(default_factory=list)
+    earlier_tries: tuple[Attempt, ...] = ()
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.verdict.cause
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.error if isinstance(self.error, Fault) else None
+
+
+def run_checks(checks: Iterable[Check], runner: Runner, retries: Retries = _NO_RETRIES) -> Iterator[Outcome]:
+    """One outcome for each check, in order.
+
+    While the worker computes one check, this judges the one before and makes the inputs of the one after.
+    An answer that has come is judged before anything that can take long or be stopped.
+    """
+    tries = map(_Try, checks)
+    unjudged: _Try | None = None
+    current = next(tries, None)
+    while current:
+        if unjudged and not current.can_start_at_once(runner):
+            yield unjudged.conclude()
+            unjudged = None
+        try:
+            current.start(runner)
+        finally:
+            if unjudged:
+                yield unjudged.conclude()
+        following = next(tries, None)
+        current.finish(runner)
+        unjudged = _last_try(current, runner, retries) if retries.most else current
+        current = following
+    if unjudged:
+        yield unjudged.conclude()
+
+
+def run_check(check: Check, runner: Runner) -> Outcome:
+    [outcome] = run_checks([check], runner)
+    return outcome
+
+
+def _last_try(attempt: "_Try", runner: Runner, retries: Retries) -> "_Try":
+    while True:
+        outcome = attempt.conclude()
+        is_due = outcome.cause in retries.causes and len(outcome.earlier_tries) < retries.most
+        if not (outcome.cause and is_due and runner.may_retry(outcome.fault)):
+            return attempt
+        failed = Attempt(cause=outcome.cause, message=outcome.verdict.message, log=outcome.log)
+        attempt = _Try(outcome.check)
+        attempt.outcome.earlier_tries = (*outcome.earlier_tries, failed)
+        attempt.start(runner)
+        attempt.finish(runner)
+
+
+class _Try:
+    """One try at one check. Creating it makes the first inputs."""
+
+    def __init__(self, check: Check) -> None:
+        self.check, self.outcome = check, Outcome(check)
+        self._remaining = list(reversed(check.draws))
+        self._unjudged: tuple[Draw, Values] | None = None
+        self._loads_before = 0
+        self._draw = self._next_draw()
+
+    def can_start_at_once(self, runner: Runner) -> bool:
+        return self._draw is not None and runner.session.is_loaded_for(self._draw.step.feeds)
+
+    def start(self, runner: Runner) -> None:
+        if self._draw:
+            self._loads_before = runner.session.loads
+            runner.start(self._draw)
+
+    def finish(self, runner: Runner) -> None:
+        """Runs every draw, and judges all but the last."""
+        while self._draw:
+            self._receive(self._draw, runner)
+            self._draw = None
+            if self._remaining:
+                self.conclude()
+                self._draw = self._next_draw()
+                self.start(runner)
+
+    def conclude(self) -> Outcome:
+        answered, self._unjudged = self._unjudged, None
+        if answered:
+            try:
+                self._judge(*answered)
+            except _FAILURES as error:
+                self._blame(error)
+            if self.outcome.cause:
+                self.outcome.draw = answered[0].number
+        return self.outcome
+
+    def _next_draw(self) -> Draw | None:
+        if self.outcome.cause or not self._remaining:
+            return None
+        check, number = self.check, self._remaining.pop()
+        try:
+            step = check.made.pop(number, None) or check.feeds.step(number)
+            self.outcome.had_inputs = True
+            check.oracle.prepare(number)
+        except _FAILURES as error:
+            self._blame(error)
+            return None
+        return Draw(check.feeds, number, step)
+
+    def _receive(self, draw: Draw, runner: Runner) -> None:
+        outcome, session = self.outcome, runner.session
+        try:
+            self._unjudged = draw, runner.finish()
+            outcome.seconds += session.run_seconds
+            outcome.log = session.take_log()
+        except _FAILURES as error:
+            self._blame(error)
+        outcome.placement = session.placement
+        if session.loads > self._loads_before:
+            outcome.load_seconds = session.load_seconds
+        outcome.warnings += runner.take_warnings()
+
+    def _judge(self, draw: Draw, outputs: Values) -> None:
+        outcome = self.outcome
+        answer = Answer(draw.number, draw.step, outputs, self.check.oracle.expected(draw.number))
+        for judge in self.check.judges:
+            verdict = judge.judge(answer)
+            outcome.warnings += verdict.warnings
+            if verdict.margin is not None:
+                outcome.margin = max(outcome.margin or 0, verdict.margin)
+            if verdict.cause:
+                outcome.verdict = verdict
+                return
+
+    def _blame(self, error: Exception) -> None:
+        outcome = self.outcome
+        outcome.error = error.with_traceback(None)  # Its frames would keep the tensors.
+        if isinstance(error, Fault):
+            outcome.verdict, outcome.log = Verdict(error.cause, error.message), error.log
+        elif isinstance(error, ReferenceFailed):
+            outcome.verdict, outcome.log = Verdict("reference", str(error)), error.log
+        else:
+            outcome.verdict = Verdict("input", str(error).encode(errors="backslashreplace").decode())

@@ -1,0 +1,87 @@
+"""Oracles: where a check's expected outputs come from."""
+
+from msgspec import Struct
+
+from suiterun.models.datasets import DataSet
+from suiterun.models.facts import Facts
+from suiterun.models.stored import read_stored
+from suiterun.storage.cache_entries import read_file
+from suiterun.storage.contents import Contents
+from suiterun.storage.files import File
+from suiterun.suite.keys import NO_REFERENCE
+from suiterun.tensors import wire
+from suiterun.tensors.dtypes import from_bits
+from suiterun.tensors.raw import Values
+
+
+class ReferenceFailed(Exception):
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+class Oracle:
+    """This one expects nothing."""
+
+    name = NO_REFERENCE  # What the reports say that the job was judged against.
+
+    def prepare(self, draw: int) -> None:
+        """Called before the target runs, so that it is never blamed. Raises InputError or ReferenceFailed."""
+
+    def expected(self, draw: int) -> Values | None:
+        return None
+
+
+NO_ORACLE = Oracle()
+
+
+class StoredOutputs(Oracle):
+    name = "stored data"
+
+    def __init__(self, data: DataSet, facts: Facts, contents: Contents) -> None:
+        self._data, self._facts, self._contents = data, facts, contents
+        self._outputs: Values | None = None
+
+    def prepare(self, draw: int) -> None:
+        self._outputs = read_stored(self._data, "output", self._facts)
+        self._contents.confirm(self._data.paths("output"))
+
+    def expected(self, draw: int) -> Values | None:
+        outputs, self._outputs = self._outputs, None
+        return outputs
+
+
+class Expected(Struct, frozen=True):
+    """A case's reference outputs, one cache entry a draw, or why there are none."""
+
+    case: str
+    draws: tuple[File, ...] = ()
+    problem: str = ""
+    log: str = ""
+
+
+class ReferenceOutputs(Oracle):
+    def __init__(self, target: str, expected: Expected) -> None:
+        self.name, self._expected = target, expected
+
+    def prepare(self, draw: int) -> None:
+        if self._expected.problem:
+            raise ReferenceFailed(self._expected.problem, self._expected.log)
+
+    def expected(self, draw: int) -> Values:
+        content = read_file(self._expected.draws[draw].path)
+        if content is None:
+            raise ReferenceFailed("the reference's outputs were removed from the cache, or damaged, during this run")
+        return wire.decode(content, from_bits)[1]
+
+
+class GivenOutputs(Oracle):
+    """Values that are at hand, by draw. Other draws are only run."""
+
+    name = "given"
+
+    def __init__(self, by_draw: dict[int, Values]) -> None:
+        self._by_draw = by_draw
+
+    def expected(self, draw: int) -> Values | None:
+        return self._by_draw.get(draw)

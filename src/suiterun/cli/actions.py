@@ -1,0 +1,167 @@
+"""Each command: one call into the rest of suiterun, and the printing of what comes back."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import closing
+
+from suiterun import globs
+from suiterun.cli.console import deliver, say
+from suiterun.cli.progress import Progress
+from suiterun.cli.signals import Signals
+from suiterun.cli.summary import summarize
+from suiterun.errors import Problem, SuiteError, UsageError, count
+from suiterun.models.description import as_lines, describe_model, facts_of
+from suiterun.plan.validation import all_warnings, unreadable_inputs
+from suiterun.pools.choosing import PoolChoice
+from suiterun.report import accepting, history
+from suiterun.report.rewriting import folder_of, rewrite
+from suiterun.report.writing import read_results
+from suiterun.results import Result, Run, TargetInfo
+from suiterun.run.loading import load_suites, open_cache, plan_suites
+from suiterun.run.request import Request
+from suiterun.run.suites import SuiteRuns
+from suiterun.stop import Stop
+from suiterun.suite.loader import suite_of_models
+from suiterun.suite.starter import starter_suite
+
+
+def perform(request: Request, signals: Signals) -> int:
+    """Returns the exit status."""
+    if request.command == "run":
+        return _run(request, signals)
+    if request.command == "record":
+        return _record(request, signals)
+    with signals.interrupting():
+        return _ENDING_AT_ONCE[request.command](request) or 0
+
+
+def _run(request: Request, signals: Signals) -> int:
+    pools = PoolChoice(request.workers, request.ray, _wait_for_debugger if request.debug else None)
+    with closing(Progress()) as progress:
+        green = SuiteRuns(request, pools, signals.stop, progress.show).run(signals.interrupting)
+    return signals.stop.exit_status(0 if green else 1)
+
+
+def _wait_for_debugger(pid: int) -> None:
+    say(f"worker process id: {pid}. Attach a debugger, then press Enter.")
+    sys.stdin.readline()
+
+
+def _record(request: Request, signals: Signals) -> int:
+    from suiterun.run.record import record  # It imports onnx.
+
+    all_recorded = True
+    with open_cache(request) as cache:
+        with signals.interrupting():
+            plans = plan_suites(request, load_suites(request), cache)
+        if unreadable := [problem for plan in plans for problem in plan.unreadable]:
+            raise SuiteError(unreadable)
+        for plan in plans:
+            with closing(PoolChoice(request.workers).open(cache, signals.stop)) as pool:
+                for recorded, message in record(plan, pool, signals.stop, request.force, cache.contents):
+                    say(message, None if recorded else "red")
+                    all_recorded &= recorded
+    return signals.stop.exit_status(0 if all_recorded else 1)
+
+
+def _list(request: Request) -> None:
+    with open_cache(request) as cache:
+        for plan in plan_suites(request, load_suites(request), cache):
+            if plan.units:
+                deliver("\n".join(plan.job_ids()), may_be_cut=True)
+
+
+def _validate(request: Request) -> None:
+    problems: list[Problem] = []
+    with open_cache(request) as cache:
+        for loaded in load_suites(request):
+            try:
+                [plan] = plan_suites(request, [loaded], cache)
+            except SuiteError as error:
+                problems += error.problems
+                continue
+            for warning in all_warnings(plan, loaded.suite):
+                say(f"warning: {warning}", "yellow")
+            if unreadable := unreadable_inputs(plan, loaded.source):
+                problems += unreadable
+            else:
+                say(f"{loaded.source} is valid: {count(len(plan.models), 'model')}, {count(plan.job_count, 'job')}")
+    if problems:
+        raise SuiteError(problems)
+
+
+def _targets(request: Request) -> None:
+    suites = [suite for _, suite in load_suites(request)] if request.sources else []
+    if problems := [problem for suite in suites for problem in suite.problems]:
+        raise SuiteError(problems)
+    targets = {name: target for suite in suites or [suite_of_models([], [])] for name, target in suite.targets.items()}
+    with open_cache(request) as cache, closing(PoolChoice().open(cache, Stop())) as pool:
+        found = pool.start(list(targets.values()))
+    width = max(map(len, found))
+    for name, info in found.items():
+        say(f"{name:<{width}}  {info.state:<6}  {_account(info)}", {"ready": "green", "broken": "red"}.get(info.state))
+    for error in pool.errors:
+        say(error.message, "red")
+
+
+def _account(info: TargetInfo) -> str:
+    if info.state != "ready":
+        return " ".join(info.reason.split())
+    binding = f" ({info.binding})" if info.binding else ""
+    driver = f", driver {info.driver}" if info.driver else ""
+    return f"{info.runtime} {info.version}{binding} on {', '.join(info.devices)}{driver}"
+
+
+def _inspect(request: Request) -> None:
+    with open_cache(request) as cache:
+        about = describe_model(facts_of(request.sources[0], cache))
+    deliver(json.dumps(about, indent=2) if request.as_json else "\n".join(as_lines(about)), may_be_cut=True)
+
+
+def _init(request: Request) -> None:
+    with open_cache(request) as cache:
+        deliver(starter_suite(request.sources, cache))
+
+
+def _chosen(run: Run, patterns: tuple[str, ...]) -> list[Result]:
+    wanted = globs.any_of(patterns or ["*"])
+    return [job for job in run.jobs if wanted(job.id)]
+
+
+def _accept(request: Request) -> None:
+    jobs = _chosen(read_results(request.results[0]), request.patterns)
+    deliver(accepting.known_failures(jobs))
+    for remark in accepting.remarks(jobs):
+        say(f"warning: {remark}", "yellow", error=True)
+
+
+def _baseline(request: Request) -> None:
+    [results] = request.results
+    run, path = read_results(results), request.history or folder_of(results) / "history.sqlite"
+    timed = [job for job in _chosen(run, request.patterns) if job.benchmark]
+    if not timed:
+        raise UsageError(f"{results} has no latency figures{' for those jobs' if request.patterns else ''}")
+    if not path.exists():
+        raise UsageError(f"there is no history at {path}; name it with --history")
+    history.accept_as_baseline(path, run.suite, timed)
+    say(f"{count(len(timed), 'job')} now have this run's latency as their baseline, in {path}")
+
+
+def _report(request: Request) -> int:
+    run = rewrite(request.results, request.out, request.history)
+    summarize(run)
+    return 0 if run.green else 1
+
+
+#: The commands that a signal ends at once, since they have no jobs to cancel.
+_ENDING_AT_ONCE: dict[str, Callable[[Request], int | None]] = {
+    "list": _list,
+    "validate": _validate,
+    "targets": _targets,
+    "inspect": _inspect,
+    "init": _init,
+    "accept": _accept,
+    "baseline": _baseline,
+    "report": _report,
+}

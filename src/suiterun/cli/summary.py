@@ -1,0 +1,64 @@
+"""The lines that close a run."""
+
+import textwrap
+
+from suiterun.cli.console import say
+from suiterun.errors import count, some
+from suiterun.report import overview
+from suiterun.report.text import duration, shortened
+from suiterun.results import Run
+
+_MOST_LISTED = 20
+
+
+def summarize(run: Run) -> None:
+    groups = overview.failure_groups(run)
+    for group in groups[:_MOST_LISTED]:
+        job = group.lead
+        new = ", new" if group.new else ""
+        say(
+            f"\n{job.status.upper()} {overview.title(group)}: {job.cause} ({count(len(group.jobs), 'job')}{new})", "red"
+        )
+        lines = [job.triage.summary] if job.triage else []
+        lines.append(f"{job.case}: {shortened(job.message, 1200)}")
+        if job.since:
+            lines.append(f"failing since {job.since.started}: {'; '.join(job.since.differences)}")
+        if job.cause != "cancelled":
+            lines.append(f"replay: {overview.replay_command(run, job)}")
+        say(textwrap.indent("\n".join(lines), "  "))
+    if len(groups) > _MOST_LISTED:
+        say(f"\n...and {len(groups) - _MOST_LISTED:,} more groups of failures, in the reports", "red")
+    for error in run.errors:
+        say(f"\nERROR {error.message}", "red")
+    say("")
+    _latencies(run)
+    for target in overview.skipped_targets(run):
+        say(f"SKIPPED {target.name} ({count(target.jobs, 'job')}): {target.reason}", "yellow")
+    _warnings(run)
+    say(f"{run.suite}: {overview.totals(run)}, in {duration(run.seconds)}", "green" if run.green else "red")
+    say(f"reports: {run.folder}/index.html, junit.xml, results.json")
+
+
+def _latencies(run: Run) -> None:
+    for job in [job for job in run.jobs if job.benchmark][: 2 * _MOST_LISTED]:
+        timed, model = job.benchmark, run.models.get(job.model)
+        assert timed
+        graph = f"graph {shortened(model.graph, 80)}, version {model.version}, " if model else ""
+        say(
+            f"{job.id}: {graph}{count(timed.runs, 'run')} on "
+            f"{count(timed.threads, 'thread')}, mean {timed.mean_ms:.4g} ms, median {timed.median_ms:.4g} ms, "
+            f"p99 {timed.p99_ms:.4g} ms"
+        )
+
+
+def _warnings(run: Run) -> None:
+    lines = list(run.warnings[:_MOST_LISTED])
+    if len(run.warnings) > _MOST_LISTED:
+        lines.append(f"and {len(run.warnings) - _MOST_LISTED:,} more about this run, in results.json")
+    if uncompared := dict.fromkeys(job.model for job in run.jobs if job.reference == "none"):
+        lines.append(f"run with no reference, so not compared: {some(uncompared)}")
+    by_job = list(overview.job_warnings(run).items())
+    lines += [f"{some(dict.fromkeys(job.model for job in jobs), 3)}: {text}" for text, jobs in by_job[:5]]
+    lines += [f"and {len(by_job) - 5:,} more, in the reports"] if len(by_job) > 5 else []
+    for line in lines:
+        say(f"warning: {line}", "yellow")

@@ -1,0 +1,153 @@
+"""A model's graph, and pieces cut out of it. Like all reading and editing, it works on ONNX's own protobuf form."""
+
+import heapq
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+
+from suiterun.backends.weights import all_tensors, external_place, subgraphs
+from suiterun.models.facts import Model
+from suiterun.models.opening import open_model
+from suiterun.models.reading import load_graph
+from suiterun.models.sameness import node_label, tensor_digest
+from suiterun.storage.cache import Cache
+from suiterun.storage.files import link_or_copy
+from suiterun.tensors.raw import Values
+
+_SHAPE_READERS = ("Shape", "Size")
+
+
+class Graph:
+    """Nodes are known by their place in `nodes`, which is in the order of execution."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.proto = load_graph(model.file.path)
+        self.folder = os.path.dirname(model.file.path)
+        stored = list(self.proto.graph.node)
+        order = _execution_order(stored)
+        self.nodes = [stored[index] for index in order]
+        self.labels = [node_label(stored[index], index) for index in order]
+        self.reads = [list(dict.fromkeys(_reads(node))) for node in self.nodes]
+        self.writes = [[name for name in node.output if name] for node in self.nodes]
+        self.producer = {name: index for index, names in enumerate(self.writes) for name in names}
+        # Tensors that no input's values reach. A cut keeps them constant, as compilers need them to be.
+        self.fixed = {name for names in self.writes for name in names}
+        varying = set(model.facts.inputs) - set(model.facts.initialized)
+        for node, reads, writes in zip(self.nodes, self.reads, self.writes, strict=True):
+            if node.op_type not in _SHAPE_READERS and not varying.isdisjoint(reads):
+                varying.update(writes)
+        self.fixed -= varying
+
+    def needed_for(self, outputs: Iterable[str], given: Callable[[str], bool] = lambda _: False) -> list[int]:
+        """The nodes that compute these tensors, going back no further than tensors that are `given`."""
+        pending = [self.producer[name] for name in outputs if name in self.producer]
+        found = set(pending)
+        while pending:
+            for name in self.reads[pending.pop()]:
+                index = self.producer.get(name)
+                if index is not None and index not in found and (self.is_constant(index) or not given(name)):
+                    found.add(index)
+                    pending.append(index)
+        return sorted(found)
+
+    def is_constant(self, index: int) -> bool:
+        return str(self.nodes[index].op_type) == "Constant"
+
+    def cut(self, nodes: list[int], outputs: list[str], steps: list[Values]) -> onnx.ModelProto:
+        """A model of these nodes. `steps` hold the values, in each run, of the tensors that cross the cut."""
+        source = self.proto.graph
+        made = {name for index in nodes for name in self.writes[index]}
+        read = dict.fromkeys(name for index in nodes for name in self.reads[index]) | dict.fromkeys(outputs)
+        piece = onnx.ModelProto(ir_version=max(self.proto.ir_version, 4), producer_name="suiterun")
+        piece.opset_import.extend(self.proto.opset_import)
+        piece.functions.extend(self.proto.functions)
+        graph = piece.graph
+        graph.name = source.name or "piece"
+        graph.node.extend(self.nodes[index] for index in nodes)
+        graph.initializer.extend(tensor for tensor in source.initializer if tensor.name in read)
+        graph.sparse_initializer.extend(item for item in source.sparse_initializer if item.values.name in read)
+        graph.input.extend(value for value in source.input if value.name in read and value.name in steps[-1])
+        for name in read:
+            if name in self.producer and name not in made:
+                values = [step[name] for step in steps]
+                if name in self.fixed and isinstance(values[0], np.ndarray) and _all_equal(values):
+                    graph.initializer.append(onnx.numpy_helper.from_array(values[0], name))
+                else:
+                    graph.input.append(_described(name, values, sized=True))
+        declared = {value.name: value for value in source.output}
+        for name in outputs:
+            values = [step[name] for step in steps if name in step]
+            graph.output.append(declared[name] if name in declared else _described(name, values, sized=False))
+        return piece
+
+    def save(self, piece: onnx.ModelProto, cache: Cache) -> Model:
+        folder = cache.new_folder()
+        if self.model.facts.external:
+            for name in {place["location"] for place in map(external_place, all_tensors(piece)) if place}:
+                link_or_copy(os.path.join(self.folder, name), folder / name)
+        (folder / "model.onnx").write_bytes(piece.SerializeToString())
+        return open_model(str(folder / "model.onnx"), cache)
+
+    def signatures(self) -> Iterator[tuple[object, bool]]:
+        """What each node is, weights included, and whether it has a weight matrix."""
+        weights = {tensor.name: tensor for tensor in self.proto.graph.initializer}
+        for node, reads in zip(self.nodes, self.reads, strict=True):
+            own = [weights[name] for name in reads if name in weights]
+            operands = [tensor_digest(weights[name], self.folder) if name in weights else name for name in reads]
+            attributes = [attribute.SerializeToString() for attribute in node.attribute]
+            yield (node.op_type, *operands, *attributes), any(len(tensor.dims) > 1 for tensor in own)
+
+    def leaving(self, inside: Collection[int], later: Iterable[int], outputs: Iterable[str]) -> list[str]:
+        """The tensors made inside that later nodes read, or that are among `outputs`."""
+        wanted = {name for index in later for name in self.reads[index]}.union(outputs)
+        return [name for index in inside for name in self.writes[index] if name in wanted]
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and what its subgraphs take from outside."""
+    yield from filter(None, node.input)
+    for graph in subgraphs(node):
+        local = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+        local.update(name for inner in graph.node for name in inner.output)
+        taken = [*(name for inner in graph.node for name in _reads(inner)), *(value.name for value in graph.output)]
+        yield from (name for name in taken if name not in local)
+
+
+def _execution_order(nodes: list[onnx.NodeProto]) -> list[int]:
+    """The file's own order, wherever that is valid. ONNX Runtime accepts files in which it is not."""
+    producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    waits = [{producer[name] for name in _reads(node) if name in producer} for node in nodes]
+    readers: list[list[int]] = [[] for _ in nodes]
+    for index, sources in enumerate(waits):
+        for source in sources:
+            readers[source].append(index)
+    ready, order = [index for index, sources in enumerate(waits) if not sources], []
+    while ready:
+        order.append(done := heapq.heappop(ready))
+        for reader in readers[done]:
+            waits[reader].discard(done)
+            if not waits[reader]:
+                heapq.heappush(ready, reader)
+    return order
+
+
+def _all_equal(values: list[Any]) -> bool:
+    return all(np.array_equal(value, values[0]) for value in values[1:])
+
+
+def _described(name: str, values: list[Any], sized: bool) -> onnx.ValueInfoProto:
+    """A type that fits these values; with none, the runtime infers it."""
+    sample = values[-1] if values else None
+    tensor = sample[0] if isinstance(sample, list) and sample else sample
+    if not isinstance(tensor, np.ndarray):
+        return onnx.ValueInfoProto(name=name)
+    number = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
+    if isinstance(sample, list):
+        return onnx.helper.make_tensor_sequence_value_info(name, number, None)
+    axes = zip(*(value.shape for value in values), strict=False)
+    shape = [sizes[0] if sized and len(set(sizes)) == 1 else None for sizes in axes]
+    return onnx.helper.make_tensor_value_info(name, number, shape)

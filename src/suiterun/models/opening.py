@@ -1,0 +1,62 @@
+"""Opens a model file. Its facts are remembered between runs, so onnx is imported only on a miss."""
+
+import os
+
+import msgspec
+
+from suiterun.errors import InputError
+from suiterun.models.facts import Facts, Model
+from suiterun.storage.cache import Cache
+from suiterun.storage.files import File, digest_of, lfs_hint, link_or_copy
+
+_DECODER = msgspec.json.Decoder(Facts)
+
+
+def open_model(path: str, cache: Cache) -> Model:
+    try:
+        runnable = _as_binary(path, cache) if path.endswith(".onnxtxt") else path
+        before_reading = os.stat(runnable)
+        facts = read_model_facts(runnable, path, cache)
+        cache.contents.pin(runnable, facts.digest, before_reading)
+        file = File(runnable, facts.external)
+        if not facts.external:
+            return Model(file, facts, facts.digest)
+        weights = File(path, facts.external).companion_paths()
+        for weight in weights:
+            if hint := lfs_hint(weight):
+                raise InputError(f"{weight} does not hold the weights{hint}")
+        digest = digest_of(facts.digest, [cache.contents.digest(weight) for weight in weights])
+        if runnable != path or _leads_out(path, weights):
+            file = File(str(cache.new_folder() / "model.onnx"), facts.external)
+            for source, link in zip([runnable, *weights], file.paths(), strict=True):
+                link_or_copy(source, link)
+                cache.contents.pin(link, cache.contents.digest(source))
+        return Model(file, facts, digest)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
+
+
+def _leads_out(model: str, weights: list[str]) -> bool:
+    """ONNX Runtime follows links only to the model's folder, or to that of the file which the model links to."""
+    homes = os.path.realpath(os.path.dirname(model)) + "/", os.path.dirname(os.path.realpath(model)) + "/"
+    return not all(os.path.realpath(weight).startswith(homes) for weight in weights)
+
+
+def read_model_facts(binary: str, source: str, cache: Cache) -> Facts:
+    def read() -> bytes:
+        from suiterun.models.reading import read_facts
+
+        try:
+            return msgspec.json.encode(read_facts(binary, source))
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(f"{source} is a damaged ONNX model: {error}") from None
+
+    return _DECODER.decode(cache.remember(binary, "facts", read))
+
+
+def _as_binary(path: str, cache: Cache) -> str:
+    from suiterun.models.reading import parse_text
+
+    binary = cache.new_folder() / "model.onnx"
+    binary.write_bytes(parse_text(path).SerializeToString())
+    return str(binary)

@@ -1,0 +1,45 @@
+"""Models from the Hugging Face hub."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from suiterun.errors import InputError
+from suiterun.models.opening import read_model_facts
+from suiterun.storage.cache import Cache
+
+
+def from_hub(location: str, cache: Cache) -> str:
+    """The hub's own client keeps these files, in its own cache."""
+    found = re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", location)
+    if not found:
+        raise InputError(f"{location} is not of the form hf://owner/repo[@revision]/file")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download
+
+    repo, revision, name = found[1], found[2] and unquote(found[2]), found[3]
+    try:
+        path: str = hf_hub_download(repo, name, revision=revision)
+        _check_hub_file(path, cache)
+        commit = Path(path).parents[name.count("/")].name  # The weights must come from the model's own commit.
+        for weights in read_model_facts(path, path, cache).external if name.endswith(".onnx") else ():
+            beside = os.path.normpath(os.path.join(os.path.dirname(name), weights))
+            _check_hub_file(hf_hub_download(repo, beside, revision=commit), cache)
+    except InputError:
+        raise
+    except Exception as error:  # The client passes on whatever its HTTP library raises.
+        raise InputError(f"cannot download {location}: {' '.join(str(error).split())}") from None
+    return path
+
+
+def _check_hub_file(path: str, cache: Cache) -> None:
+    """The hub's cache names each file by its hash: SHA-256 for large ones, and Git's for the others."""
+    blob = os.path.realpath(path)
+    name = os.path.basename(blob)
+    if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", name):
+        return
+    as_git = f"blob {os.path.getsize(blob)}\0".encode()
+    actual = cache.checksum(blob, "sha256") if len(name) == 64 else cache.checksum(blob, "sha1", as_git)
+    if actual != name:
+        raise InputError(f"{path} has changed since it was downloaded; delete {blob} to fetch it again")

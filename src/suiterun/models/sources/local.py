@@ -1,0 +1,102 @@
+"""Models on this machine: a file, a test folder, a tree or a glob."""
+
+import functools
+import glob
+import os
+from typing import NamedTuple
+
+from suiterun import globs
+from suiterun.errors import InputError
+from suiterun.models.datasets import MODEL_SUFFIXES, TENSOR_FILE, DataSet, list_folder, looks_like_data, natural_key
+from suiterun.models.tolerance_files import tolerance_files
+
+
+class Member(NamedTuple):
+    relative: str  # Its name within a tree or glob; empty for a lone file or test folder.
+    path: str
+    data: list[DataSet]
+    tolerance_files: tuple[str, ...] = ()
+    problem: str = ""
+    loose: tuple[str, ...] = ()  # Files beside it that look like test data, but are in no data set.
+
+
+class Found(NamedTuple):
+    members: list[Member]
+    remarks: list[tuple[str, str]]  # On what is left out, each with the name that its folder has in the tree.
+
+
+def find_local(path: str, literal_root: str) -> Found:
+    """`literal_root` is the suite's folder, whose brackets and stars are not a glob."""
+    if "\0" in path:
+        raise InputError(f"{path!r} is not a path")
+    root = literal_root if path.startswith(literal_root + "/") else ""
+    found = Found([], [])
+    if os.path.isdir(path):
+        walk(path.rstrip("/") or "/", "", found)
+    elif os.path.lexists(path) or not globs.is_glob(path[len(root) :]):
+        found.members.append(Member("", path, [], loose=_loose_in(os.path.dirname(path))))
+    else:
+        base = os.path.dirname(root + globs.literal_prefix(path[len(root) :]))
+        _add_matches(path, base, found)
+    return found
+
+
+def _add_matches(pattern: str, base: str, found: Found) -> None:
+    loose_in = functools.cache(_loose_in)
+    for match in glob.glob(pattern[len(base) :].lstrip("/"), root_dir=base, recursive=True):
+        full, name = os.path.join(base, match), match.rstrip("/")
+        if os.path.isdir(full):
+            walk(full.rstrip("/"), name, found)
+        elif match.endswith(MODEL_SUFFIXES):
+            found.members.append(Member(name, full, [], loose=loose_in(os.path.dirname(full))))
+        elif not os.path.exists(full):
+            found.remarks.append((name, f"{full} is a link to nothing, so it is left out"))
+        elif match.lower().endswith(MODEL_SUFFIXES):
+            found.remarks.append((name, _upper_case(full)))
+    distinct: dict[str, Member] = {}
+    for member in found.members:
+        if member.path not in distinct or member.data:  # `**` reaches one model in several ways.
+            distinct[member.path] = member
+    found.members[:] = sorted(distinct.values(), key=lambda member: natural_key(member.relative))
+
+
+def _loose_in(folder: str) -> tuple[str, ...]:
+    try:
+        return tuple(sorted(os.path.join(folder, name) for name in os.listdir(folder) if TENSOR_FILE.fullmatch(name)))
+    except OSError:
+        return ()
+
+
+def _upper_case(path: str) -> str:
+    return f"{path} is left out: a model's name must end in .onnx or .onnxtxt, in lower case"
+
+
+def walk(folder: str, relative: str, found: Found, trail: tuple[str, ...] = ()) -> None:
+    try:
+        data, folders, files, remarks = list_folder(folder)
+    except OSError as error:
+        found.members.append(Member(relative, folder, [], problem=f"cannot read {error.filename}: {error.strerror}"))
+        return
+    files.sort(key=lambda entry: entry.name)
+    models = [entry for entry in files if entry.name.endswith(MODEL_SUFFIXES)]
+    loose = tuple(entry.path for entry in files if looks_like_data(entry.name))
+    remarks += [
+        _upper_case(entry.path)
+        for entry in files
+        if entry.name.lower().endswith(MODEL_SUFFIXES) and not entry.name.endswith(MODEL_SUFFIXES)
+    ]
+    found.remarks.extend((relative, text) for text in remarks)
+    prefix = f"{relative}/" if relative else ""
+    if data and not models:
+        found.members.append(Member(relative, folder, [], problem=f"{folder} holds data sets but no model"))
+    for model in models:
+        name = relative if len(models) == 1 and (data or relative) else prefix + model.name
+        found.members.append(Member(name, model.path, data, tolerance_files(files), loose=loose))
+    for entry in sorted(folders, key=lambda entry: natural_key(entry.name)):
+        if not entry.is_symlink():
+            walk(entry.path, prefix + entry.name, found, trail)
+            continue
+        real = os.path.realpath(entry.path)
+        leads_back = real in trail or f"{os.path.realpath(folder)}/".startswith(f"{real}/")
+        if not leads_back:
+            walk(entry.path, prefix + entry.name, found, (*trail, real))

@@ -1,0 +1,63 @@
+"""What planning shares across models: the suite, the files that it has opened, and what it has to say."""
+
+import functools
+import os
+
+from suiterun.errors import InputError, Place, unknown
+from suiterun.models.facts import Model
+from suiterun.models.opening import open_model
+from suiterun.models.sources import web
+from suiterun.models.sources.finding import find_members
+from suiterun.models.sources.local import Found, Member
+from suiterun.plan.diagnostics import Diagnostics, Reported
+from suiterun.storage.cache import Cache
+from suiterun.suite import scalars
+from suiterun.suite.keys import Placed, Source
+from suiterun.suite.loader import Suite
+from suiterun.suite.targets import Target
+
+
+class Context:
+    def __init__(self, suite: Suite, cache: Cache, recording: bool) -> None:
+        self.suite, self.cache, self.recording = suite, cache, recording
+        self.diagnostics = Diagnostics(suite.problems)
+        self.remarks: dict[str, None] = {}  # On what the user supplied and the plan does not use.
+        self._open = functools.cache(lambda path: open_model(path, cache))
+
+    def remark(self, *texts: str) -> None:
+        self.remarks.update((text.encode(errors="backslashreplace").decode(), None) for text in texts)
+
+    def open_model(self, path: str) -> Model:
+        # A text model is converted to a new file, so two spellings of its path must meet here to be seen as one.
+        return self._open(os.path.realpath(path) if path.endswith(".onnxtxt") else path)
+
+    def target(self, name: str, place: Place, also: tuple[str, ...] = ()) -> Target | None:
+        if name not in self.suite.targets and name not in also:
+            self.diagnostics.add(place, unknown("target", name, [*self.suite.targets, *also]))
+        return self.suite.targets.get(name)
+
+    def find(self, source: Source, key: str = "path") -> Found:
+        location, sha256 = self.diagnostics.locate(key, source.path), source.sha256
+        is_download = location.startswith(web.SCHEMES)
+        if is_download and not sha256:
+            self.diagnostics.add(source.path.place, f"{key}: a download needs its `sha256`")
+            raise Reported
+        checksum = sha256.value if sha256 else None
+        found = find_members(location, checksum, self.cache, scalars.folder_of(source.path.place))
+        if sha256 and checksum and not is_download and not source.sha256_is_inherited:
+            self._check_sum(location, found.members[0], sha256)
+        return found
+
+    def _check_sum(self, location: str, member: Member, sha256: Placed[str]) -> None:
+        if os.path.isdir(location) or member.relative:
+            self.remark(f"{sha256.place}: `sha256` is not checked, because {location} is not one file")
+        elif os.path.isfile(member.path):
+            actual = self.cache.checksum(member.path, "sha256")
+            if actual != sha256.value.lower():
+                self.remark(f"{sha256.place}: {location} is not the file that `sha256` names: its own is {actual}")
+
+    def one_model(self, source: Source, key: str = "path") -> Model:
+        members = self.find(source, key).members
+        if len(members) > 1:
+            raise InputError(f"{source.path.value} holds {len(members)} models, where one is needed")
+        return self.open_model(members[0].path)

@@ -1,0 +1,99 @@
+"""Puts one model on one target together: its reference, cases, tolerances and limits."""
+
+import os
+
+from msgspec.structs import replace
+
+from suiterun.models.facts import Model
+from suiterun.plan.context import Context
+from suiterun.plan.jobs import Batch, Benchmark, JobSpec, Limits, LoadSpec
+from suiterun.plan.judging import Tolerances, checks_for, tolerances_for
+from suiterun.plan.materials import Materials
+from suiterun.plan.shape_mode import shape_mode
+from suiterun.plan.unused import unused_keys
+from suiterun.suite.keys import NO_REFERENCE, given_keys
+from suiterun.suite.targets import Target
+
+ALWAYS_RETRIED = ("crash", "timeout", "memory")
+_USUAL_LIMITS = Limits()
+
+
+def build_batch(name: str, materials: Materials, target: Target, context: Context) -> Batch:
+    """It holds every case. `Selection` filters it and cuts it up."""
+    settings, cases = materials.settings, materials.cases
+    expanded = cases.expand()
+    reference = _reference(name, materials, target, context)
+    tolerances = _tolerances(materials, target, context)
+    load = _load_spec(materials.model, target, materials)
+    spec = JobSpec(
+        name=name,
+        load=load,
+        inputs=cases.inputs,
+        space=cases.space,
+        reference=reference,
+        variant=materials.reference_model is not None,
+        tolerances=tolerances.by_output,
+        general_tolerance=tolerances.general,
+        checks=checks_for(materials.model.facts, settings, cases, context.diagnostics),
+        benchmark=_benchmark(materials, context),
+        retries=settings.retries or 0,
+        retry_on=(*ALWAYS_RETRIED, *(settings.retry_on or ())),
+        tags=settings.tags,
+        warnings=(*cases.warnings, *unused_keys(cases, materials.recording, compiles_ranges=bool(load.ranges))),
+    )
+    return Batch(spec, tuple(expanded))
+
+
+def _load_spec(model: Model, target: Target, materials: Materials) -> LoadSpec:
+    settings, cases = materials.settings, materials.cases
+    limits = Limits(
+        timeout=settings.timeout or _USUAL_LIMITS.timeout,
+        load_timeout=settings.load_timeout or _USUAL_LIMITS.load_timeout,
+        memory=settings.memory,
+    )
+    shapes, reason = shape_mode(target, model.facts, cases.spans, len(cases.expand()))
+    ranges = cases.ranges() if shapes == "dynamic" and target.runtime_spec.compiles(target) else {}
+    return LoadSpec(model, target, limits, shapes, reason, ranges, cases.fed_initializers)
+
+
+def _reference(name: str, materials: Materials, target: Target, context: Context) -> LoadSpec | None:
+    settings = materials.settings
+    judge = context.suite.targets.get(settings.reference_target)
+    if judge is None or settings.reference_target == NO_REFERENCE:
+        return None
+    is_used = not context.recording and not all(case.has_outputs for case in materials.cases.expand())
+    if is_used and _same_target(judge, target) and _same_file(materials.model, materials.reference_model):
+        words = f"{name} on {target.name} would be compared with itself; choose another `reference`, or `none`"
+        context.diagnostics.add(settings.place_of("reference"), words)
+    return _load_spec(materials.reference_model or materials.model, judge, materials)
+
+
+def _same_target(first: Target, second: Target) -> bool:
+    return first is second or (not first.unset and not second.unset and first.for_backend() == second.for_backend())
+
+
+def _same_file(model: Model, other: Model | None) -> bool:
+    """Equal copies are fine: last night's release may well be tonight's."""
+    if other is None or other is model:
+        return True
+    return other.digest == model.digest and os.path.realpath(other.file.path) == os.path.realpath(model.file.path)
+
+
+def _tolerances(materials: Materials, target: Target, context: Context) -> Tolerances:
+    facts, stored = materials.cases.inputs.facts, materials.stored_tolerance
+    on_target = context.suite.target_tolerances.get(target.name)
+    tolerances = tolerances_for(facts, materials.settings, stored, target, on_target, context.diagnostics)
+    if stored.tightening and not tolerances.tightened:
+        context.remark(
+            f"the tolerance in {stored.tightening_file} is not used, because it would loosen the test or change "
+            "its kind; copy it to the suite's `tolerance`"
+        )
+    return tolerances
+
+
+def _benchmark(materials: Materials, context: Context) -> Benchmark | None:
+    if not (keys := materials.settings.benchmark):
+        return None
+    rival = context.target(keys.against.value, keys.against.place) if keys.against else None
+    against = _load_spec(materials.rival_model, rival, materials) if rival else None
+    return Benchmark(**given_keys(replace(keys, against=None)), against=against)

@@ -1,0 +1,83 @@
+"""Gathers the files of one model's jobs: the model, those that it is compared with, and its stored data."""
+
+import os
+from typing import NamedTuple
+
+from suiterun.errors import InputError, some
+from suiterun.models.datasets import DataSet, list_data_folder, looks_like_data, unread_keys
+from suiterun.models.facts import Model
+from suiterun.models.recordings import Note, read_note
+from suiterun.models.sources.local import Member
+from suiterun.models.tolerance_files import StoredTolerance, read_tolerances, tolerance_files
+from suiterun.plan.cases import Cases
+from suiterun.plan.context import Context
+from suiterun.suite.keys import ModelSettings
+
+
+class Materials(NamedTuple):
+    """What all targets with the same settings share."""
+
+    model: Model
+    reference_model: Model | None
+    rival_model: Model  # What the target under `against` runs.
+    cases: Cases
+    stored_tolerance: StoredTolerance
+    settings: ModelSettings
+    recording: Note | None  # What `record` noted in the `data` folder.
+
+
+def gather(member: Member, settings: ModelSettings, context: Context) -> Materials:
+    if member.problem:
+        raise InputError(member.problem)
+    model = rival = _model_for(member, settings, context)
+    reference = None
+    if settings.reference and settings.reference.source:
+        reference = context.one_model(settings.reference.source)
+        _require_same_inputs(model, reference, "reference")
+    if settings.benchmark and settings.benchmark.against:
+        rival = _model_for(member, settings.without_overrides().on_target(settings.benchmark.against.value), context)
+        _require_same_inputs(model, rival, "baseline")
+    folder = data_folder(member, settings, context)
+    data, stored = _stored_data(member, folder, context)
+    cases = Cases((reference or model).facts, data, settings, context.diagnostics)
+    if member.loose:
+        used = {os.path.realpath(path) for path in cases.inputs.paths()}
+        _remark_on_loose([path for path in member.loose if os.path.realpath(path) not in used], context)
+    return Materials(model, reference, rival, cases, stored, settings, read_note(folder) if folder and data else None)
+
+
+def data_folder(member: Member, settings: ModelSettings, context: Context) -> str | None:
+    if not settings.data:
+        return None
+    return os.path.normpath(os.path.join(context.diagnostics.locate("data", settings.data), member.relative))
+
+
+def _model_for(member: Member, settings: ModelSettings, context: Context) -> Model:
+    repointed = any(layer.path for layer in settings.layers if layer.is_override)
+    return context.one_model(settings.source()) if repointed else context.open_model(member.path)
+
+
+def _require_same_inputs(model: Model, other: Model, role: str) -> None:
+    if set(other.facts.required) != set(model.facts.required):
+        raise InputError(f"its inputs are {model.facts.required}, but its {role}'s are {other.facts.required}")
+
+
+def _stored_data(member: Member, folder: str | None, context: Context) -> tuple[list[DataSet], StoredTolerance]:
+    data = [] if folder else member.data
+    tolerances_under_data: tuple[str, ...] = ()
+    if folder and not context.recording:
+        listing = list_data_folder(folder)
+        data, tolerances_under_data = listing.data, tolerance_files(listing.files)
+        context.remark(*listing.remarks)
+        _remark_on_loose(sorted(entry.path for entry in listing.files if looks_like_data(entry.name)), context)
+    for data_set in data:
+        if data_set.archive and (keys := unread_keys(data_set)):
+            context.remark(f"{data_set.archive.path}: only `inputs` and `outputs` are read, not {some(keys)}")
+    stored = read_tolerances(member.tolerance_files, tolerances_under_data)
+    context.remark(*stored.remarks)
+    return data, stored
+
+
+def _remark_on_loose(paths: list[str], context: Context) -> None:
+    if paths:
+        context.remark(f"not read: {some(paths, 3)}; stored data belongs in a folder such as test_data_set_0")

@@ -1,0 +1,1 @@
+"""Where tasks run: the slots of this machine, or a Ray cluster."""

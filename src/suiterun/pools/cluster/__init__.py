@@ -1,0 +1,1 @@
+"""Runs the same tasks on a Ray cluster. Only `--ray` imports this."""

@@ -1,0 +1,221 @@
+"""The pool that hands tasks to Ray. Ray places, carries and retries them; this only says where each may run."""
+
+import logging
+import os
+import signal
+import socket
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from suiterun import __version__
+from suiterun.errors import UsageError
+from suiterun.identity import mixed_versions
+from suiterun.pools.cluster import node
+from suiterun.pools.cluster.shipping import Sender, unpack
+from suiterun.pools.tasks import NO_DEVICE_LEFT, Task, probe_task
+from suiterun.results import RunError, TargetInfo, combine_targets
+from suiterun.stop import Stop
+from suiterun.storage.cache import Cache
+from suiterun.storage.contents import FileChanged
+from suiterun.storage.files import own_build
+from suiterun.suite.targets import Target
+
+_RETRIES = 3
+_CENSUS_SECONDS = 1.0
+_SURVEY_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class _Node:
+    name: str
+    cpus: int
+    gpus: int
+
+
+class RayPool:
+    def __init__(self, address: str, cache: Cache, stop: Stop, workers: int | None) -> None:
+        self.errors: list[RunError] = []
+        self._cache, self._stop = cache, stop
+        _connect(address, workers)
+        root = str(cache.root) if address == "local" else None
+        self._site = node.Site(os.urandom(8).hex(), cache.temporary, root, cache.size)
+        self._sender = Sender(cache, ray.put)
+        self._perform = ray.remote(max_calls=0, max_retries=_RETRIES)(node.perform)  # 0: keep processes for reuse.
+        self._usable: dict[str, list[str]] = {}  # Target name to node ids.
+        self._nodes = _living_nodes()
+        self._refuse_other_versions()
+
+    def _on_each_node(self, function: Callable[..., Any], timeout: float, *arguments: Any) -> dict[str, Any]:
+        remote = ray.remote(num_cpus=0, max_retries=0)(function)
+        asked = {key: remote.options(label_selector=_among([key])).remote(*arguments) for key in self._nodes}
+        pending, deadline = list(asked.values()), time.monotonic() + timeout
+        while pending and time.monotonic() < deadline and not self._stop.reason:
+            pending = ray.wait(pending, num_returns=len(pending), timeout=0.1)[1]
+        answers = {}
+        for key, answer in asked.items():
+            try:
+                answers[key] = ray.get(answer, timeout=0)
+            except ray.exceptions.RayError as error:
+                answers[key] = f"no answer ({type(error).__name__})"
+        return answers
+
+    def _refuse_other_versions(self) -> None:
+        def installed() -> str:  # Nested, so that it travels by value and runs where suiterun is absent.
+            try:
+                version = __import__("suiterun").__version__
+            except ImportError:
+                return "no suiterun"
+            try:
+                return f"suiterun {version}, build {__import__('suiterun.storage.files').storage.files.own_build()}"
+            except (ImportError, AttributeError):
+                return f"suiterun {version}"
+
+        needed = f"suiterun {__version__}, build {own_build()}"
+        for key, found in self._on_each_node(installed, _SURVEY_SECONDS).items():
+            if found != needed and not self._stop.reason:
+                self._retire(key, f"it has {found}, but this run needs {needed}; install that there")
+
+    def _retire(self, key: str, reason: str) -> None:
+        if retired := self._nodes.pop(key, None):
+            self.errors.append(
+                RunError(name=f"node {retired.name}", message=f"node {retired.name} is not used: {reason}")
+            )
+
+    def start(self, targets: list[Target]) -> dict[str, TargetInfo]:
+        found: dict[str, dict[str, TargetInfo]] = {target.name: {} for target in targets}
+        tasks = []
+        for target in targets:
+            needs_gpu = target.vendor in ("nvidia", "amd")
+            keys = [key for key, host in self._nodes.items() if (host.gpus if needs_gpu else host.cpus)]
+            self._usable[target.name] = [] if target.unset else keys
+            tasks += [probe_task(target, key, found[target.name]) for key in self._usable[target.name]]
+            if not self._usable[target.name]:
+                reason = target.unset or f"no node of the cluster has a {'GPU' if needs_gpu else 'CPU'}"
+                found[target.name][""] = TargetInfo(name=target.name, state="absent", reason=reason)
+        self.run(tasks)
+        for target in targets:
+            infos = found[target.name]
+            if not infos and not self._stop.reason:
+                infos[""] = TargetInfo(name=target.name, state="broken", reason="its nodes were lost as it started")
+            ready = [key for key, info in infos.items() if info.state == "ready" and key in self._nodes]
+            self.errors += mixed_versions({f"node {self._nodes[key].name}": infos[key] for key in ready})
+            with_gpu = [key for key in ready if self._nodes[key].gpus and target.vendor == "any"]
+            self._usable[target.name] = sorted(with_gpu or ready, key=lambda key: self._nodes[key].name)
+            for key, info in infos.items():
+                if ready and info.state == "broken" and key in self._nodes:
+                    name = f"{target.name} on node {self._nodes[key].name}"
+                    self.errors.append(RunError(name=name, message=f"{name} does not start: {info.reason}"))
+        return {name: combine_targets(list(infos.values())) for name, infos in found.items() if infos}
+
+    def _nodes_for(self, task: Task) -> list[str]:
+        return [key for key in self._usable[task.target.name] if key in self._nodes and task.device in (None, key)]
+
+    def run(self, tasks: list[Task], alone: bool = False) -> None:
+        waiting: dict[str, list[Task]] = defaultdict(list)
+        flying: dict[Any, tuple[Task, list[str]]] = {}
+        census = time.monotonic()
+        while (tasks or flying or any(waiting.values())) and not self._stop.reason:
+            for task in tasks:
+                waiting[task.target.name].append(task)
+            for name in {task.target.name for task in tasks}:
+                waiting[name].sort(key=lambda task: (task.urgent, task.weight))
+            tasks = self._submit(waiting, flying, alone)
+            for done in ray.wait(list(flying), timeout=0.1)[0] if flying else ():
+                tasks += self._finish(done, flying.pop(done)[0])
+            if time.monotonic() > census + _CENSUS_SECONDS:  # Ray would wait for ever for nodes that are gone.
+                census, living = time.monotonic(), _living_nodes()
+                self._nodes = {key: host for key, host in self._nodes.items() if key in living}
+                for stranded in [ref for ref, (_, keys) in flying.items() if self._nodes.keys().isdisjoint(keys)]:
+                    ray.cancel(stranded, force=True)
+                    tasks.append(flying.pop(stranded)[0])
+        for done in ray.wait(list(flying), num_returns=len(flying), timeout=0)[0] if flying else ():
+            self._finish(done, flying.pop(done)[0])
+        for unfinished in flying:
+            ray.cancel(unfinished, force=True)
+
+    def _submit(
+        self, waiting: dict[str, list[Task]], flying: dict[Any, tuple[Task, list[str]]], alone: bool
+    ) -> list[Task]:
+        """Only a little ahead of the cluster, so that a large zoo is not read before anything runs."""
+        following = []
+        submitted = Counter(task.target.name for task, _ in flying.values())
+        for name, queue in waiting.items():
+            slots = sum(max(host.cpus, host.gpus) for key in self._usable[name] if (host := self._nodes.get(key)))
+            while queue and submitted[name] < 2 * slots + 4 and not (alone and flying):
+                task = queue.pop()
+                if not (keys := self._nodes_for(task)[: 1 if alone else None]):
+                    following += task.then(f"{NO_DEVICE_LEFT}: its nodes are gone")
+                    continue
+                try:
+                    flying[self._launch(task, keys, alone)] = task, keys
+                    submitted[name] += 1
+                except FileChanged as change:
+                    following += task.then(str(change))
+        return following
+
+    def _launch(self, task: Task, keys: list[str], alone: bool) -> Any:
+        host, target = self._nodes[keys[0]], task.target
+        on_gpu = target.vendor != "none" and host.gpus > 0
+        if on_gpu:  # No CPU is reserved, so that references cannot keep a GPU waiting.
+            threads = max(1, host.cpus // host.gpus)
+            needs = {"num_cpus": 0, "num_gpus": 1 if alone else 10_000 // target.jobs_per_device / 10_000}
+        else:
+            threads = host.cpus if alone else 1
+            needs = {"num_cpus": threads}
+        shipment = self._sender.pack((target, task.function, task.work()))
+        return self._perform.options(label_selector=_among(keys), **needs).remote(self._site, shipment, threads, on_gpu)
+
+    def _finish(self, reference: Any, task: Task) -> list[Task]:
+        try:
+            outcome: node.Outcome = ray.get(reference)
+        except ray.exceptions.RayError as error:
+            if task.device:  # A probe of a node that has gone says nothing of the target.
+                return []
+            return task.then(f"Ray could not finish it: {str(error).strip().splitlines()[-1]}")
+        for item in unpack(outcome.items, self._cache, bytes):
+            task.emit(item)
+        if outcome.device_lost:  # Ray cannot be told to avoid one GPU of a node.
+            self._retire(outcome.node, f"one of its GPUs is broken: {outcome.failure}")
+            return [task]
+        return task.then(outcome.failure)
+
+    def close(self) -> None:
+        with suppress(ray.exceptions.RayError):
+            self._on_each_node(node.tidy, 10, self._site)
+        ray.shutdown()
+
+
+def _connect(address: str, workers: int | None) -> None:
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    local = {"include_dashboard": False, "num_cpus": workers} if address == "local" else {}
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    try:
+        if port.isdecimal():  # Ray itself would keep trying for many minutes.
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
+    except (OSError, ValueError, RuntimeError, OverflowError) as error:
+        raise UsageError(f"cannot use the Ray cluster at {address}: {error}") from None
+    for number, handler in handlers.items():  # Ray's own would exit without the reports.
+        signal.signal(number, handler)
+
+
+def _living_nodes() -> dict[str, _Node]:
+    return {
+        entry["NodeID"]: _Node(
+            f"{entry['NodeManagerHostname']} ({entry['NodeID'][:8]})",
+            int(entry["Resources"].get("CPU", 0)),
+            int(entry["Resources"].get("GPU", 0)),
+        )
+        for entry in ray.nodes()
+        if entry["Alive"] and (entry["Resources"].get("CPU") or entry["Resources"].get("GPU"))
+    }
+
+
+def _among(keys: list[str]) -> dict[str, str]:
+    return {"ray.io/node-id": f"in({','.join(keys)})"}

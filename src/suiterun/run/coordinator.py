@@ -1,0 +1,180 @@
+"""Owns the state of one suite's run. Tasks send it events from any thread, and it keeps one result for each job."""
+
+import os
+import threading
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from suiterun import __version__
+from suiterun.checks.batch import Shown
+from suiterun.checks.profiles import Remark, Trace
+from suiterun.errors import count
+from suiterun.identity import Circumstances
+from suiterun.plan.jobs import Batch, Plan
+from suiterun.report.folder import OutputFolder
+from suiterun.report.writing import unwritable
+from suiterun.results import FORMAT, Finding, Profile, Result, Run, RunError, TargetInfo, nothing_ran
+from suiterun.run.events import Listener, TaskEvent
+from suiterun.run.journal import Earlier, Header, Journal
+from suiterun.stop import Stop
+from suiterun.storage.files import Artifact, own_build, safe_name
+
+
+class Coordinator:
+    def __init__(
+        self, plan: Plan, folder: OutputFolder, stop: Stop, listener: Listener, fail_fast: bool = False
+    ) -> None:
+        self.plan, self.folder = plan, folder
+        self.results: dict[str, Result] = {}
+        self.targets: dict[str, TargetInfo] = {}
+        self.findings: dict[str, Finding] = {}  # By the job that was narrowed.
+        self._stop, self._listener, self._fail_fast = stop, listener, fail_fast
+        self._run_id, self._started = os.urandom(16).hex(), datetime.now(UTC).isoformat(timespec="seconds")
+        self._profiles: list[Profile] = []
+        self._remarks: list[str] = []
+        self._write_error: RunError | None = None
+        self._unconfirmed = False  # Results were kept although their runtimes were not seen again.
+        self._journal: Journal | None = None
+        self._lock = threading.Lock()
+
+    def begin(self, targets: dict[str, TargetInfo], earlier: Earlier) -> None:
+        """Takes in what an earlier run leaves to this one, and opens the journal."""
+        plan, before = self.plan, earlier.header
+        self.targets = targets
+        if before and self._stop.reason:
+            untried = {name: info for name, info in before.circumstances.targets.items() if name not in targets}
+            self.targets, self._unconfirmed = targets | untried, bool(untried)
+        if before and not earlier.without_failures:
+            self._run_id, self._started = before.run, before.started
+        now = Circumstances(self.targets, plan.models, own_build())
+        kept = self._keep(earlier.still_valid(now), earlier.without_failures)
+        if before and kept:
+            self._remarks.append(f"{count(len(kept), 'result')} kept from the run that started at {before.started}")
+        settings = {name: model.settings for name, model in plan.models.items()}
+        header = Header(self._run_id, self._started, plan.digest, plan.shard, settings, now)
+        self._journal = Journal(self.folder, header, kept)
+
+    def _keep(self, valid: list[Result], without_failures: bool) -> list[Result]:
+        kept = []
+        planned = set(self.plan.job_ids()) if valid else set()
+        for job in valid:
+            lost_its_check = job.latency_job and self.is_due(job.id.removesuffix("::latency"))
+            forbidden = self.plan.known.forbidding(job.id, job.latency_job, self.version(job.target))
+            if job.id not in planned or not self.is_due(job.id) or lost_its_check or forbidden:
+                continue
+            judged = self._with_known_failures(job)
+            if not (without_failures and judged.red):
+                self.results[job.id] = judged
+                self._listener(judged)
+                kept.append(job)
+        return kept
+
+    def version(self, target: str) -> str:
+        return self.targets[target].version if target in self.targets else ""
+
+    def is_due(self, job: str) -> bool:
+        return job not in self.results
+
+    def handle(self, event: TaskEvent) -> None:
+        with self._lock:
+            try:
+                match event:
+                    case Result():
+                        self._add_result(event)
+                    case Finding():
+                        self.findings[event.job] = event
+                    case Artifact():
+                        self.folder.link(event.relative, event.file.path)
+                    case Trace():
+                        self._add_trace(event)
+                    case Remark():
+                        self._remarks.append(event.text)
+                    case Shown():
+                        self._listener(event)
+            except OSError as error:
+                self._write_error = self._write_error or unwritable(self.folder, error)
+                self._stop.request(self._write_error.message)
+
+    def _with_known_failures(self, result: Result) -> Result:
+        return self.plan.known.judge(result, self.version(result.target))
+
+    def _add_result(self, result: Result) -> None:
+        if not self._journal or not self.is_due(result.id):
+            return
+        self.results[result.id] = judged = self._with_known_failures(result)
+        self._listener(judged)
+        if self._fail_fast and judged.red:
+            self._stop.request(f"--fail-fast stopped the run after {result.id}")
+        self._journal.add(result)
+
+    def _add_trace(self, trace: Trace) -> None:
+        name = self.folder.free_name("profiles", safe_name(f"{trace.model}-{trace.target}"), ".json")
+        self.folder.link(name, trace.file.path)
+        self._profiles.append(Profile(model=trace.model, target=trace.target, trace=name, operators=trace.costs))
+
+    def close(self, command: tuple[str, ...], seconds: float, pool_errors: list[RunError]) -> Run:
+        """No verdict changes after this."""
+        with self._lock:
+            journal, self._journal = self._journal, None
+            if journal:
+                journal.close()
+        plan, jobs = self.plan, list(self._every_result())
+        return Run(
+            format=FORMAT,
+            suiterun=__version__,
+            suite=plan.suite,
+            run=self._run_id,
+            plan=plan.digest,
+            shard=plan.shard,
+            started=self._started,
+            seconds=seconds,
+            command=command,
+            folder=os.fsencode(self.folder.path).decode(errors="replace"),
+            targets=self.targets,
+            models=plan.models,
+            errors=(*pool_errors, *self._errors(jobs)),
+            warnings=(*plan.warnings, *self._remarks, *self._same_builds(jobs)),
+            profiles=tuple(self._profiles),
+            jobs=jobs,
+            build=own_build(),
+        )
+
+    def with_findings(self, run: Run, groups: list[list[Result]]) -> Run:
+        """The failures of a group share the finding about whichever of them was narrowed."""
+        with self._lock:
+            shared: dict[str, Finding] = {}
+            for jobs in groups:
+                if finding := next((self.findings[job.id] for job in jobs if job.id in self.findings), None):
+                    shared |= dict.fromkeys([job.id for job in jobs], finding)
+        jobs = [replace(job, triage=shared[job.id]) if job.id in shared else job for job in run.jobs]
+        late = [self._write_error] if self._write_error and self._write_error not in run.errors else []
+        return replace(run, jobs=jobs, errors=(*run.errors, *late))
+
+    def _every_result(self) -> Iterator[Result]:
+        why = f"not run: {self._stop.reason or 'its task ended without it'}"
+        for unit in self.plan.units:
+            if isinstance(unit, Batch):
+                for case in unit.cases:
+                    yield self.results.get(unit.job_id(case)) or unit.result(case, "cancelled", why)
+            else:
+                yield self.results.get(unit.id) or unit.result("cancelled", why)
+
+    def _errors(self, jobs: list[Result]) -> Iterator[RunError]:
+        if self._write_error:
+            yield self._write_error
+        if jobs or not self.plan.shard:
+            yield from nothing_ran(jobs)
+        if self._unconfirmed and not any(job.red for job in jobs):
+            yield RunError(name="stopped", message=f"{self._stop.reason}, before its targets had started")
+
+    def _same_builds(self, jobs: list[Result]) -> Iterator[str]:
+        variants = {batch.spec.name for batch in self.plan.batches if batch.spec.variant}
+        pairs = dict.fromkeys((job.target, job.reference) for job in jobs if job.model not in variants)
+        for target, reference in pairs:
+            if reference in self.targets and (info := self.targets[target]).build == self.targets[reference].build:
+                yield (
+                    f"{target} and its reference {reference} are the same build of {info.runtime} {info.version}, "
+                    "so a fault in a kernel that they share would pass"
+                )

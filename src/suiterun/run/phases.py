@@ -1,0 +1,79 @@
+"""The phases of a run, in order."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from suiterun.checks.workerless import run_workerless
+from suiterun.plan.jobs import WorkerlessJob
+from suiterun.pools.tasks import Pool
+from suiterun.report import history
+from suiterun.report.writing import write_reports
+from suiterun.results import Run, RunError
+from suiterun.run import narrowing
+from suiterun.run.coordinator import Coordinator
+from suiterun.run.events import Listener, Narrowing
+from suiterun.run.journal import Earlier
+from suiterun.run.tasks import TaskMaker, targets_of
+from suiterun.stop import Stop
+from suiterun.storage.contents import Contents
+
+
+@dataclass(frozen=True)
+class Options:
+    command: tuple[str, ...]  # What replays a job, given its id.
+    history: Path
+    started: float  # On the monotonic clock.
+    triage: bool = True
+    triage_budget: float | None = None
+    profile: bool = False
+    show: bool = False
+
+    def elapsed(self) -> float:
+        return round(time.monotonic() - self.started, 3)
+
+
+@dataclass(frozen=True)
+class Phases:
+    coordinator: Coordinator
+    options: Options
+    pool: Pool
+    stop: Stop
+    contents: Contents
+
+    def run(self, earlier: Earlier, listener: Listener) -> Run:
+        coordinator, options = self.coordinator, self.options
+        coordinator.begin(self.pool.start(targets_of(coordinator.plan)), earlier)
+        if not self.stop.reason:
+            self._check()
+        run = self._remembered(coordinator.close(options.command, options.elapsed(), self.pool.errors))
+        run = write_reports(run, coordinator.folder)  # The verdicts are safe before triage starts.
+        if options.triage and not self.stop.reason and (groups := narrowing.groups_to_narrow(run)):
+            listener(Narrowing(len(groups)))
+            self.pool.run(narrowing.triage_tasks(groups, coordinator, options.triage_budget))
+            run = replace(coordinator.with_findings(run, groups), seconds=options.elapsed())
+            run = write_reports(run, coordinator.folder)
+        return run
+
+    def _check(self) -> None:
+        coordinator, plan = self.coordinator, self.coordinator.plan
+        for unit in plan.units:
+            if isinstance(unit, WorkerlessJob) and not self.stop.reason:
+                coordinator.handle(run_workerless(unit, self.contents))
+        maker = TaskMaker(coordinator, self.options.profile, self.options.show)
+        self.pool.run(maker.answer_tasks())
+        timed = [batch.job_id(case) for batch in plan.batches if batch.latency for case in batch.cases]
+        if timed and not self.stop.reason:
+            try:
+                baselines = history.baselines(self.options.history, plan.suite, timed)
+            except history.HistoryError:  # It is reported when this run is appended.
+                baselines = {}
+            self.pool.run(maker.latency_tasks(baselines), alone=True)
+
+    def _remembered(self, run: Run) -> Run:
+        try:
+            return history.append(self.options.history, run, patience=1 if self.stop.reason else 60)
+        except history.HistoryError as error:
+            return replace(run, errors=(*run.errors, RunError(name="history", message=str(error))))

@@ -1,0 +1,64 @@
+"""What the command line asks for. It imports little, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from suiterun.suite.sizes import SizeRange
+
+SUITE_SUFFIXES = (".yaml", ".yml")
+
+
+class Request(NamedTuple):
+    command: str
+    sources: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    results: tuple[Path, ...] = ()
+    patterns: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    dims: tuple[list[tuple[str, int]], ...] = ()
+    default_span: SizeRange | None = None
+    input_spans: dict[str, list[SizeRange]] | None = None
+    shard: tuple[int, int] | None = None
+    resume: bool = False
+    rerun_failed: bool = False
+    workers: int | None = None
+    ray: str | None = None
+    fail_fast: bool = False
+    max_time: float | None = None
+    no_triage: bool = False
+    triage_budget: float | None = None
+    runs: int | None = None
+    threads: int | None = None
+    show: bool = False
+    profile: bool = False
+    debug: bool = False
+    force: bool = False
+    as_json: bool = False
+    out: Path | None = None
+    history: Path | None = None
+    cache_dir: Path | None = None
+    cache_size: int | None = None
+    no_cache: bool = False
+
+    @property
+    def bare_models(self) -> list[str]:
+        return [source for source in (*self.sources, *self.models) if not source.lower().endswith(SUITE_SUFFIXES)]
+
+    def replay_prefix(self, source: str) -> tuple[str, ...]:
+        """The words that, with `-k ID`, run one job of this run again."""
+        words = ["suiterun", *(self.bare_models or [source])]
+        words += [f"--target={name}" for name in self.targets]
+        words += [f"--dim={name}={size}" for pairs in self.dims for name, size in pairs]
+        words += [f"--{flag}={value}" for flag, value in (("runs", self.runs), ("threads", self.threads)) if value]
+        if self.default_span:
+            words.append(f"--default_dyn_dim_value={_in_braces(self.default_span)}")
+        if self.input_spans:
+            entries = (f'"{name}": {{{", ".join(map(_in_braces, axes))}}}' for name, axes in self.input_spans.items())
+            words.append(f"--map_dyn_input_dims={{{', '.join(entries)}}}")
+        return tuple(word.encode(errors="replace").decode() for word in words)
+
+
+def _in_braces(span: SizeRange) -> str:
+    return "{" + ", ".join(map(str, [span.low, span.high, *span.optimal])) + "}"

@@ -1,0 +1,177 @@
+"""Turns the plan's batches into tasks: references first, each target batch once its reference exists, then latency."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from suiterun.checks.batch import BatchWork, run_batch
+from suiterun.checks.latency import LatencyWork, time_batch
+from suiterun.checks.oracles import Expected
+from suiterun.checks.references import ReferenceWork, compute_references
+from suiterun.identity import runtime_identity
+from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
+from suiterun.pools.tasks import NO_DEVICE_LEFT, Task
+from suiterun.results import Cause, TargetInfo
+from suiterun.run.coordinator import Coordinator
+from suiterun.storage.files import digest_of, own_build
+from suiterun.suite.targets import Target
+
+
+def needs_reference(batch: Batch) -> tuple[Case, ...]:
+    """The cases that are judged against the reference target, not against stored outputs."""
+    if batch.latency or not batch.spec.reference:
+        return ()
+    return tuple([case for case in batch.cases if not case.has_outputs])
+
+
+def helper_of(batch: Batch) -> LoadSpec | None:
+    """The other target that a batch cannot do without."""
+    if batch.latency:
+        return batch.spec.benchmark.against if batch.spec.benchmark else None
+    return batch.spec.reference if needs_reference(batch) else None
+
+
+def targets_of(plan: Plan) -> list[Target]:
+    loads = (load for batch in plan.batches for load in (batch.spec.load, helper_of(batch)) if load)
+    return list({load.target.name: load.target for load in loads}.values())
+
+
+def reference_task(
+    batch: Batch,
+    cases: dict[str, Case],
+    runtime: TargetInfo,
+    expected: dict[str, Expected],
+    then: Callable[[], list[Task]],
+) -> Task:
+    """Fills `expected` with an entry for every case, whatever happens."""
+    spec = batch.spec
+    load = spec.reference
+    assert load
+    identity = digest_of(runtime_identity(runtime), own_build())
+
+    def work() -> ReferenceWork:
+        due = tuple(case for name, case in cases.items() if name not in expected)
+        return ReferenceWork(spec.name, load, spec.inputs, due, identity, spec.retries)
+
+    def finish(failure: str | None) -> list[Task]:
+        for name in cases.keys() - expected.keys():
+            expected[name] = Expected(name, problem=f"the reference ({load.target.name}) did not finish: {failure}")
+        return then()
+
+    def keep(outputs: Expected) -> None:
+        expected[outputs.case] = outputs
+
+    return Task(load.target, compute_references, work, keep, finish, _weight(batch), urgent=True)
+
+
+def _weight(batch: Batch) -> float:
+    """A guess at its length, so that long batches start first."""
+    nodes = sum(batch.spec.load.model.facts.operators.values())
+    return float(nodes * batch.spec.inputs.repeats * sum([math.prod(case.dims.values()) for case in batch.cases]))
+
+
+@dataclass
+class _Shared:
+    """One reference computation, and the batches that wait for it."""
+
+    waiting: list[Batch] = field(default_factory=list)
+    cases: dict[str, Case] = field(default_factory=dict)
+    expected: dict[str, Expected] = field(default_factory=dict)
+
+
+class TaskMaker:
+    def __init__(self, coordinator: Coordinator, profile: bool, show: bool) -> None:
+        self.plan, self.coordinator, self.profile, self.show = coordinator.plan, coordinator, profile, show
+
+    def answer_tasks(self) -> list[Task]:
+        tasks = []
+        shared: dict[object, _Shared] = {}
+        for batch in self._runnable(latency=False):
+            spec = batch.spec
+            if spec.reference and (cases := needs_reference(batch)):
+                reference, inputs = spec.reference, spec.inputs
+                key = spec.name, batch.part, reference.target.name, reference.model.digest, id(inputs)
+                group = shared.setdefault(key, _Shared())
+                group.waiting.append(batch)
+                group.cases.update((case.name, case) for case in cases)
+            else:
+                tasks.append(self._batch_task(batch, {}))
+        return tasks + [self._reference_task(group) for group in shared.values()]
+
+    def _reference_task(self, group: _Shared) -> Task:
+        first = group.waiting[0]
+        assert first.spec.reference
+        runtime = self.coordinator.targets[first.spec.reference.target.name]
+
+        def release() -> list[Task]:
+            return [self._batch_task(batch, group.expected) for batch in group.waiting]
+
+        return reference_task(first, group.cases, runtime, group.expected, release)
+
+    def _batch_task(self, batch: Batch, expected: dict[str, Expected]) -> Task:
+        def work() -> BatchWork:
+            return BatchWork(batch.only(self.coordinator.is_due), expected, self.profile and not batch.part, self.show)
+
+        return Task(batch.target, run_batch, work, self.coordinator.handle, self._closing(batch), _weight(batch))
+
+    def latency_tasks(self, baselines: dict[str, dict[str, float]]) -> list[Task]:
+        def task(batch: Batch) -> Task:
+            own = {job: baselines[job] for job in map(batch.job_id, batch.cases) if job in baselines}
+            work = LatencyWork(batch, own)
+            return Task(batch.target, time_batch, lambda: work, self.coordinator.handle, self._closing(batch))
+
+        return [task(batch) for batch in self._runnable(latency=True)]
+
+    def _closing(self, batch: Batch) -> Callable[[str | None], list[Task]]:
+        def then(failure: str | None) -> list[Task]:
+            if failure:
+                self._settle(batch, "unavailable" if failure.startswith(NO_DEVICE_LEFT) else "cancelled", failure)
+            return []
+
+        return then
+
+    def _settle(self, batch: Batch, cause: Cause, message: str, skipped: bool = False) -> None:
+        for case in batch.cases:
+            result = batch.result(case, cause, message)
+            self.coordinator.handle(replace(result, status="skipped") if skipped else result)
+
+    def _runnable(self, latency: bool) -> Iterator[Batch]:
+        """Settles the jobs that will not run, and gives the rest."""
+        for planned in self.plan.batches:
+            if planned.latency != latency:
+                continue
+            batch = planned.only(self.coordinator.is_due)
+            if not batch.cases or not self._starts(batch):
+                continue
+            if self.plan.known.entries or latency:
+                for case in batch.cases:
+                    self._settle_if_pointless(batch, case)
+                batch = batch.only(self.coordinator.is_due)
+            if batch.cases:
+                yield batch
+
+    def _starts(self, batch: Batch) -> bool:
+        helper = helper_of(batch)
+        for target in (batch.target, *([helper.target] if helper else [])):
+            info, own = self.coordinator.targets[target.name], target is batch.target
+            if info.state == "ready":
+                continue
+            message = info.reason if own else f"it needs {target.name}, which is unavailable: {info.reason}"
+            if info.state == "absent" and target.optional and not {target.name, batch.target.name} & self.plan.required:
+                self._settle(batch, "unavailable", message, skipped=True)
+            else:
+                self._settle(batch, "unavailable" if own or batch.latency else "reference", message)
+            return False
+        return True
+
+    def _settle_if_pointless(self, batch: Batch, case: Case) -> None:
+        job, take = batch.job_id(case), self.coordinator.handle
+        if entry := self.plan.known.forbidding(job, batch.latency, self.coordinator.version(batch.target.name)):
+            unrun = batch.result(case, "known", f"not run: {entry.reason}")
+            take(replace(unrun, known=entry.reason, known_as=entry.summary()))
+        checked = self.coordinator.results.get(job.removesuffix("::latency")) if batch.latency else None
+        if checked and checked.cause:
+            message = f"not timed, because its answers were not right ({checked.cause})"
+            take(batch.result(case, "cancelled" if checked.red else "known", message))

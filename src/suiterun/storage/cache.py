@@ -1,0 +1,191 @@
+"""The folder that runs share: reference outputs, downloads, and what is known about large files.
+
+Each run holds a lease, and touches every entry that it uses. Eviction spares whatever was touched
+since the oldest live lease began.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import xxhash
+
+from suiterun.storage import cache_entries
+from suiterun.storage.contents import Contents, is_settled, stamp_of
+from suiterun.storage.files import digest_of, digest_of_file, own_build
+from suiterun.storage.ownership import numbered
+
+DEFAULT_SIZE = 20 << 30
+_WORTH_AN_ENTRY = 256 << 10
+_ENTRIES = "entries-1"
+_LEASE = b"This folder is scratch space of a suiterun run. It is removed once the run has ended.\n"
+
+
+class Cache:
+    def __init__(self, root: Path | None, size: int = DEFAULT_SIZE) -> None:
+        """With no `root`, nothing outlives the run."""
+        self.temporary = root is None
+        self.root = (root or Path(tempfile.mkdtemp(prefix="suiterun-"))).absolute()
+        self.size = size
+        self._entries = str(self.root / _ENTRIES)
+        self.contents = Contents(self._digest)
+        self._earlier_notes: dict[str, bytes] = {}
+        self._notes: dict[str, bytes] = {}
+        self._grew = size != DEFAULT_SIZE
+        os.makedirs(self._entries, exist_ok=True)
+        (self.root / "runs").mkdir(exist_ok=True)
+        with self._guard(fcntl.LOCK_SH):
+            self.scratch = Path(tempfile.mkdtemp(dir=self.root / "runs"))
+            self._lease = os.open(self.scratch / "lease", os.O_CREAT | os.O_RDWR)
+            fcntl.flock(self._lease, fcntl.LOCK_EX)
+            os.write(self._lease, _LEASE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.root if self.temporary else self.scratch, ignore_errors=True)
+        os.close(self._lease)
+        if self._grew and not self.temporary:
+            with suppress(OSError):
+                self.evict()
+
+    def new_folder(self) -> Path:
+        """A folder that is removed when the run ends."""
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def path(self, key: str) -> str:
+        return f"{self._entries}/{key}"
+
+    def claim(self, key: str) -> bool:
+        """Say whether the entry exists, and if so keep it for as long as this run lasts."""
+        with self._guard(fcntl.LOCK_SH):
+            try:
+                os.utime(self.path(key))
+            except FileNotFoundError:
+                return False
+        return True
+
+    def get(self, key: str) -> memoryview | None:
+        return cache_entries.read_file(self.path(key)) if self.claim(key) else None
+
+    def put(self, key: str, parts: list[bytes | memoryview]) -> None:
+        self._grew = True
+        cache_entries.write_file(self.path(key), parts)
+
+    def folder(self, key: str, fill: Callable[[Path], object]) -> Path:
+        """An entry that is a folder. It is filled once, and again if a file in it was changed, lost or added."""
+        with _locked(self.root / f"fill-{xxhash.xxh32_intdigest(key.encode()) % 64}.lock", fcntl.LOCK_EX):
+            for name in numbered(key):
+                entry = Path(self.path(name))
+                if cache_entries.is_entry(str(entry)) and self.claim(name) and cache_entries.folder_is_whole(entry):
+                    break
+                cache_entries.remove(str(entry))
+                if not os.path.lexists(entry):  # Else someone's edits are left there.
+                    self._fill(entry, fill)
+                    break
+        return entry / cache_entries.CONTENT
+
+    def _fill(self, entry: Path, fill: Callable[[Path], object]) -> None:
+        self._grew = True
+        draft = self.new_folder()
+        (draft / cache_entries.CONTENT).mkdir()
+        fill(draft / cache_entries.CONTENT)
+        cache_entries.seal_folder(draft)
+        os.utime(draft)
+        draft.rename(entry)
+
+    def workspace(self, key: str) -> str:
+        """A folder in which a runtime keeps what it likes between runs."""
+        os.makedirs(self.path(key), exist_ok=True)
+        Path(self.path(key), cache_entries.WORKSPACE_MARK).touch()
+        self.claim(key)
+        return self.path(key)
+
+    def remember(self, path: str, topic: str, compute: Callable[[], bytes]) -> bytes:
+        """Something about a file, computed again whenever the file or suiterun itself may have changed."""
+        status = os.stat(path)
+        if not is_settled(status):
+            return compute()
+        stamp = f"{topic} {own_build()} {stamp_of(status)}"
+        if status.st_size < _WORTH_AN_ENTRY:
+            self._notes[stamp] = self._earlier_notes.get(stamp) or compute()
+            return self._notes[stamp]
+        if (known := self.get(key := digest_of(stamp))) is not None:
+            return bytes(known)
+        answer = compute()
+        self.put(key, [answer])
+        return answer
+
+    @contextmanager
+    def notebook(self, name: str) -> Iterator[None]:
+        """Within this, what is remembered of small files shares one entry: an entry each would save no time."""
+        key = digest_of("notebook", name)
+        stored = self.get(key)
+        earlier = msgspec.msgpack.decode(stored, type=dict[str, bytes]) if stored else {}
+        self._earlier_notes, self._notes = earlier, {}
+        yield
+        if not self._notes.keys() <= earlier.keys():
+            self.put(key, [msgspec.msgpack.encode(self._notes)])
+
+    def checksum(self, path: str, algorithm: str, heading: bytes = b"") -> str:
+        """Of `heading` and then the file, for comparing with what others publish."""
+
+        def compute() -> bytes:
+            with open(path, "rb") as stream:
+                return hashlib.file_digest(stream, lambda: hashlib.new(algorithm, heading)).hexdigest().encode()
+
+        return self.remember(path, algorithm, compute).decode()
+
+    def _digest(self, path: str, status: os.stat_result) -> str:
+        if status.st_size < _WORTH_AN_ENTRY:
+            return digest_of_file(path)
+        return self.remember(path, "digest", lambda: digest_of_file(path).encode()).decode()
+
+    @contextmanager
+    def _guard(self, mode: int) -> Iterator[None]:
+        with _locked(f"{self.root}/evict.lock", mode):
+            yield
+
+    def evict(self) -> None:
+        with self._guard(fcntl.LOCK_EX):
+            in_use_since = min(self._live_leases(), default=time.time() + 1)
+            ours = (item for item in os.scandir(self._entries) if cache_entries.is_entry(item.path))
+            entries = sorted((item.stat().st_mtime, item.path, cache_entries.size_of(item)) for item in ours)
+            excess = sum(size for _, _, size in entries) - self.size
+            for used, path, size in entries:
+                if excess <= 0 or used >= in_use_since:
+                    break
+                cache_entries.remove(path)
+                excess -= size
+
+    def _live_leases(self) -> Iterator[float]:
+        """When each live run began. What killed runs left behind is removed on the way."""
+        for lease in (self.root / "runs").glob("*/lease"):
+            if not lease.is_file():
+                continue
+            try:
+                with open(lease, "rb") as stream:
+                    fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    if stream.read(len(_LEASE)) == _LEASE:
+                        shutil.rmtree(lease.parent, ignore_errors=True)
+            except BlockingIOError:
+                yield lease.stat().st_mtime
+
+
+@contextmanager
+def _locked(path: str | Path, mode: int) -> Iterator[None]:
+    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
+    try:
+        fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)

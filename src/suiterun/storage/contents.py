@@ -1,0 +1,68 @@
+"""What each file held when the run first read it, so that no result names bytes other than those it tested."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from suiterun.errors import InputError
+from suiterun.storage.files import digest_of_file
+
+_SETTLED_SECONDS = 2  # A file that changed more recently could change again within one tick of its clock.
+
+Stamp = tuple[int, int, int, int, int]
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    """It changes whenever the content may have. Unlike mtime, ctime cannot be set back."""
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def is_settled(status: os.stat_result) -> bool:
+    return time.time() - status.st_ctime >= _SETTLED_SECONDS
+
+
+class FileChanged(InputError):
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} changed during this run, so this job was not judged; run it again")
+
+
+class _Pin(NamedTuple):
+    digest: str
+    stamp: Stamp | None  # While the file has it, there is no need to read it again.
+
+
+class Contents:
+    def __init__(self, compute_digest: Callable[[str, os.stat_result], str]) -> None:
+        self._compute_digest = compute_digest
+        self._pins: dict[str, _Pin] = {}
+
+    def digest(self, path: str) -> str:
+        """A file's content hash, fixed for the rest of this run."""
+        if path not in self._pins:
+            status = os.stat(path)
+            self.pin(path, self._compute_digest(path, status), status)
+        return self._pins[path].digest
+
+    def pin(self, path: str, digest: str, before_reading: os.stat_result | None = None) -> None:
+        trusted = before_reading is not None and is_settled(before_reading)
+        self._pins.setdefault(path, _Pin(digest, stamp_of(before_reading) if before_reading and trusted else None))
+
+    def pinned(self) -> list[str]:
+        return list(self._pins)
+
+    def confirm(self, paths: Iterable[str]) -> list[Stamp]:
+        """Raises FileChanged unless each pinned file still holds what it did. Returns their present stamps."""
+        return [self._confirm(path, self._pins[path]) for path in paths if path in self._pins]
+
+    def _confirm(self, path: str, pin: _Pin) -> Stamp:
+        try:
+            status = os.stat(path)
+            if stamp_of(status) != pin.stamp:
+                settled = is_settled(status)
+                if digest_of_file(path) != pin.digest:
+                    raise FileChanged(path)
+                self._pins[path] = _Pin(pin.digest, stamp_of(status) if settled else None)
+        except OSError:
+            raise FileChanged(path) from None
+        return stamp_of(status)

@@ -1,0 +1,121 @@
+"""References to files, safe file names, and writes that leave either the old file or the whole new one."""
+
+import functools
+import os
+import re
+import shutil
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import xxhash
+
+_SMALL = 1 << 14
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class File(msgspec.Struct, frozen=True):
+    """A file that work needs. Every such path is wrapped in this type, so that a cluster can ship it."""
+
+    path: str
+    companions: tuple[str, ...] = ()  # Files that must lie beside it, such as external weights.
+
+    def paths(self) -> list[str]:
+        return [self.path, *self.companion_paths()]
+
+    def companion_paths(self) -> list[str]:
+        return [os.path.join(os.path.dirname(self.path), name) for name in self.companions]
+
+
+class Artifact(msgspec.Struct, frozen=True):
+    """A file that belongs in the output folder, under the name `relative`."""
+
+    relative: str
+    file: File
+
+
+def digest_of(*parts: object) -> str:
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(parts, order="deterministic"))
+
+
+def digest_of_bytes(parts: Iterable[bytes | memoryview]) -> str:
+    state = xxhash.xxh3_128()
+    for part in parts:
+        state.update(part)
+    return state.hexdigest()
+
+
+def digest_of_file(path: str | Path) -> str:
+    state = xxhash.xxh3_128()
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        size = _SMALL
+        while block := os.read(descriptor, size):
+            state.update(block)
+            size = 1 << 20 if len(block) == size else _SMALL
+    finally:
+        os.close(descriptor)
+    return state.hexdigest()
+
+
+@functools.cache
+def own_build() -> str:
+    """Tells this suiterun from every other, as its version does not between releases."""
+    sources = sorted(Path(__file__).parent.parent.glob("**/*.py"))
+    return digest_of([digest_of_file(source) for source in sources])[:16]
+
+
+def lfs_hint(path: str) -> str:
+    """Words to add to an error if the file is only a pointer, as a clone without Git LFS leaves."""
+    try:
+        with open(path, "rb") as stream:
+            pointer = stream.read(len(_LFS_POINTER)) == _LFS_POINTER
+    except (OSError, ValueError):
+        return ""
+    return " (it is a Git LFS pointer: run `git lfs pull`)" if pointer else ""
+
+
+def read_bytes(path: str) -> bytes:
+    """For the thousands of small files in a tree of tests, where `open` costs more than the reading."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        content = os.read(descriptor, _SMALL)
+        if len(content) < _SMALL:
+            return content
+        with open(descriptor, "rb", buffering=0, closefd=False) as stream:
+            stream.seek(0)
+            return stream.readall()
+    finally:
+        os.close(descriptor)
+
+
+def safe_name(text: str) -> str:
+    """A file name that reads like `text`, and differs whenever `text` does."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip(".-")[:80]
+    return text if text and plain == text else f"{plain}-{xxhash.xxh32_hexdigest(text.encode(errors='replace'))}"
+
+
+@contextmanager
+def replacing(path: str | Path) -> Iterator[BinaryIO]:
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{os.getpid()}-{threading.get_native_id()}.part")
+    try:
+        with open(draft, "wb") as stream:
+            yield stream
+        os.replace(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def link_or_copy(source: str | Path, destination: str | Path) -> None:
+    """Give a file a second, real name: runtimes refuse weights that a symbolic link leads out of the folder to."""
+    os.makedirs(os.path.dirname(destination), exist_ok=True)
+    try:
+        os.link(os.path.realpath(source), destination)
+    except OSError:
+        shutil.copyfile(source, destination)

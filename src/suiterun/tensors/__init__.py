@@ -1,0 +1,1 @@
+"""Types, raw buffers and tensor files. Nothing here knows of models."""

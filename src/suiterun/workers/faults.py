@@ -1,0 +1,33 @@
+"""Each way in which a request to a worker can fail."""
+
+from typing import Literal
+
+from suiterun.results import Cause
+
+Phase = Literal["start", "load", "run"]
+
+_MESSAGE_CHARACTERS = 2000
+
+
+class Fault(Exception):
+    """`lacks` is what the backend itself said is missing: "runtime", "adapter" or "unsupported"."""
+
+    def __init__(
+        self, cause: Cause, message: str, phase: Phase, log: str = "", signal: str | None = None, lacks: str = ""
+    ) -> None:
+        super().__init__(message)
+        self.cause, self.phase, self.log, self.signal, self.lacks = cause, phase, log, signal, lacks
+        self.message = message[:_MESSAGE_CHARACTERS]
+
+    @property
+    def from_outside(self) -> bool:
+        """Whether something else killed the worker, which says little about the model."""
+        return self.signal in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
+
+
+class Aborted(Exception):
+    """The run is ending, and has killed this slot's worker."""
+
+
+class DeviceLost(Exception):
+    """The GPU no longer runs the test model. The unfinished work belongs on another."""

@@ -1,0 +1,93 @@
+"""Whether a target starts on a device: it must get a tiny model right."""
+
+import functools
+import os
+import shutil
+from collections.abc import Callable
+
+import numpy as np
+
+from suiterun.backends.api import Runtime
+from suiterun.models.facts import Facts, Model
+from suiterun.plan.jobs import Limits, LoadSpec
+from suiterun.results import TargetInfo
+from suiterun.storage.files import File, digest_of
+from suiterun.suite.targets import Target
+from suiterun.tensors.types import ValueType
+from suiterun.workers.devices import cpu_name
+from suiterun.workers.faults import Fault
+from suiterun.workers.session import RemoteSession
+from suiterun.workers.slot import WorkerSlot
+
+# probe.onnx is y = Relu(MatMul(x, [[1, 2], [3, -4]])), which is exact in every precision.
+_X, _Y = [[1, 0], [1, 1]], [[1, 2], [4, 0]]
+_LIMITS = Limits(timeout=60, load_timeout=300)
+
+
+@functools.cache
+def _model() -> Model:
+    matrix = ValueType("float32", (2, 2))
+    facts = Facts("probe", {"x": matrix}, {"y": matrix}, (), {"MatMul": 1, "Relu": 1}, {"ai.onnx": 13}, 7)
+    return Model(File(os.path.join(os.path.dirname(__file__), "probe.onnx")), facts, "probe")
+
+
+def check(target: Target, slot: WorkerSlot, tries: int = 3) -> Runtime:
+    """What the runtime says of itself. Raises Fault unless the target computes the right answer."""
+    session = RemoteSession(slot, LoadSpec(_model(), target, _LIMITS, shapes="static"), may_fall_back=True)
+    try:
+        answer = session.run({"x": np.array(_X, np.float32)}, {}).get("y")
+        runtime = session.describe()
+    except Fault as fault:
+        if fault.from_outside and tries > 1:  # One stray kill must not cost a target or a device its night.
+            return check(target, slot, tries - 1)
+        raise
+    assert session.worker
+    session.worker.served.pop()
+    if not isinstance(answer, np.ndarray) or answer.shape != (2, 2) or not np.allclose(answer, _Y, atol=0.1):
+        raise Fault("unavailable", f"it gets a 2 by 2 test model wrong: {answer!r}", "run")
+    return runtime
+
+
+def probe(target: Target, slot: WorkerSlot, emit: Callable[[TargetInfo], None]) -> None:
+    device = slot.device
+    try:
+        runtime = check(target, slot)
+    except Fault as fault:
+        slot.drop_worker()
+        last_words = f": {fault.log.splitlines()[-1]}" if fault.log and fault.cause == "crash" else ""
+        absent = fault.lacks == "runtime" or (fault.lacks == "adapter" and device is None)
+        emit(TargetInfo(name=target.name, state="absent" if absent else "broken", reason=fault.message + last_words))
+        return
+    software = runtime.software
+    on_device = device is not None and not software and device.vendor == target.vendor
+    emit(
+        TargetInfo(
+            name=target.name,
+            state="ready",
+            runtime=runtime.name,
+            version=runtime.version,
+            binding=runtime.binding,
+            build=digest_of(runtime.version, sorted(map(slot.cache.contents.digest, runtime.files)))[:16],
+            devices=(device.label if device and on_device else runtime.adapter or cpu_name(),),
+            driver=device.driver if device and not software else "",
+            software=software,
+            settings=_settings_digest(target, slot),
+        )
+    )
+
+
+def _settings_digest(target: Target, slot: WorkerSlot) -> str:
+    """With variables expanded, and with files by their content, since agents have different workspaces."""
+    launcher = shutil.which(target.python, path=target.env.get("PATH")) if target.python else None
+    files = [path for path in (launcher, *target.libraries) if path and os.path.isfile(path)]
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(target.runtime_spec.variables) and not name.endswith(("_VISIBLE_DEVICES", "_TELEMETRY"))
+    }
+    settings = target.for_backend() | {
+        "python": target.python.removeprefix(os.getcwd()),
+        "libraries": [slot.cache.contents.digest(path) for path in files],
+        "env": sorted((inherited | target.env).items()),
+    }
+    return digest_of(ascii(settings))[:16]

@@ -1,0 +1,102 @@
+"""A place where work runs: one slot of the CPU or of a GPU, with the one worker that it keeps alive."""
+
+import threading
+from collections.abc import Callable
+
+import msgspec
+
+from suiterun.backends.registry import USUAL_BACKEND
+from suiterun.storage.cache import Cache
+from suiterun.suite.targets import Target
+from suiterun.workers import spawn
+from suiterun.workers.devices import Device
+from suiterun.workers.faults import Aborted, Fault
+from suiterun.workers.worker import Worker
+
+_START_TIMEOUT = 300
+
+
+def worker_key(target: Target) -> tuple[object, ...]:
+    """Targets with one key can share a process."""
+    return target.backend, target.provider, target.python, target.libraries, *_variables(target).items()
+
+
+def _variables(target: Target) -> dict[str, str]:
+    return target.runtime_spec.environment(target) | target.env
+
+
+class WorkerSlot:
+    def __init__(
+        self, cache: Cache, device: Device | None = None, on_start: Callable[[int], None] | None = None
+    ) -> None:
+        """`on_start` gets each new worker's process id. It is for debugging, so it also lifts all deadlines."""
+        self.cache, self.device, self.on_start = cache, device, on_start
+        self.threads = 1
+        self.host: str | None = None
+        self.aborted = threading.Event()
+        self.current: Worker | None = None
+        self._ready: tuple[Target, Worker, int] | None = None  # The last answer of `worker`.
+        self._companion: WorkerSlot | None = None
+
+    def worker(self, target: Target) -> tuple[Worker, int]:
+        """A worker that has this target open, and the backend's number in it."""
+        if self.aborted.is_set():
+            raise Aborted
+        if self.current and self.current.owes_answer:  # It would be taken for the next request's.
+            self.drop_worker()
+        if self._ready and self._ready[0] is target and self._ready[1] is self.current and self._ready[1].alive:
+            return self._ready[1:]
+        key = worker_key(target)
+        if not (self.current and self.current.alive and self.current.key == key):
+            self.drop_worker()
+            self.current = Worker(self._spawn(target), key)
+            if self.aborted.is_set():
+                self.drop_worker()
+                raise Aborted
+            if self.on_start:
+                self.on_start(self.current.process.popen.pid)
+        worker, settings = self.current, target.for_backend()
+        if (name := msgspec.json.encode(settings)) not in worker.backends:
+            reply = worker.call("start", {"op": "open", "target": settings}, self.patience(_START_TIMEOUT))
+            worker.backends[name] = reply["backend"]
+        self._ready = target, worker, worker.backends[name]
+        return self._ready[1:]
+
+    def _spawn(self, target: Target) -> spawn.Process:
+        pinned = self.device and self.device.vendor == target.vendor
+        variables = _variables(target) | (self.device.pin if self.device and pinned else {})
+        try:
+            return spawn.start(target.python, variables, usual=target.backend == USUAL_BACKEND)
+        except (OSError, ValueError) as error:
+            message = f"cannot start {target.python or 'a worker'}: {getattr(error, 'strerror', error)}"
+            lacks = "runtime" if isinstance(error, FileNotFoundError) else ""
+            raise Fault("unavailable", message, "start", lacks=lacks) from None
+
+    def patience(self, seconds: float) -> float:
+        return 1e9 if self.on_start else seconds
+
+    def companion(self) -> "WorkerSlot":
+        """A second worker on this slot, for work that needs two targets at hand."""
+        if self._companion is None:
+            self._companion = WorkerSlot(self.cache, self.device)
+            self._companion.aborted = self.aborted
+        self._companion.threads = self.threads
+        return self._companion
+
+    def drop_worker(self) -> None:
+        if self.current:
+            self.current.close()
+            self.current = None
+
+    def close(self) -> None:
+        self.drop_worker()
+        if self._companion:
+            self._companion.close()
+
+    def abort(self) -> None:
+        """From another thread: only kill, and leave closing to the thread that is using the worker."""
+        self.aborted.set()
+        if (worker := self.current) and worker.alive:
+            worker.process.kill()
+        if self._companion:
+            self._companion.abort()

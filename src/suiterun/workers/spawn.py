@@ -1,0 +1,98 @@
+"""Starts worker processes that cannot outlive this one. It imports little, so that they can start early."""
+
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+from suiterun.backends import registry
+
+_BOOT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "backends", "boot.py")
+_OURS_ALONE = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+_early: list["Process"] = []
+
+
+class Process:
+    """Requests and replies cross a socket that is its standard input; all that it prints goes to `log`."""
+
+    def __init__(
+        self, python: str = "", variables: dict[str, str] | None = None, preload: tuple[str, ...] = ()
+    ) -> None:
+        self.channel, their_channel = socket.socketpair()
+        self.log, their_log = os.pipe()
+        their_lifeline, self._lifeline = os.pipe()
+        try:
+            self.popen = subprocess.Popen(
+                [python or sys.executable, _BOOT, *preload],
+                stdin=their_channel.fileno(),
+                stdout=their_log,
+                stderr=their_log,
+                pass_fds=[their_lifeline],
+                env=_environment(python, variables or {}),
+                start_new_session=True,
+            )
+            _kill_on_hangup(their_lifeline, self.popen.pid)
+        except BaseException:
+            self._close_ends()
+            raise
+        finally:
+            their_channel.close()
+            os.close(their_log)
+            os.close(their_lifeline)
+        self.channel.setblocking(False)
+        os.set_blocking(self.log, False)
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.popen.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
+        with suppress(subprocess.TimeoutExpired):  # A process stuck in a driver may never go.
+            self.popen.wait(2)
+        self._close_ends()
+
+    def _close_ends(self) -> None:
+        self.channel.close()
+        os.close(self.log)
+        os.close(self._lifeline)
+
+
+def _kill_on_hangup(pipe: int, group: int) -> None:
+    """Has the kernel kill the group when our end of the pipe closes, as it does however we die.
+
+    A watchdog thread would never run while native code holds the GIL, and PR_SET_PDEATHSIG
+    fires when the spawning thread ends and misses grandchildren.
+    """
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _environment(python: str, variables: dict[str, str]) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if not (python and name in _OURS_ALONE)}
+    for spec in registry.BUILT_IN.values():
+        inherited = spec.inherited(inherited)
+    return inherited | variables
+
+
+def start_early(count: int) -> None:
+    """Workers for the usual target, which import their runtime while this process reads the suite."""
+    _early.extend(Process(preload=(registry.USUAL_BACKEND,)) for _ in range(count))
+
+
+def start(python: str, variables: dict[str, str], usual: bool) -> Process:
+    if usual and not python and not variables:
+        with suppress(IndexError):
+            return _early.pop()
+    return Process(python, variables)
+
+
+def stop_early() -> None:
+    while _early:
+        _early.pop().close()

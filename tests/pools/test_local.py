@@ -1,0 +1,77 @@
+"""Sharing GPUs out. They are declared here, not real."""
+
+import itertools
+
+import pytest
+from support import DENSE
+
+pytestmark = pytest.mark.whole_run
+
+
+def zoo(project, models, targets, **graphs):
+    for index in range(models):
+        project.model(f"zoo/m{index}.onnx", DENSE.replace("dense", graphs.get(f"m{index}", "dense")))
+    project.suite(f"targets: {targets}\nmodels: {{zoo: {{path: zoo, dims: {{batch: 2}}}}}}")
+
+
+def most_at_once(project):
+    events = sorted((entry["device"], entry["at"], entry["event"]) for entry in project.diary("start", "end"))
+    return {
+        device: max(itertools.accumulate(1 if event == "start" else -1 for _, _, event in own))
+        for device, own in itertools.groupby(events, lambda event: event[0])
+    }
+
+
+RIGGED = "{backend: rig, vendor: nvidia, options: {diary: diary, sleep: 0.1, %s}, %s}"
+
+
+def test_targets_share_each_devices_slots_and_every_device_works(project):
+    project.gpus(4)
+    zoo(project, 32, f"{{a: {RIGGED % ('', '')}, b: {RIGGED % ('flood: 0', '')}}}")
+    outcome = project.run().green()
+    assert most_at_once(project) == {f"GPU-rig{index}-0000": 1 for index in range(4)}
+    assert len(outcome.jobs) == 64 and outcome.results["targets"]["a"]["driver"] == "580.1"
+
+
+def test_devices_and_jobs_per_device(project):
+    project.gpus(4)
+    project.env["CUDA_VISIBLE_DEVICES"] = "3,2"
+    zoo(project, 80, f"{{a: {RIGGED % ('', 'devices: [1], jobs_per_device: 2')}}}")
+    assert {job["device"] for job in project.run().green().jobs.values()} == {"Rig GPU (GPU 2)"}
+    assert most_at_once(project) == {"2": 2}
+
+
+@pytest.mark.parametrize("already", [False, True])
+def test_a_dead_device_is_retired_with_one_error_and_its_jobs_move(project, already):
+    project.gpus(2)
+    (project.path / "dead").mkdir()
+    if already:
+        project.write("dead/GPU-rig1-0000", "")
+    zoo(project, 6, f"{{a: {RIGGED % ('dead_devices: dead', 'optional: true')}}}", m2="breaker")
+    outcome = project.run()
+    assert (outcome.status, list(outcome.causes.values())) == (1, [None] * 6)
+    [error] = outcome.junit.findall(".//error")
+    assert "was retired" in error.text and "illegal memory access" in error.text
+
+
+def test_with_no_device_left_the_jobs_are_unavailable(project):
+    project.gpus(1)
+    (project.path / "dead").mkdir()
+    zoo(
+        project,
+        3,
+        f"{{a: {RIGGED % ('dead_devices: dead', 'optional: true')}}}",
+        m0="breaker",
+        m1="breaker",
+        m2="breaker",
+    )
+    assert {(job["status"], job["cause"]) for job in project.run().jobs.values()} == {("error", "unavailable")}
+
+
+def test_optional_never_excuses_a_broken_driver(project):
+    project.gpus(0)
+    project.env["RIG_SMI_ERROR"] = "Driver/library version mismatch"
+    zoo(project, 1, "{cuda: {optional: true}}")
+    job = project.run().only
+    assert job["status"] == "error" and "version mismatch" in job["message"]
+    assert "broken" in project.command("targets").stdout

@@ -1,0 +1,153 @@
+"""A real Ray cluster of a head and two nodes, in a network namespace of its own. Its GPUs are declared."""
+
+import json
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from isolated import ISOLATED, QUIET_RAY, can_isolate
+from support import ALTERED, DENSE, DIVIDE, DIVIDE_CRASHES_AT_2, RIG, Outcome, Project, need, parse
+
+from suiterun.pools.cluster.shipping import Sender, unpack
+from suiterun.storage.cache import Cache
+from suiterun.storage.files import File
+
+pytestmark = pytest.mark.xdist_group("ray")
+
+
+def require_ray():
+    need(find_spec("ray"), "the `ray` extra is not installed")
+    need(can_isolate(), "Ray runs only in a network namespace, which needs root and `ip`")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    require_ray()
+    project = Project(tmp_path_factory.mktemp("ray"))
+    project.gpus(1)
+    for name, graph in {"dense": DENSE, "altered": ALTERED, "divide": DIVIDE}.items():
+        project.model(f"suite-folder/{name}.onnx", graph)
+    weighted = parse("g (float[4] x) => (float[4] y) { y = Add (x, w) }")
+    weighted.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(4, dtype=np.float32), "w"))
+    onnx.save(weighted, project.path / "suite-folder/weighted.onnx", save_as_external_data=True, size_threshold=0)
+    project.write(
+        "suite-folder/suite.yaml",
+        f"""
+        targets: {{cpu: {{}}, gpu: {{backend: rig, vendor: nvidia}}, migraphx-gpu: {{optional: true}}}}
+        models:
+          stored: {{path: dense.onnx, data: recorded, dims: {{batch: [1, 2]}}}}
+          weighted: {{path: weighted.onnx, targets: [cpu], benchmark: {{runs: 3}}}}
+          wrong: {{path: altered.onnx, targets: [gpu], reference: {{path: dense.onnx}}}}
+          crash: {{path: divide.onnx, targets: [cpu], reference: none, dims: {{n: [1, 2, 3]}}, inputs: {DIVIDE_CRASHES_AT_2}}}
+    """,
+    )
+    project.write(
+        "suite-folder/slow.yaml",
+        f"""
+        targets: {{gpu: {{backend: rig, vendor: nvidia, options: {{sleep: 1, diary: {project.path}/diary}}}}}}
+        defaults: {{path: dense.onnx}}
+        models: {{a: {{}}, b: {{}}, c: {{}}, d: {{}}, e: {{}}, f: {{}}, g: {{path: altered.onnx, reference: {{path: dense.onnx}}}}}}
+    """,
+    )
+    project.write("older/suiterun/__init__.py", '__version__ = "0.0.1"')
+    project.command("record", "suite-folder/suite.yaml").green()
+    local = project.command("suite-folder/suite.yaml", "--no-triage", folder="reports/suite")
+    done = subprocess.run(
+        [*ISOLATED, sys.executable, RIG / "ray_scenarios.py"],
+        cwd=project.path,
+        env=project.env | QUIET_RAY,
+        capture_output=True,
+        text=True,
+        timeout=500,
+    )
+    assert done.returncode == 0, done.stderr
+    assert not project.survivors()
+
+    def outcome(name):
+        if name == "local":
+            return local
+        ended = json.loads((project.path / f"{name}.json").read_text())
+        return Outcome(subprocess.CompletedProcess([], ended["status"], ended["output"], ""), project.path / name)
+
+    return outcome
+
+
+@pytest.mark.whole_run
+def test_the_verdicts_are_those_of_a_local_run_and_files_come_back(cluster):
+    local, whole = cluster("local"), cluster("whole")
+    assert whole.causes == local.causes and set(whole.causes.values()) == {None, "mismatch", "crash", "unavailable"}
+    assert all(job["host"] for job in whole.jobs.values() if job["status"] != "skipped")
+    assert whole.jobs["stored::gpu::test_data_set_0"]["device"] == "Rig GPU (GPU 0)"
+    assert "no AMD GPU" in whole.jobs["stored::migraphx-gpu::test_data_set_0"]["message"]
+    found = whole.jobs["wrong::gpu::batch=1"]["triage"]
+    assert found["node"] == "product" and (whole.folder / found["repro"] / "model.onnx").exists()
+    assert whole.results["profiles"] and all(
+        (whole.folder / item["trace"]).exists() for item in whole.results["profiles"]
+    )
+
+
+SLOW = [None] * 6 + ["mismatch"]
+
+
+@pytest.mark.whole_run
+def test_ctrl_c_writes_the_reports_and_resume_finishes(cluster):
+    assert cluster("interrupted").status == 130 and {None, "cancelled"} <= set(cluster("interrupted").causes.values())
+    assert list(cluster("resumed").causes.values()) == SLOW
+
+
+@pytest.mark.whole_run
+def test_a_lost_nodes_jobs_run_elsewhere(cluster):
+    assert list(cluster("shrunk").causes.values()) == SLOW
+
+
+@pytest.mark.whole_run
+def test_a_node_with_another_version_is_named(cluster):
+    mixed = cluster("mixed")
+    assert mixed.status == 1 and "it has suiterun 0.0.1" in mixed.out and set(mixed.causes.values()) == {None}
+
+
+@pytest.mark.whole_run
+def test_ray_local_and_a_target_that_no_node_can_serve(project):
+    require_ray()
+    project.gpus(0)
+    project.model("dense.onnx", DENSE)
+    project.suite("targets: {cpu: {}, migraphx-gpu: {}}\nmodels: {m: {path: dense.onnx}}")
+
+    def run(address):
+        command = [*ISOLATED, sys.executable, "-m", "suiterun", "suite.yaml", "--ray", address]
+        done = subprocess.run(
+            command, cwd=project.path, env=project.env | QUIET_RAY, capture_output=True, text=True, timeout=200
+        )
+        return Outcome(done, project.path / "reports/suite")
+
+    assert list(run("local").causes.values()) == [None, "unavailable"]
+    refused = run("127.0.0.1:1")
+    assert refused.status == 2 and "cannot use the Ray cluster" in refused.out
+
+
+def test_a_file_travels_once_by_its_content(project):
+    for folder in "ab":
+        project.write(f"{folder}/model.onnx", "same")
+        project.write(f"{folder}/weights/w.bin", "weights")
+    files = [File(str(project.path / folder / "model.onnx"), ("weights/w.bin",)) for folder in "ab"]
+    fetched = []
+    with Cache(None) as ours, Cache(None) as theirs:
+        for file in files:
+            [arrived] = unpack(Sender(ours, bytes).pack([file]), theirs, lambda block: fetched.append(block) or block)
+            assert Path(arrived.companion_paths()[0]).read_text() == "weights" and arrived.path != file.path
+    assert fetched == [b"same", b"weights"]
+
+
+@pytest.mark.whole_run
+def test_nothing_else_imports_ray_or_a_runtime(project):
+    project.model("dense.onnx", DENSE)
+    project.suite("models: {m: {path: dense.onnx}}")
+    code = "import sys; from suiterun.cli.dispatch import dispatch; print(dispatch(['suite.yaml']), {'ray', 'onnxruntime'} & {*sys.modules})"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=project.path, env=project.env, capture_output=True, text=True
+    )
+    assert done.stdout.endswith("0 set()\n")

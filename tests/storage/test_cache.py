@@ -1,0 +1,91 @@
+"""The cache that runs share."""
+
+import os
+import time
+
+import pytest
+from support import ALTERED, DENSE
+
+from suiterun.storage.cache import Cache
+
+
+@pytest.fixture(autouse=True)
+def dense(project):
+    project.model("dense.onnx", DENSE)
+
+
+CACHED = """
+    targets:
+      judge: {backend: rig, options: {diary: diary%s}}
+      other: {provider: cpu, optimization: basic}
+    models: {m: {path: dense.onnx, targets: [cpu, other], reference: judge, dims: {batch: [1, 2]}%s}}
+"""
+
+
+@pytest.mark.whole_run
+def test_the_reference_runs_once_and_again_only_when_something_changes(project):
+    def reference_runs(*flags):
+        (project.path / "diary").unlink(missing_ok=True)
+        project.run(*flags).green()
+        return len(project.diary("start"))
+
+    project.suite(CACHED % ("", ""))
+    assert [reference_runs(), reference_runs(), reference_runs("--no-cache")] == [2, 0, 2]
+    for entry in (project.path / "cache/entries-1").iterdir():
+        entry.write_bytes(entry.read_bytes()[:-60] + bytes([7] * 60))
+    assert reference_runs() == 2
+    project.model("dense.onnx", ALTERED)
+    assert reference_runs() == 2
+    project.suite(CACHED % ("", ", inputs: {x: {range: [0, 1]}}"))
+    assert reference_runs() == 2
+    project.suite(CACHED % (", sleep: 0", ""))
+    assert reference_runs() == 2
+    project.env["RIG_VERSION"] = "1.1"
+    assert reference_runs() == 2
+
+
+@pytest.mark.whole_run
+def test_two_runs_share_a_cache_that_may_keep_nothing(project):
+    project.suite("models: {m: {path: dense.onnx, dims: {batch: {min: 1, max: 300}}, sweep: {points: all}}}")
+    started = {out: project.start("suite.yaml", "--cache-size", "1B", "--out", out) for out in "ab"}
+    for out, process in started.items():
+        assert len(project.finish(process, out).green().jobs) == 300
+
+
+def test_eviction_takes_the_oldest_and_spares_what_is_in_use(tmp_path):
+    with Cache(tmp_path) as cache:
+        for age, key in enumerate(["newer", "older", "claimed"], 1):
+            cache.put(key, [bytes(1000)])
+            os.utime(cache.path(key), (0, time.time() - 100 * age))
+    with Cache(tmp_path) as live:
+        assert live.claim("claimed")
+        with Cache(tmp_path, size=2200):
+            pass
+        assert sorted(os.listdir(tmp_path / "entries-1")) == ["claimed", "newer"]
+        with Cache(tmp_path, size=0):
+            pass
+        assert os.listdir(tmp_path / "entries-1") == ["claimed"]
+
+
+@pytest.mark.parametrize("size", [10, 1 << 20])
+def test_a_files_facts_are_remembered_until_it_changes(tmp_path, monkeypatch, size):
+    monkeypatch.setattr("suiterun.storage.contents._SETTLED_SECONDS", 0)
+    file = tmp_path / "file"
+    file.write_bytes(bytes(size))
+
+    def remembered(answer):
+        with Cache(tmp_path / "cache") as cache, cache.notebook("suite"):
+            return cache.remember(str(file), "topic", lambda: answer)
+
+    assert [remembered(b"first"), remembered(b"second")] == [b"first", b"first"]
+    before = file.stat()
+    time.sleep(0.02)
+    file.write_bytes(b"x" * size)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert remembered(b"third") == b"third"
+
+
+def test_a_damaged_folder_is_filled_again(tmp_path):
+    with Cache(tmp_path) as cache:
+        (cache.folder("key", lambda folder: (folder / "a").write_text("whole")) / "a").write_text("cut")
+        assert (cache.folder("key", lambda folder: (folder / "a").write_text("again")) / "a").read_text() == "again"
