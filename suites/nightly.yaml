@@ -16,6 +16,9 @@ x-minilm: &minilm hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 # These two may be computing on the CPU, at a hundredth of ONNX Runtime's speed.
 x-small-shapes: &small-shapes {dims: {batch_size: [1, 2], sequence_length: 7}}
 
+defaults:
+  tolerance: measured
+
 models:
   minilm:
     path: *minilm
@@ -26,13 +29,20 @@ models:
     overrides: {migraphx-ref: *small-shapes, webgpu: *small-shapes}
 
   minilm-int8:
-    path: hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx
+    path: &minilm-int8 hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx
     tags: [hub]
     targets: [cpu]   # its integer products have no kernel in most GPU providers
     reference: {path: *minilm}
     dims: *text
-    # Measured over these shapes: the worst token has cosine 0.72, and the worst output 13.0 dB.
+    # With one token, int8's steps explain too much for `measured` to prove anything against fp32.
+    # Over these shapes the worst token has cosine 0.72, and the worst output 13.0 dB.
     tolerance: {cosine: 0.6, snr_db: 10, mask: attention_mask}
+
+  minilm-int8-itself:
+    path: *minilm-int8
+    tags: [hub]
+    targets: [cpu]
+    dims: *text
 
   piper:
     path: hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx
@@ -42,5 +52,3 @@ models:
     inputs:
       input_lengths: {fill: phonemes}
       scales: {value: [0, 1, 0]}   # no noise, so that it repeats
-    # Measured on `cpu`: at most 7.7e-6, in samples that reach 0.14.
-    tolerance: {rtol: 1e-3, atol: 1e-4}

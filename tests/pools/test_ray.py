@@ -41,6 +41,7 @@ def cluster(tmp_path_factory):
         models:
           stored: {{path: dense.onnx, data: recorded, dims: {{batch: [1, 2]}}}}
           weighted: {{path: weighted.onnx, targets: [cpu], benchmark: {{runs: 3}}}}
+          measured: {{path: weighted.onnx, targets: [gpu], tolerance: measured}}
           wrong: {{path: altered.onnx, targets: [gpu], reference: {{path: dense.onnx}}}}
           crash: {{path: divide.onnx, targets: [cpu], reference: none, dims: {{n: [1, 2, 3]}}, inputs: {DIVIDE_CRASHES_AT_2}}}
     """,
@@ -83,6 +84,8 @@ def test_the_verdicts_are_those_of_a_local_run_and_files_come_back(cluster):
     assert all(job["host"] for job in whole.jobs.values() if job["status"] != "skipped")
     assert whole.jobs["stored::gpu::test_data_set_0"]["device"] == "Rig GPU (GPU 0)"
     assert "no AMD GPU" in whole.jobs["stored::migraphx-gpu::test_data_set_0"]["message"]
+    assert whole.jobs["measured::gpu::default"]["rounding"] == 0
+    assert whole.jobs["wrong::gpu::batch=1"]["rounding"] == local.jobs["wrong::gpu::batch=1"]["rounding"] > 1
     found = whole.jobs["wrong::gpu::batch=1"]["triage"]
     assert found["node"] == "product" and (whole.folder / found["repro"] / "model.onnx").exists()
     assert whole.results["profiles"] and all(

@@ -63,10 +63,14 @@ def external_blocks(tensor: onnx.TensorProto, folder: str) -> Iterator[bytes]:
 def embed_external(model: onnx.ModelProto, folder: str) -> None:
     """onnx's own loader refuses linked files, and a hub's cache holds nothing else."""
     for tensor in all_tensors(model):
-        if external_place(tensor):
-            tensor.raw_data = b"".join(external_blocks(tensor, folder))
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
+        embed(tensor, folder)
+
+
+def embed(tensor: onnx.TensorProto, folder: str) -> None:
+    if external_place(tensor):
+        tensor.raw_data = b"".join(external_blocks(tensor, folder))
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
 
 
 def dense_array(sparse: onnx.SparseTensorProto) -> NDArray[Any]:

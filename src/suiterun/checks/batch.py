@@ -1,6 +1,7 @@
 """Runs a batch, here or on a cluster's node. It gives exactly one Result a case."""
 
 from collections.abc import Callable
+from contextlib import closing
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +11,8 @@ from suiterun.checks.feeds import feeds_of
 from suiterun.checks.judges import Answer, HasProperties, Judge, MatchesExpected, Observer
 from suiterun.checks.oracles import NO_ORACLE, Expected, Oracle, ReferenceOutputs, StoredOutputs
 from suiterun.checks.profiles import Remark, Trace, collect_profile
+from suiterun.checks.rounding.judge import WithinRounding
+from suiterun.checks.rounding.measurer import Measurer
 from suiterun.checks.runner import RecoveringRunner
 from suiterun.plan.jobs import Batch, Case
 from suiterun.results import Result
@@ -35,25 +38,29 @@ class Shown(Struct, frozen=True):
 def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[Result | Trace | Remark | Shown], None]) -> None:
     batch, spec = work.batch, work.batch.spec
     session = RemoteSession(slot, spec.load, spec.name, work.profile)
-    checks = (_check_of(work, case, slot.cache.contents, emit) for case in batch.cases)
-    outcomes = run_checks(checks, RecoveringRunner(session), Retries(spec.retries, spec.retry_on))
-    for case, outcome in zip(batch.cases, outcomes, strict=True):
-        emit(result_of(outcome, batch, case, slot))
+    with closing(Measurer(spec.rounding, spec.load, slot)) as measurer:
+        checks = (_check_of(work, case, slot.cache.contents, measurer, emit) for case in batch.cases)
+        outcomes = run_checks(checks, RecoveringRunner(session), Retries(spec.retries, spec.retry_on))
+        for case, outcome in zip(batch.cases, outcomes, strict=True):
+            emit(result_of(outcome, batch, case, slot))
     if work.profile and (found := collect_profile(session, spec.name)):
         emit(found)
 
 
-def _check_of(work: BatchWork, case: Case, contents: Contents, emit: Callable[[Shown], None]) -> Check:
+def _check_of(
+    work: BatchWork, case: Case, contents: Contents, measurer: Measurer, emit: Callable[[Shown], None]
+) -> Check:
     spec = work.batch.spec
-    oracle = _oracle_of(work, case, contents)
+    feeds, oracle = feeds_of(spec.inputs, case, contents), _oracle_of(work, case, contents)
     judges: list[Judge] = []
     if work.show:
         judges.append(Observer(lambda answer: emit(Shown(work.batch.job_id(case), _as_text(answer)))))
     finite_from = None if case.data else oracle.name
-    judges.append(MatchesExpected(spec.tolerances, spec.variant, finite_from, must_compare=not spec.checks))
+    fixed = MatchesExpected(spec.tolerances, spec.variant, finite_from, not spec.checks, spec.inputs.facts.unordered)
+    judges.append(WithinRounding(fixed, measurer, None if case.data else lambda draw: feeds.step(draw + 1)))
     if spec.checks:
         judges.append(HasProperties(spec.checks))
-    return Check(feeds_of(spec.inputs, case, contents), oracle, judges, range(spec.inputs.repeats))
+    return Check(feeds, oracle, judges, range(spec.inputs.repeats))
 
 
 def _oracle_of(work: BatchWork, case: Case, contents: Contents) -> Oracle:
@@ -69,13 +76,15 @@ def _as_text(answer: Answer) -> str:
 
 
 def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot) -> Result:
-    spec, message = batch.spec, outcome.verdict.message
+    spec, message = batch.spec, outcome.verdict.message if outcome.cause else outcome.note
     if outcome.draw is not None and spec.inputs.repeats > 1:
         message += f" (draw {outcome.draw + 1} of {spec.inputs.repeats})"
     result = replace(
         batch.result(case, outcome.cause, message),
         reference=outcome.check.oracle.name if outcome.had_inputs else None,
         margin=outcome.margin,
+        rounding=outcome.rounding,
+        excused=outcome.excused and not outcome.cause,
         histogram=outcome.verdict.histogram,
         log=outcome.log if outcome.cause else "",
         warnings=(*spec.warnings, *dict.fromkeys(outcome.warnings)),

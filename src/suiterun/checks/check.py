@@ -49,6 +49,9 @@ class Outcome:
     load_seconds: float | None = None  # None if the model was loaded already.
     seconds: float = 0.0
     margin: float | None = None
+    rounding: float | None = None
+    excused: bool = False
+    note: str = ""  # What a judge said of a pass.
     log: str = ""
     warnings: list[str] = field(default_factory=list)
     earlier_tries: tuple[Attempt, ...] = ()
@@ -179,9 +182,13 @@ class _Try:
             outcome.warnings += verdict.warnings
             if verdict.margin is not None:
                 outcome.margin = max(outcome.margin or 0, verdict.margin)
+            if verdict.rounding is not None:
+                outcome.rounding = max(outcome.rounding or 0, verdict.rounding)
             if verdict.cause:
                 outcome.verdict = verdict
                 return
+            outcome.excused |= verdict.excused
+            outcome.note = outcome.note or verdict.message
 
     def _blame(self, error: Exception) -> None:
         outcome = self.outcome

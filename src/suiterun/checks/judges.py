@@ -9,8 +9,9 @@ from suiterun.checks.feeds import Step
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.errors import InputError
 from suiterun.results import Cause
+from suiterun.tensors.rankings import Ranking, in_usual_order
 from suiterun.tensors.raw import Values
-from suiterun.values.compare import compare
+from suiterun.values.compare import Comparison, compare
 from suiterun.values.properties import Properties, broken_checks
 from suiterun.values.tolerance import Tolerance
 
@@ -29,6 +30,9 @@ class Verdict(Struct, frozen=True):
     margin: float | None = None
     histogram: tuple[int, ...] = ()
     warnings: tuple[str, ...] = ()
+    rounding: float | None = None  # The share of the measured allowance that was used.
+    excused: bool = False  # It passes only for rounding, or for an order that the standard leaves open.
+    sizes: dict[str, tuple[float, float]] = {}  # Of a measured output at fault: its largest allowance and error.
 
 
 NO_OBJECTION = Verdict()
@@ -44,11 +48,23 @@ class MatchesExpected(NamedTuple):
     any_float_width: bool = False
     finite_from: str | None = None  # The reference, if it is an error for it to give nothing finite.
     must_compare: bool = False  # Nothing else judges, so it is an error to ignore every output.
+    unordered: tuple[Ranking, ...] = ()
 
     def judge(self, answer: Answer) -> Verdict:
-        if answer.expected is None:
-            return NO_OBJECTION
-        found = compare(answer.outputs, answer.expected, self.tolerances, answer.step.feeds, self.any_float_width)
+        return NO_OBJECTION if answer.expected is None else self.compared(answer)[2]
+
+    def compared(self, answer: Answer) -> tuple[Answer, Comparison, Verdict]:
+        """The answer comes back with both sides in one order."""
+        assert answer.expected is not None
+        found, reordered = self._compare(answer.outputs, answer.expected, answer), False
+        if self.unordered:
+            as_it_came = found
+            outputs, expected = (in_usual_order(side, self.unordered) for side in (answer.outputs, answer.expected))
+            answer, found = (
+                answer._replace(outputs=outputs, expected=expected),
+                self._compare(outputs, expected, answer),
+            )
+            reordered = bool(as_it_came.wrong) and not found.wrong
         if found.nothing_finite and self.finite_from:
             raise ReferenceFailed(
                 f"the reference ({self.finite_from}) gave nothing finite, so nothing was tested; "
@@ -56,14 +72,24 @@ class MatchesExpected(NamedTuple):
             )
         if self.must_compare and not found.compared and not found.wrong:
             raise InputError("every output is ignored and there are no `checks`; say `reference: none` to only run it")
-        return Verdict(
+        verdict = Verdict(
             cause="mismatch" if found.wrong else None,
             message=found.message,
             wrong=tuple(found.wrong),
-            margin=float(f"{min(found.margin, 1e300):.3g}"),
+            margin=as_margin(found.margin),
             histogram=tuple(found.histogram),
             warnings=tuple(found.warnings[:3]),
+            excused=reordered,
         )
+        return answer, found, verdict
+
+    def _compare(self, outputs: Values, expected: Values, answer: Answer) -> Comparison:
+        return compare(outputs, expected, self.tolerances, answer.step.feeds, self.any_float_width)
+
+
+def as_margin(share: float) -> float:
+    """Short, and finite, for the reports."""
+    return float(f"{min(share, 1e300):.3g}")
 
 
 class HasProperties(NamedTuple):

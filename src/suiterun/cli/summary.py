@@ -34,6 +34,7 @@ def summarize(run: Run) -> None:
     _latencies(run)
     for target in overview.skipped_targets(run):
         say(f"SKIPPED {target.name} ({count(target.jobs, 'job')}): {target.reason}", "yellow")
+    _rounding(run)
     _warnings(run)
     say(f"{run.suite}: {overview.totals(run)}, in {duration(run.seconds)}", "green" if run.green else "red")
     say(f"reports: {run.folder}/index.html, junit.xml, results.json")
@@ -49,6 +50,17 @@ def _latencies(run: Run) -> None:
             f"{count(timed.threads, 'thread')}, mean {timed.mean_ms:.4g} ms, median {timed.median_ms:.4g} ms, "
             f"p99 {timed.p99_ms:.4g} ms"
         )
+
+
+def _rounding(run: Run) -> None:
+    passes = [job for job in run.jobs if job.status == "passed"]
+    if measured := [job for job in passes if job.rounding is not None and job.rounding <= 1]:
+        most = max(measured, key=lambda job: job.rounding or 0)
+        used = f"at most {most.rounding:.0%} of it, in {most.id}"
+        say(f"{count(len(measured), 'job')} within what rounding explains; {used}")
+    if noted := [job for job in passes if job.message]:
+        more = f" (and {len(noted) - 1:,} more with a note, in the reports)" if len(noted) > 1 else ""
+        say(f"note: {noted[0].id}: {noted[0].message}{more}")
 
 
 def _warnings(run: Run) -> None:

@@ -3,6 +3,7 @@
 import msgspec
 
 from suiterun.storage.files import File
+from suiterun.tensors.rankings import Ranking
 from suiterun.tensors.types import Shape, ValueType
 
 
@@ -22,6 +23,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     table_sizes: dict[str, int] = {}  # For an input that indexes tables, the rows of the smallest.
     inner_inputs: dict[str, Shape] = {}  # Subgraphs' inputs that have named dimensions.
     external: tuple[str, ...] = ()
+    unordered: tuple[Ranking, ...] = ()  # Outputs that may come in any order.
     random: bool = False
     open_loops: bool = False
     open_scans: bool = False

@@ -28,10 +28,10 @@ class Graph:
         self.proto = load_graph(model.file.path)
         self.folder = os.path.dirname(model.file.path)
         stored = list(self.proto.graph.node)
-        order = _execution_order(stored)
+        order = execution_order(stored)
         self.nodes = [stored[index] for index in order]
         self.labels = [node_label(stored[index], index) for index in order]
-        self.reads = [list(dict.fromkeys(_reads(node))) for node in self.nodes]
+        self.reads = [list(dict.fromkeys(reads_of(node))) for node in self.nodes]
         self.writes = [[name for name in node.output if name] for node in self.nodes]
         self.producer = {name: index for index, names in enumerate(self.writes) for name in names}
         # Tensors that no input's values reach. A cut keeps them constant, as compilers need them to be.
@@ -107,20 +107,20 @@ class Graph:
         return [name for index in inside for name in self.writes[index] if name in wanted]
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def reads_of(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and what its subgraphs take from outside."""
     yield from filter(None, node.input)
     for graph in subgraphs(node):
         local = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
         local.update(name for inner in graph.node for name in inner.output)
-        taken = [*(name for inner in graph.node for name in _reads(inner)), *(value.name for value in graph.output)]
+        taken = [*(name for inner in graph.node for name in reads_of(inner)), *(value.name for value in graph.output)]
         yield from (name for name in taken if name not in local)
 
 
-def _execution_order(nodes: list[onnx.NodeProto]) -> list[int]:
+def execution_order(nodes: list[onnx.NodeProto]) -> list[int]:
     """The file's own order, wherever that is valid. ONNX Runtime accepts files in which it is not."""
     producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    waits = [{producer[name] for name in _reads(node) if name in producer} for node in nodes]
+    waits = [{producer[name] for name in reads_of(node) if name in producer} for node in nodes]
     readers: list[list[int]] = [[] for _ in nodes]
     for index, sources in enumerate(waits):
         for source in sources:

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from suiterun.backends.weights import all_tensors, external_place, subgraphs
 from suiterun.errors import InputError
 from suiterun.models.facts import Facts
+from suiterun.models.rankings import rankings_in
 from suiterun.storage.files import lfs_hint
 from suiterun.tensors.protos import as_text, value_type
 from suiterun.tensors.types import Shape, ValueType
@@ -72,6 +73,7 @@ def read_facts(path: str, source: str) -> Facts:
     inputs = {_name(value, source): value_type(value.type) for value in graph.input}
     constants = {tensor.name for tensor in graph.initializer} | {part.values.name for part in graph.sparse_initializer}
     open_loops = list(_open_loops(graph, nodes + in_functions)) if "Loop" in present else []
+    rankings = rankings_in(graph) if "TopK" in operators else ()
     return Facts(
         digest=xxhash.xxh3_128_hexdigest(data),
         inputs=inputs,
@@ -88,6 +90,7 @@ def read_facts(path: str, source: str) -> Facts:
         table_sizes=_table_sizes(graph, nodes, inputs) if present & {*_LOOKUPS, "EmbedLayerNormalization"} else {},
         inner_inputs=_inner_inputs(nodes) if present & {"Loop", "Scan"} else {},
         external=_external_files(model, source) if b"location" in data else (),
+        unordered=tuple(found for found in rankings if found.in_any_order),
         random=bool(present & _RANDOM) or any(node.op_type == "Dropout" and len(node.input) > 2 for node in nodes),
         open_loops=bool(open_loops),
         open_scans=any(len(node.output) > len(node.input) - 2 for node in open_loops),

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 NOTE = "recorded.json"
+MODEL_COPY = "model.onnx"  # ONNX's own loader needs it under this name.
 
 
 class RecordedSet(msgspec.Struct):

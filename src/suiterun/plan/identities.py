@@ -19,7 +19,8 @@ def identity_of(batch: Batch, contents: Contents) -> Identity:
     uses_reference = not all(case.has_outputs for case in batch.cases)
     helpers = [load for load in (spec.reference if uses_reference else None, rival) if load]
     own = spec.load.model.digest
-    others = [load.model.digest for load in (spec.reference, rival) if load and load.model.digest != own]
+    models = [*(load.model for load in (spec.reference, rival) if load), spec.rounding.model]
+    others = list(dict.fromkeys(model.digest for model in models if model and model.digest != own))
     paths = spec.inputs.paths() + [path for case in batch.cases if case.data for path in case.data.paths()]
     data = [(os.path.basename(path), _content(path, contents)) for path in paths]
     return Identity(
@@ -48,6 +49,7 @@ def _settings(batch: Batch) -> str:
         reference=_bare(spec.reference),
         inputs=replace(spec.inputs, facts=None, rules=rules),
         benchmark=benchmark and replace(benchmark, against=_bare(benchmark.against)),
+        rounding=replace(spec.rounding, model=None, runtimes=()),
         tags=(),
         warnings=(),
     )

@@ -4,15 +4,17 @@ import os
 
 from msgspec.structs import replace
 
+from suiterun.backends.registry import DEFAULT_REFERENCE, EVALUATOR
 from suiterun.models.facts import Model
 from suiterun.plan.context import Context
-from suiterun.plan.jobs import Batch, Benchmark, JobSpec, Limits, LoadSpec
+from suiterun.plan.jobs import Batch, Benchmark, JobSpec, Limits, LoadSpec, RoundingSpec
 from suiterun.plan.judging import Tolerances, checks_for, tolerances_for
 from suiterun.plan.materials import Materials
 from suiterun.plan.shape_mode import shape_mode
 from suiterun.plan.unused import unused_keys
 from suiterun.suite.keys import NO_REFERENCE, given_keys
 from suiterun.suite.targets import Target
+from suiterun.tensors.precision import coarser
 
 ALWAYS_RETRIED = ("crash", "timeout", "memory")
 _USUAL_LIMITS = Limits()
@@ -34,6 +36,7 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
         variant=materials.reference_model is not None,
         tolerances=tolerances.by_output,
         general_tolerance=tolerances.general,
+        rounding=_rounding(materials, target, reference, context),
         checks=checks_for(materials.model.facts, settings, cases, context.diagnostics),
         benchmark=_benchmark(materials, context),
         retries=settings.retries or 0,
@@ -89,6 +92,19 @@ def _tolerances(materials: Materials, target: Target, context: Context) -> Toler
             "its kind; copy it to the suite's `tolerance`"
         )
     return tolerances
+
+
+def _rounding(materials: Materials, target: Target, reference: LoadSpec | None, context: Context) -> RoundingSpec:
+    targets, cases = context.suite.targets, materials.cases
+    runtimes = [targets[DEFAULT_REFERENCE], targets[EVALUATOR]]
+    if reference and reference.target.vendor == "none" and all(reference.target is not own for own in runtimes):
+        runtimes.insert(1, reference.target)  # It may have the custom operators that the model needs.
+    return RoundingSpec(
+        model=materials.expected_from,
+        precision=coarser(materials.settings.precision or "fp32", target.precision),
+        runtimes=tuple(runtimes),
+        gives_expected=bool(reference and reference.target is runtimes[0] and not cases.data),
+    )
 
 
 def _benchmark(materials: Materials, context: Context) -> Benchmark | None:

@@ -80,6 +80,15 @@ class Benchmark(Struct, frozen=True):
     against: LoadSpec | None = None
 
 
+class RoundingSpec(Struct, frozen=True):
+    """How to measure what rounding explains."""
+
+    model: Model | None  # The file that gave the expected outputs, if it is at hand: a changed one must not.
+    precision: str
+    runtimes: tuple[Target, ...]  # The first that can run it measures.
+    gives_expected: bool  # The expected outputs are the first runtime's own, which saves a run.
+
+
 class JobSpec(Struct, frozen=True):
     """What all the jobs of one model on one target share."""
 
@@ -91,6 +100,7 @@ class JobSpec(Struct, frozen=True):
     variant: bool  # The reference is another model file.
     tolerances: dict[str, Tolerance]
     general_tolerance: Tolerance  # For tensors that are not outputs, which triage compares.
+    rounding: RoundingSpec
     checks: dict[str, Properties] = {}
     benchmark: Benchmark | None = None
     retries: int = 0

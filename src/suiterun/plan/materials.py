@@ -6,7 +6,7 @@ from typing import NamedTuple
 from suiterun.errors import InputError, some
 from suiterun.models.datasets import DataSet, list_data_folder, looks_like_data, unread_keys
 from suiterun.models.facts import Model
-from suiterun.models.recordings import Note, read_note
+from suiterun.models.recordings import MODEL_COPY, Note, read_note
 from suiterun.models.sources.local import Member
 from suiterun.models.tolerance_files import StoredTolerance, read_tolerances, tolerance_files
 from suiterun.plan.cases import Cases
@@ -24,6 +24,7 @@ class Materials(NamedTuple):
     stored_tolerance: StoredTolerance
     settings: ModelSettings
     recording: Note | None  # What `record` noted in the `data` folder.
+    expected_from: Model | None  # None if that was a file of which a recording kept no copy.
 
 
 def gather(member: Member, settings: ModelSettings, context: Context) -> Materials:
@@ -43,7 +44,19 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
     if member.loose:
         used = {os.path.realpath(path) for path in cases.inputs.paths()}
         _remark_on_loose([path for path in member.loose if os.path.realpath(path) not in used], context)
-    return Materials(model, reference, rival, cases, stored, settings, read_note(folder) if folder and data else None)
+    note = read_note(folder) if folder and data else None
+    expected_from: Model | None = reference or model
+    if folder and note and note.model != (reference or model).digest:
+        expected_from = _recorded_model(folder, note, context)
+    return Materials(model, reference, rival, cases, stored, settings, note, expected_from)
+
+
+def _recorded_model(folder: str, note: Note, context: Context) -> Model | None:
+    try:
+        copy = context.open_model(os.path.join(folder, MODEL_COPY))
+    except InputError:
+        return None
+    return copy if copy.digest == note.model else None
 
 
 def data_folder(member: Member, settings: ModelSettings, context: Context) -> str | None:

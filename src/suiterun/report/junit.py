@@ -45,6 +45,10 @@ def _output(job: Result, folder: Path) -> str:
     lines = [_inert(f"warning: {warning}") for warning in job.warnings]
     if job.reference == "none":
         lines.append("reference: none, so the outputs were not compared")
+    if not job.cause and job.message:
+        lines.append(_inert(job.message))
+    if job.rounding is not None and job.rounding < 1e99:
+        lines.append(f"used {job.rounding:.3g} of the measured allowance")
     if figures := job.benchmark:
         lines.append(f"median {figures.median_ms:.4g} ms, p90 {figures.p90_ms:.4g} ms, p99 {figures.p99_ms:.4g} ms")
     if job.triage and job.triage.repro and job.triage.job == job.id:

@@ -8,11 +8,10 @@ from pathlib import Path
 from suiterun.errors import InputError, some
 from suiterun.models.datasets import RECORDING, TENSOR_FILE
 from suiterun.models.reading import read_facts
-from suiterun.models.recordings import NOTE, read_note
+from suiterun.models.recordings import MODEL_COPY, NOTE, read_note
 from suiterun.storage.files import digest_of, digest_of_file
 from suiterun.storage.ownership import LEDGER, OwnedFolder
 
-MODEL_COPY = "model.onnx"  # ONNX's own loader needs it under this name.
 _WRITTEN_WITHIN = 60  # Seconds between the note and the sets' files, also after a checkout or a copy.
 
 

@@ -15,11 +15,11 @@ from suiterun.checks.oracles import Expected, ReferenceFailed, ReferenceOutputs
 from suiterun.errors import InputError, UsageError, count
 from suiterun.models.datasets import list_folder
 from suiterun.models.facts import Model
-from suiterun.models.recordings import Note, RecordedSet, write_note
+from suiterun.models.recordings import MODEL_COPY, Note, RecordedSet, write_note
 from suiterun.plan.jobs import Batch, Case, Plan
 from suiterun.pools.tasks import Pool
 from suiterun.results import TargetInfo
-from suiterun.run.data_folder import MODEL_COPY, DataFolder, files_in
+from suiterun.run.data_folder import DataFolder, files_in
 from suiterun.run.tasks import reference_task
 from suiterun.stop import Stop
 from suiterun.storage.contents import Contents

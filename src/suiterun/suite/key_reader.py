@@ -88,7 +88,9 @@ class KeyReader:
             overrides=_read(keys, "overrides", lambda given: self._by_name(given, self._override)),
         )
 
-    def tolerance(self, keys: Mapping) -> GivenTolerance:
+    def tolerance(self, keys: Mapping | str) -> GivenTolerance:
+        if isinstance(keys, str):
+            return GivenTolerance(_tolerance_keys(keys), (), ())
         outputs = keys.get("outputs", {})
         mappings = [given for given in (keys, *outputs.values()) if isinstance(given, Mapping)]
         return GivenTolerance(
@@ -193,12 +195,13 @@ def _whole_numbers(given: Any) -> tuple[int, ...]:
 
 def _tolerance_keys(given: Any) -> ToleranceKeys:
     if not isinstance(given, Mapping):
-        return ToleranceKeys(mode=given)
+        return ToleranceKeys(measured=1) if given == "measured" else ToleranceKeys(mode=given)
     return ToleranceKeys(
         rtol=plain(given.get("rtol")),
         atol=plain(given.get("atol")),
         cosine=plain(given.get("cosine")),
         snr_db=plain(given.get("snr_db")),
+        measured=plain(given.get("measured")),
         mask=_read(given, "mask", text),
         outputs={name: _tolerance_keys(own) for name, own in given.get("outputs", {}).items()},
     )

@@ -95,6 +95,11 @@ class KnownFailures:
                 return replace(
                     result, status="xfailed", known=entry.reason, known_as=None if usual else entry.summary()
                 )
+            if result.excused and "mismatch" in entry.causes:  # Earlier releases failed it, so it must not turn red.
+                note = (
+                    f"{entry.place} expects a mismatch ({entry.reason}), but the answer is allowed; remove that entry"
+                )
+                return replace(result, warnings=(*result.warnings, note))
             if result.status == "passed" and entry.forbids_pass(result) and all(other.strict for other in entries):
                 message = (
                     f"it passed, but {entry.place} expects {' or '.join(entry.causes)} ({entry.reason}); "

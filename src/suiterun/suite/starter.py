@@ -35,7 +35,7 @@ def starter_suite(sources: Sequence[str], cache: Cache) -> str:
         "",
         "defaults:",
         "  reference: cpu-unoptimized   # what gives the expected outputs",
-        "  # tolerance: {rtol: 1e-3, atol: 1e-4}",
+        "  tolerance: measured          # as tight as rounding allows, with no number to guess",
         "",
         "models:",
     ]

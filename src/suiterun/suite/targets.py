@@ -51,6 +51,8 @@ def merge_target(built_in: dict[str, Any] | None, layers: list[Mapping]) -> Mapp
     if built_in and all(layer.get("backend", built_in["backend"]) == built_in["backend"] for layer in layers):
         merged.take_from(placed(built_in, COMMAND_LINE))
     for layer in layers:
+        if layer.get("tolerance") == "measured":  # So that it merges as the mapping that it stands for.
+            layer["tolerance"] = placed({"measured": 1}, layer.places["tolerance"])
         earlier = {key: merged[key] for key in _MERGED_BY_KEY if key in merged}
         merged.take_from(layer)
         for key in earlier.keys() & layer.keys():

@@ -2,13 +2,19 @@
 
 import re
 import time
+from contextlib import closing
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from suiterun.checks.check import Check, run_check
 from suiterun.checks.feeds import GivenFeeds, Step
-from suiterun.checks.judges import Answer, MatchesExpected, Observer
-from suiterun.checks.oracles import GivenOutputs
+from suiterun.checks.judges import Answer, Judge, MatchesExpected, Observer
+from suiterun.checks.oracles import GivenOutputs, ReferenceFailed
+from suiterun.checks.rounding.judge import WithinRounding
+from suiterun.checks.rounding.measurer import Measurer
 from suiterun.checks.runner import Runner
+from suiterun.models.facts import Model
 from suiterun.plan.jobs import JobSpec, LoadSpec
 from suiterun.results import Result
 from suiterun.tensors.raw import Values
@@ -27,12 +33,14 @@ class Expectation(NamedTuple):
 
     outputs: Values
     tolerances: dict[str, Tolerance]
+    model: Model | None  # The graph that gave them, on which rounding is measured.
 
 
 class Observation(NamedTuple):
     fault: Fault | None
     outputs: Values  # Of the last step.
     wrong: list[str]
+    sizes: dict[str, tuple[float, float]]  # Of each wrong output that was measured: its largest allowance and error.
 
 
 class Lab:
@@ -56,30 +64,34 @@ class Lab:
         return self._observe(session, [step], right)
 
     def differing(self, outputs: Values, right: Expectation, step: Step) -> list[str]:
-        """For outputs that are at hand."""
-        return list(self._judge(right).judge(Answer(0, step, outputs, right.outputs)).wrong)
-
-    def _judge(self, right: Expectation) -> MatchesExpected:
-        return MatchesExpected(right.tolerances, self.spec.variant)
+        """For outputs that are at hand, by fixed tolerances."""
+        fixed = MatchesExpected(right.tolerances, self.spec.variant)
+        return list(fixed.judge(Answer(0, step, outputs, right.outputs)).wrong)
 
     def _observe(self, session: RemoteSession, steps: list[Step], right: Expectation | None) -> Observation:
         self.time_left()
         session.deadline = self.deadline
         outputs: Values = {}
-        check = Check(GivenFeeds(steps), judges=[Observer(lambda answer: outputs.update(answer.outputs))])
-        check.draws = range(len(steps))
-        if right:
-            check.oracle, check.judges = (
-                GivenOutputs({len(steps) - 1: right.outputs}),
-                [*check.judges, self._judge(right)],
-            )
-        outcome = run_check(check, Runner(session))
-        if outcome.fault:
+        judges: list[Judge] = [Observer(lambda answer: outputs.update(answer.outputs))]
+        check = Check(GivenFeeds(steps), judges=judges, draws=range(len(steps)))
+        rounding = replace(self.spec.rounding, model=right.model if right else None, gives_expected=False)
+        with closing(Measurer(rounding, session.spec, self.slot, self.deadline)) as measurer:
+            if right:
+                check.oracle = GivenOutputs({len(steps) - 1: right.outputs})
+                fixed = MatchesExpected(
+                    right.tolerances, self.spec.variant, unordered=session.spec.model.facts.unordered
+                )
+                judges.append(WithinRounding(fixed, measurer, explains=False))
+            outcome = run_check(check, Runner(session))
+        if outcome.error or outcome.cause:  # Measuring that was cut short must not count as a failure.
             self.time_left()
-            return Observation(outcome.fault, {}, [])
-        if outcome.error:
+        if isinstance(outcome.error, ReferenceFailed):
+            return Observation(Fault("reference", str(outcome.error), "run"), {}, [], {})
+        if outcome.error and not outcome.fault:
             raise outcome.error
-        return Observation(None, outputs, list(outcome.verdict.wrong))
+        return Observation(
+            outcome.fault, {} if outcome.fault else outputs, list(outcome.verdict.wrong), outcome.verdict.sizes
+        )
 
     def time_left(self) -> float:
         """Raises OutOfTime if there is none."""

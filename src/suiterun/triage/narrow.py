@@ -101,7 +101,7 @@ class _Triage:
         self.stored = read_stored(self.case.data, "output", self.spec.inputs.facts)
         step, tried = self._step(self.case), []
         for judge in self._judges():
-            seen = self.lab.on_reference(judge, step, Expectation(self.stored, self.spec.tolerances))
+            seen = self.lab.on_reference(judge, step, self._expectation(self.stored))
             if not seen.fault and not seen.wrong:
                 self.judge = judge
                 return True
@@ -115,6 +115,9 @@ class _Triage:
     def _step(self, case: Case, draw: int = 0) -> Step:
         return feeds_of(self.spec.inputs, case, self.lab.slot.cache.contents).step(draw)
 
+    def _expectation(self, outputs: Values) -> Expectation:
+        return Expectation(outputs, self.spec.tolerances, self.spec.rounding.model)
+
     def _fails(self, steps: list[Step]) -> bool | None:
         right = self.stored
         if right is None and self.judge and not self.case.has_outputs:
@@ -126,7 +129,7 @@ class _Triage:
             return self.lab.shows_failure(self.lab.on_target(self.spec.load, steps))
         if right is None:
             return None
-        seen = self.lab.on_target(self.spec.load, steps, Expectation(right, self.spec.tolerances))
+        seen = self.lab.on_target(self.spec.load, steps, self._expectation(right))
         self.wrong = seen.wrong or self.wrong
         return self.lab.shows_failure(seen)
 

@@ -124,8 +124,8 @@ class NodeSearch:
         wrong = [name for name in failing.wrong if name in self.graph.writes[node]]
         if not wrong or (followed := self.pieces.judged_from(wrong, before.got)) is None:
             return False
-        strays = self.pieces.differing(followed, self.pieces.truth[-1], wrong)
-        return bool(strays) or not self.pieces.differing(failing.got, followed, wrong)
+        strays = self.pieces.differing(followed, self.pieces.truth[-1], wrong, failing)
+        return bool(strays) or not self.pieces.differing(failing.got, followed, wrong, failing)
 
     def _find_group(self, prefix: list[int], failing: Trial) -> None:
         """Keeps the latest node that the failure cannot do without, drops all before it, and goes on."""

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import onnx
 from msgspec.structs import replace
 
 from suiterun.checks.feeds import Step
+from suiterun.models.facts import Model
 from suiterun.models.graph import Graph
 from suiterun.plan.jobs import LoadSpec, Ranges
 from suiterun.tensors.dtypes import cast_floats, name_of
@@ -34,6 +35,7 @@ class Trial:
     got: Values
     wrong: list[str]
     tolerances: dict[str, Tolerance]
+    sizes: dict[str, tuple[float, float]] = field(default_factory=dict)  # As in an Observation.
 
 
 class Pieces:
@@ -42,6 +44,7 @@ class Pieces:
         self.graph = Graph(self.spec.load.model)
         self.judged_graph = Graph(judge.model) if judge and self.spec.variant and lab.mismatch else self.graph
         self.truth: list[Values] = [dict(step.feeds) for step in steps]  # The right values, in each step.
+        self.judged: Values = {}  # Of a variant's reference, in the last step and in its own float widths.
         self.fine = False
         self.best: Trial | None = None
 
@@ -62,7 +65,7 @@ class Pieces:
             self.lab.on_target(runnable, [step]) if as_target else self.lab.on_reference(runnable, step)
             for step in self.steps
         ]
-        _discard(runnable)
+        _discard(runnable.model)
         for seen in found:
             if seen.fault:
                 raise NoValues(f"{load.target.name} cannot give the tensors inside the graph: {seen.fault.message}")
@@ -70,6 +73,7 @@ class Pieces:
 
     def learn(self, values: list[Values], like: Values | None = None) -> None:
         """Take these as the right values. Of a variant, only those that `like` has in the same shape."""
+        self.judged = {} if like is None else values[-1] | self.steps[-1].feeds
         for truth, found in zip(self.truth, values, strict=True):
             if like is None:
                 truth.update(found)
@@ -92,14 +96,27 @@ class Pieces:
         nodes = graph.needed_for(outputs, lambda name: graph.producer[name] not in inside and self.knows(name))
         load = self._load_spec(graph, self.model_of(nodes, outputs), self.spec.load)
         steps = [step._replace(feeds=truth) for step, truth in zip(self.steps, self.truth, strict=True)]
-        right = self._expectation(self.truth[-1], outputs) if self.lab.mismatch else None
+        right = self._expectation(self.truth[-1], outputs, self._twin(load.model)) if self.lab.mismatch else None
         seen = self.lab.on_target(load, steps, right)
-        _discard(load)
+        _discard(load.model)
+        if right and right.model:
+            _discard(right.model)
         tolerances = right.tolerances if right else {}
-        trial = Trial(nodes, outputs, self.lab.shows_failure(seen), seen.outputs, seen.wrong, tolerances)
+        trial = Trial(nodes, outputs, self.lab.shows_failure(seen), seen.outputs, seen.wrong, tolerances, seen.sizes)
         if trial.verdict and (self.best is None or self.size(trial) <= self.size(self.best)):
             self.best = trial
         return trial
+
+    def _twin(self, piece: Model) -> Model | None:
+        """The same piece of the reference's graph, since a changed file never sets its own allowance."""
+        graph, truth = self.judged_graph, self.truth[-1]
+        if graph is self.graph:
+            return piece
+        outputs = list(piece.facts.outputs)
+        twin = graph.cut(
+            graph.needed_for(outputs, lambda name: name in piece.facts.inputs), outputs, [truth | self.judged]
+        )
+        return graph.save(twin, self.lab.slot.cache)
 
     def model_of(self, nodes: list[int], outputs: list[str]) -> onnx.ModelProto:
         return self.graph.cut(nodes, outputs, self.truth)
@@ -111,7 +128,7 @@ class Pieces:
         piece = graph.cut(graph.needed_for(outputs, lambda name: name in values), outputs, [values])
         load = self._load_spec(graph, piece, self.judge)
         seen = self.lab.on_reference(load, self.steps[-1]._replace(feeds=values))
-        _discard(load)
+        _discard(load.model)
         return None if seen.fault else seen.outputs
 
     def tolerance(self, name: str) -> Tolerance:
@@ -121,13 +138,18 @@ class Pieces:
         own = self.spec.tolerances.get(name)
         return own if own and own.mode != "ignore" else self.spec.general_tolerance
 
-    def differing(self, got: Values, right: Values, names: list[str]) -> list[str]:
-        chosen = {name: got[name] for name in names if name in got}
-        return self.lab.differing(chosen, self._expectation(right, names), self.steps[-1])
+    def differing(self, got: Values, right: Values, names: list[str], failing: Trial) -> list[str]:
+        """An output that is measured is held to the allowance that it had in the failing trial."""
+        chosen, expectation = {name: got[name] for name in names if name in got}, self._expectation(right, names, None)
+        for name, tolerance in expectation.tolerances.items():
+            if tolerance.measured:
+                allowed = min(failing.sizes.get(name, (0, 0))[0], failing.sizes.get(name, (0, 0))[1] / 2)
+                expectation.tolerances[name] = replace(tolerance.default(), rtol=Bound(0), atol=Bound(allowed))
+        return self.lab.differing(chosen, expectation, self.steps[-1])
 
-    def _expectation(self, right: Values, names: list[str]) -> Expectation:
+    def _expectation(self, right: Values, names: list[str], model: Model | None) -> Expectation:
         outputs = {name: right[name] for name in names if name in right}
-        return Expectation(outputs, {name: self.tolerance(name) for name in names})
+        return Expectation(outputs, {name: self.tolerance(name) for name in names}, model)
 
     def ranges_of(self, inputs: Collection[str], whole: LoadSpec) -> Ranges:
         """The graph's own inputs keep their ranges; those at a cut span the sizes that they take."""
@@ -145,6 +167,6 @@ class Pieces:
         return replace(whole, model=model, ranges=self.ranges_of(model.facts.inputs, whole), fed_initializers=fed)
 
 
-def _discard(load: LoadSpec) -> None:
+def _discard(model: Model) -> None:
     """Pieces of a large model are large."""
-    shutil.rmtree(Path(load.model.file.path).parent, ignore_errors=True)
+    shutil.rmtree(Path(model.file.path).parent, ignore_errors=True)

@@ -33,7 +33,7 @@ from suiterun.tensors.raw import Values
 from suiterun.triage.lab import Lab
 from suiterun.triage.pieces import Pieces, Trial
 from suiterun.values.measures import spread
-from suiterun.values.tolerance import Tolerance
+from suiterun.values.tolerance import Bound, Tolerance
 from suiterun.workers.session import cast_for
 
 _MOST_EMBEDDED = 1 << 30  # A model file cannot hold 2 GB.
@@ -59,11 +59,16 @@ def write_reproducer(pieces: Pieces, trial: Trial, judges: list[LoadSpec], folde
     if spec.load.target.runtime_spec.may_leave_nodes(spec.load.target):
         target["min_offload"] = 0
     tolerances = {
-        name: _as_keys(rule, pieces.truth[-1][name], model.facts.inputs) for name, rule in trial.tolerances.items()
+        name: _as_keys(
+            _for_own_file(rule, trial.sizes.get(name), spec.variant), pieces.truth[-1][name], model.facts.inputs
+        )
+        for name, rule in trial.tolerances.items()
     }
     if tolerances:
         target["tolerance"] = {"outputs": tolerances}
     entry: dict[str, Any] = {"path": ".", "reference": "none"}
+    if spec.rounding.precision != spec.load.target.precision:
+        entry["precision"] = spec.rounding.precision
     if ranged := dict(_ranged_inputs(pieces, model.facts.inputs)):
         entry["inputs"] = ranged
     suite = {
@@ -111,6 +116,14 @@ def _answers(lab: Lab, judges: list[LoadSpec], step: Step) -> Values:
     return next((seen.outputs for seen in observations if not seen.fault), {})
 
 
+def _for_own_file(tolerance: Tolerance, sizes: tuple[float, float] | None, is_variant: bool) -> Tolerance:
+    """A reproducer holds only the changed file, which must not set its own allowance. It gets the number instead."""
+    if not (is_variant and tolerance.measured and sizes):
+        return tolerance
+    allowed, error = sizes
+    return replace(tolerance.default(), rtol=Bound(0), atol=Bound(float(f"{min(allowed, 0.7 * error):.3g}")))
+
+
 def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any:
     if tolerance.mode != "values":
         return tolerance.mode
@@ -118,14 +131,14 @@ def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any
     if not isinstance(tensor, np.ndarray) or not is_float(name_of(tensor.dtype)):
         return {
             key: value
-            for key, value in given_keys(tolerance.integers).items()
+            for key, value in given_keys(replace(tolerance.integers, measured=tolerance.measured)).items()
             if key not in ("mode", "mask", "outputs")
         }
     with np.errstate(all="ignore"):
         rtol, atol = tolerance.for_floats([name_of(tensor.dtype)], spread(tensor).largest)
     keys = {"rtol": rtol, "atol": atol} if tolerance.elementwise else {}
     mask = tolerance.mask if tolerance.mask_axes and tolerance.mask in inputs else None
-    others = {"cosine": tolerance.cosine, "snr_db": tolerance.snr_db, "mask": mask}
+    others = {"cosine": tolerance.cosine, "snr_db": tolerance.snr_db, "measured": tolerance.measured, "mask": mask}
     return keys | {key: value for key, value in others.items() if value is not None}
 
 

@@ -14,12 +14,15 @@ from suiterun.values import measures
 from suiterun.values.tolerance import Tolerance
 
 _EXACT = Tolerance(mode="exact")
+_USUAL_ROUNDING = 2.0**-15  # Of an output's largest value.
 
 
 @dataclass
 class Comparison:
     wrong: dict[str, str] = field(default_factory=dict)  # Output name to what is wrong with it.
-    margin: float = 0.0  # The largest share of a tolerance that was used.
+    malformed: set[str] = field(default_factory=set)  # Wrong in name, type or shape, or in a NaN or an infinity.
+    rough: set[str] = field(default_factory=set)  # In fp32 or better, and off by more than rounding usually makes.
+    margins: dict[str, float] = field(default_factory=dict)  # The share of each output's tolerance that was used.
     histogram: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     compared: int = 0
@@ -27,13 +30,20 @@ class Comparison:
     tensors_without_finite: int = 0
 
     @property
+    def margin(self) -> float:
+        return min(max(self.margins.values(), default=0.0), sys.float_info.max)
+
+    @property
     def nothing_finite(self) -> bool:
         return 0 < self.tensors_with_values == self.tensors_without_finite
 
     @property
     def message(self) -> str:
-        lines = list(self.wrong.values())
-        return "\n".join(lines[:5] + ([f"and {len(lines) - 5} more outputs differ"] if len(lines) > 5 else []))
+        return listing(list(self.wrong.values()))
+
+
+def listing(lines: list[str]) -> str:
+    return "\n".join(lines[:5] + ([f"and {len(lines) - 5} more outputs differ"] if len(lines) > 5 else []))
 
 
 def compare(
@@ -45,19 +55,20 @@ def compare(
             if tolerances.get(name, _EXACT).mode != "ignore":
                 state = "is missing" if name in expected else "is not expected"
                 outcome.wrong[name] = f"output {name} {state}: got {some(actual)}, expected {some(expected)}"
+                outcome.malformed.add(name)
     with np.errstate(all="ignore"):
         for name, want in expected.items():
             tolerance = tolerances.get(name, _EXACT)
             if name in actual and tolerance.mode != "ignore":
                 outcome.compared += 1
-                if problem := _Judge(tolerance, feeds, any_float_width, outcome).value(name, actual[name], want):
+                if problem := _Judge(name, tolerance, feeds, any_float_width, outcome).value(name, actual[name], want):
                     outcome.wrong[name] = problem
-    outcome.margin = min(outcome.margin, sys.float_info.max)
     return outcome
 
 
 @dataclass
 class _Judge:
+    output: str
     tolerance: Tolerance
     feeds: Values
     any_float_width: bool
@@ -67,23 +78,33 @@ class _Judge:
         if isinstance(got, np.ndarray) and isinstance(want, np.ndarray):
             return self.tensor(label, got, want)
         if type(got) is not type(want) or len(got or ()) != len(want or ()):
-            return f"{label}: got {describe(got)}, expected {describe(want)}"
+            return self.malformed(f"{label}: got {describe(got)}, expected {describe(want)}")
         if isinstance(want, dict) and got.keys() != want.keys():
-            return f"{label}: the map's keys are {some(map(repr, got))}, expected {some(map(repr, want))}"
+            return self.malformed(
+                f"{label}: the map's keys are {some(map(repr, got))}, expected {some(map(repr, want))}"
+            )
         keys = want if isinstance(want, dict) else range(len(want or ()))
-        return next(filter(None, (self.value(f"{label}[{key!r}]", got[key], want[key]) for key in keys)), None)
+        problems = [self.value(f"{label}[{key!r}]", got[key], want[key]) for key in keys]
+        return next(filter(None, problems), None)
+
+    def malformed(self, words: str) -> str:
+        self.outcome.malformed.add(self.output)
+        return words
+
+    def note_margin(self, share: float) -> None:
+        self.outcome.margins[self.output] = max(self.outcome.margins.get(self.output, 0.0), share)
 
     def tensor(self, label: str, got: Array, want: Array) -> str | None:
         types = name_of(got.dtype), name_of(want.dtype)
         floats = is_float(types[1])
         if types[0] != types[1] and not (self.any_float_width and floats and is_float(types[0])):
-            return f"{label}: the type is {types[0]}, expected {types[1]}"
+            return self.malformed(f"{label}: the type is {types[0]}, expected {types[1]}")
         if got.shape != want.shape:
-            return f"{label}: the shape is {list(got.shape)}, expected {list(want.shape)}"
+            return self.malformed(f"{label}: the shape is {list(got.shape)}, expected {list(want.shape)}")
         tolerance = self.tolerance
         if tolerance.mode == "shape" or not want.size:
             return None
-        shown = self.shown(label, want.shape) if tolerance.mask_axes else None
+        shown = shown_positions(tolerance, self.feeds, label, want.shape)
         self.outcome.tensors_with_values += 1
         if types[1] == "string":
             return self.elements(label, got.astype(object), want.astype(object), 0, 0, shown)
@@ -98,23 +119,15 @@ class _Judge:
             rtol, atol = given.rtol or 0, given.atol or 0
             whole = given.cosine is not None or given.snr_db is not None
             elementwise = tolerance.elementwise or not whole
+            if tolerance.measured and given.rtol is None and given.atol is None:
+                elementwise = False
         self.note_weakness(label, want, extent, elementwise and not whole and extent.largest * (1 - rtol) <= atol)
         if types[0] == types[1] and want.size <= measures.CHUNK and got.tobytes() == want.tobytes():
             return None
         if not elementwise:  # Even then, a NaN or an infinity matches only itself.
             rtol, atol = 0.0, sys.float_info.max
-        problem = self.elements(label, got, want, rtol, atol, shown)
+        problem = self.elements(label, got, want, rtol, atol, shown, extent.largest)
         return problem or (self.whole(label, got, want, shown, extent.largest) if whole else None)
-
-    def shown(self, label: str, shape: tuple[int, ...]) -> Array:
-        name, axes = self.tolerance.mask, self.tolerance.mask_axes
-        mask = self.feeds.get(name or "")
-        if not isinstance(mask, np.ndarray) or max(axes) >= len(shape) or mask.shape != tuple(shape[a] for a in axes):
-            raise InputError(f"the mask {name} does not fit {label}, whose shape is {list(shape)}")
-        if not mask.any():
-            raise InputError(f"the mask {name} hides all of {label}, so nothing would be compared")
-        ordered = (mask != 0).transpose(np.argsort(axes))
-        return np.broadcast_to(ordered.reshape([size if axis in axes else 1 for axis, size in enumerate(shape)]), shape)
 
     def note_weakness(self, label: str, want: Array, extent: measures.Spread, zeros_pass: bool) -> None:
         if not extent.any_finite:
@@ -130,23 +143,25 @@ class _Judge:
             return
         self.outcome.warnings.append(f"{label}: {weakness}, so this comparison proves little")
 
-    def elements(self, label: str, got: Array, want: Array, rtol: float, atol: float, shown: Any) -> str | None:
+    def elements(
+        self, label: str, got: Array, want: Array, rtol: float, atol: float, shown: Any, largest: float = math.inf
+    ) -> str | None:
         found = measures.elements(got, want, rtol, atol, shown)
-        self.outcome.margin = max(self.outcome.margin, found.worst_ratio)
+        self.note_margin(found.worst_ratio)
+        if min(got.itemsize, want.itemsize) >= 4 and found.largest_error > _USUAL_ROUNDING * largest:
+            self.outcome.rough.add(self.output)
         if not found.wrong:
             return None
         self.outcome.histogram = self.outcome.histogram or found.histogram
-        values = [_shown_value(side.flat[found.worst_index]) for side in (got, want)]
         message = (
-            f"{label}: {found.wrong:,} of {want.size:,} values differ; the worst, at "
-            f"{_position(found.worst_index, want.shape)}, is {values[0]} but should be {values[1]}"
+            f"{label}: {found.wrong:,} of {want.size:,} values differ; {worst_value(got, want, found.worst_index)}"
         )
         if want.dtype.kind == "O":
             return message
         if not math.isfinite(found.needed_atol):
-            return f"{message}; no tolerance passes a NaN or an infinity against anything else"
+            return self.malformed(f"{message}; no tolerance passes a NaN or an infinity against anything else")
         allowed = f"rtol {rtol:.3g}, atol {atol:.3g}" if rtol or atol else "exact"
-        return f"{message} (tolerance: {allowed}); it would pass with atol: {_rounded_up(found.needed_atol)}"
+        return f"{message} (tolerance: {allowed}); it would pass with atol: {rounded_up(found.needed_atol)}"
 
     def whole(self, label: str, got: Array, want: Array, shown: Array | None, scale: float) -> str | None:
         found = measures.vectors(got, want, shown, scale)
@@ -169,9 +184,28 @@ class _Judge:
         if snr_db is not None:
             share = 10 ** min((snr_db - found.snr_db) / 20, 300)
             shares.append((share, f"the signal-to-noise ratio is {found.snr_db:.1f} dB, below {snr_db:g} dB"))
-        self.outcome.margin = max(self.outcome.margin, *(share for share, _ in shares))
+        self.note_margin(max(share for share, _ in shares))
         failures = [words for share, words in shares if not share <= 1]
         return f"{label}: {'; '.join(failures)}" if failures else None
+
+
+def shown_positions(tolerance: Tolerance, feeds: Values, label: str, shape: tuple[int, ...]) -> Array | None:
+    """Those that the mask does not hide; None for all."""
+    if not tolerance.mask_axes:
+        return None
+    name, axes = tolerance.mask, tolerance.mask_axes
+    mask = feeds.get(name or "")
+    if not isinstance(mask, np.ndarray) or max(axes) >= len(shape) or mask.shape != tuple(shape[a] for a in axes):
+        raise InputError(f"the mask {name} does not fit {label}, whose shape is {list(shape)}")
+    if not mask.any():
+        raise InputError(f"the mask {name} hides all of {label}, so nothing would be compared")
+    ordered = (mask != 0).transpose(np.argsort(axes))
+    return np.broadcast_to(ordered.reshape([size if axis in axes else 1 for axis, size in enumerate(shape)]), shape)
+
+
+def worst_value(got: Array, want: Array, index: int) -> str:
+    ours, theirs = (_shown_value(side.flat[index]) for side in (got, want))
+    return f"the worst, at {_position(index, want.shape)}, is {ours} but should be {theirs}"
 
 
 def _position(flat_index: int, shape: tuple[int, ...]) -> list[int]:
@@ -182,7 +216,7 @@ def _shown_value(value: Any) -> str:
     return repr(value[:80]) if isinstance(value, str) else str(value)
 
 
-def _rounded_up(value: float) -> str:
+def rounded_up(value: float) -> str:
     """Two digits, never below the value: the advice must work when it is typed in."""
     if value >= 1 and value.is_integer() and value < 2**53:
         return str(int(value))

@@ -37,6 +37,7 @@ class Elements:
     worst_ratio: float = 0.0  # The error over what was allowed.
     worst_index: int = 0
     needed_atol: float = 0.0
+    largest_error: float = 0.0
     histogram: list[int] = field(default_factory=list)
 
 
@@ -44,7 +45,7 @@ def _working(chunk: Array) -> Array:
     return chunk.astype(np.complex128 if chunk.dtype.kind == "c" else np.float64)
 
 
-def _chunks(shown: Array | None, *tensors: Array) -> Iterator[tuple[Any, ...]]:
+def chunks(shown: Array | None, *tensors: Array) -> Iterator[tuple[Any, ...]]:
     """Each chunk's offset, which of its positions the mask shows, and the tensors' values there."""
     flat = [tensor.reshape(-1) for tensor in tensors]
     for start in range(0, flat[0].size, CHUNK):
@@ -54,7 +55,7 @@ def _chunks(shown: Array | None, *tensors: Array) -> Iterator[tuple[Any, ...]]:
 
 def spread(tensor: Array, shown: Array | None = None) -> Spread:
     found = Spread()
-    for _, visible, chunk in _chunks(shown, tensor):
+    for _, visible, chunk in chunks(shown, tensor):
         values = chunk if visible is None else chunk[visible]
         if values.dtype.kind == "c":
             values = np.abs(values)
@@ -95,17 +96,23 @@ def _exact_errors(actual: Array, expected: Array, visible: Array | None) -> tupl
     return errors if visible is None else np.where(visible, errors, 0), magnitudes
 
 
+def errors_between(actual: Array, expected: Array, visible: Array | None) -> tuple[Array, Array]:
+    """Of one chunk: the absolute errors, and the expected magnitudes."""
+    errors_of = _float_errors if is_float(name_of(expected.dtype)) else _exact_errors
+    return errors_of(actual, expected, visible)
+
+
 def elements(actual: Array, expected: Array, rtol: float, atol: float, shown: Array | None) -> Elements:
     found = Elements()
-    errors_of = _float_errors if is_float(name_of(expected.dtype)) else _exact_errors
     worst = (0.0, 0.0)
     bins = np.zeros(len(HISTOGRAM_EDGES) + 1, np.int64)
-    for start, visible, got, want in _chunks(shown, actual, expected):
-        errors, allowed = errors_of(got, want, visible)
+    for start, visible, got, want in chunks(shown, actual, expected):
+        errors, allowed = errors_between(got, want, visible)
         allowed *= rtol
         allowed += atol
         ratios = errors / allowed if atol else np.where(errors == 0, 0, errors / allowed)
         index = int(ratios.argmax())
+        found.largest_error = max(found.largest_error, float(errors.max()))
         if not ratios[index] <= 1:
             ratios[np.isnan(ratios)] = np.inf
             index = int(np.where(ratios == ratios.max(), errors, -1).argmax())
@@ -114,8 +121,8 @@ def elements(actual: Array, expected: Array, rtol: float, atol: float, shown: Ar
         if (candidate := (float(ratios[index]), float(errors[index]))) > worst:
             worst, found.worst_ratio, found.worst_index = candidate, candidate[0], start + index
     if found.wrong:  # A second pass, so that passing jobs never pay for the histogram.
-        for _, visible, got, want in _chunks(shown, actual, expected):
-            errors, magnitudes = errors_of(got, want, visible)
+        for _, visible, got, want in chunks(shown, actual, expected):
+            errors, magnitudes = errors_between(got, want, visible)
             ratios = np.where(errors == 0, 0, errors / (atol + rtol * magnitudes))
             bins += np.bincount(np.searchsorted(HISTOGRAM_EDGES, ratios), minlength=bins.size)
         found.histogram = bins.tolist()

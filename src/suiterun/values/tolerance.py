@@ -11,7 +11,7 @@ from suiterun import globs
 
 Mode = Literal["values", "exact", "shape", "ignore"]
 
-_BY_PRECISION = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2}
+_BY_PRECISION = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 5e-2}
 _BY_TYPE = {"float64": 1e-3, "float32": 1e-3, "complex64": 1e-3, "complex128": 1e-3, "float16": 1e-2}
 _COARSEST = 5e-2
 _LEAST_ATOL = 1e-7
@@ -25,6 +25,7 @@ class ToleranceKeys(Struct, frozen=True):
     atol: float | None = None
     cosine: float | None = None
     snr_db: float | None = None
+    measured: float | None = None
     mask: str | None = None
     outputs: dict[str, "ToleranceKeys"] = {}
 
@@ -64,9 +65,19 @@ class Tolerance(Struct, frozen=True):
     elementwise: bool = True
     cosine: float | None = None
     snr_db: float | None = None
+    measured: float | None = None  # Times what rounding explains.
     mask: str | None = None
     mask_axes: tuple[int, ...] = ()  # For each axis of the mask, the output's.
     integers: ToleranceKeys = ToleranceKeys()  # The keys given for it by name; without any, integers stay exact.
+
+    @property
+    def is_default(self) -> bool:
+        """Nothing gives it, so what it cannot decide gets a second look."""
+        has_bounds = any(bound.given is not None or bound.cap < math.inf for bound in (self.rtol, self.atol))
+        return self.mode == "values" and not has_bounds and (self.cosine, self.snr_db, self.measured) == (None,) * 3
+
+    def default(self) -> "Tolerance":
+        return Tolerance(base=self.base, mask=self.mask, mask_axes=self.mask_axes)
 
     def for_floats(self, dtypes: Sequence[str], largest: float) -> tuple[float, float]:
         """`rtol` and `atol`, given the types on both sides and the largest expected magnitude."""
@@ -93,9 +104,9 @@ def resolve(output: str | None, layers: Sequence[Layer], model_precision: str, t
             tolerance = replace(tolerance, mode="values", integers=layer.keys.over(tolerance.integers))
         elif layer.keys.mode == "exact" and floored:
             defaults = {"rtol": Bound(), "atol": Bound(), "integers": ToleranceKeys()}
-            tolerance = replace(tolerance, mode="values", elementwise=True, **defaults)
+            tolerance = replace(tolerance, mode="values", elementwise=True, measured=None, **defaults)
         else:
-            tolerance = replace(tolerance, mode=layer.keys.mode)
+            tolerance = replace(tolerance, mode=layer.keys.mode, measured=None)
     return tolerance
 
 
@@ -110,16 +121,17 @@ def _naming(output: str, layers: Sequence[Layer]) -> list[Layer]:
 
 
 def _with_keys(tolerance: Tolerance, layer: Layer, floored: bool) -> Tolerance:
-    keys, elementwise = layer.keys, tolerance.elementwise
+    keys, elementwise, measured = layer.keys, tolerance.elementwise, tolerance.measured
     if (keys.rtol is not None or keys.atol is not None) and not layer.only_tightens:
-        elementwise = True
-    elif keys.cosine is not None or keys.snr_db is not None:
-        elementwise = False
+        elementwise, measured = True, keys.measured
+    elif keys.cosine is not None or keys.snr_db is not None or keys.measured is not None:
+        elementwise, measured = False, keys.measured
     return replace(
         tolerance,
         rtol=tolerance.rtol.under(keys.rtol, layer, floored),
         atol=tolerance.atol.under(keys.atol, layer, floored),
         elementwise=elementwise,
+        measured=measured,
         cosine=tolerance.cosine if keys.cosine is None else keys.cosine,
         snr_db=tolerance.snr_db if keys.snr_db is None else keys.snr_db,
         mask=tolerance.mask if keys.mask is None else keys.mask,

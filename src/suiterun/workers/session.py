@@ -54,17 +54,22 @@ class RemoteSession:
         }
 
     def is_loaded_for(self, feeds: Values) -> bool:
-        return self.worker is not None and self.worker.alive and self._loaded_for == self._shapes(feeds)
+        worker = self.worker
+        return bool(
+            worker and worker.alive and worker.loaded is self._loaded_for and worker.loaded == self._shapes(feeds)
+        )
 
     def load(self, feeds: Values, dims: dict[str, int]) -> bool:
         """Make ready for these inputs, and say whether that took a load."""
         if self.is_loaded_for(feeds):
             return False
-        self._loaded_for, shapes = None, self._shapes(feeds)
+        shapes = self._shapes(feeds)
         request = {"op": "load", "backend": self._take_worker(), "model": self._load_request(shapes, dims)}
+        assert self.worker
+        self.worker.loaded = None
         if not self._load_unchanged(request):  # It may have read other bytes in between.
             self._load_unchanged(request)
-        self._loaded_for = shapes
+        self.worker.loaded = self._loaded_for = shapes
         self.loads += 1
         return True
 

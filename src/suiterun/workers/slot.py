@@ -6,6 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 from suiterun.backends.registry import USUAL_BACKEND
+from suiterun.results import TargetInfo
 from suiterun.storage.cache import Cache
 from suiterun.suite.targets import Target
 from suiterun.workers import spawn
@@ -35,6 +36,7 @@ class WorkerSlot:
         self.host: str | None = None
         self.aborted = threading.Event()
         self.current: Worker | None = None
+        self.probed: dict[str, TargetInfo] = {}  # What its work has learnt of targets, by their settings.
         self._ready: tuple[Target, Worker, int] | None = None  # The last answer of `worker`.
         self._companion: WorkerSlot | None = None
 

@@ -39,6 +39,7 @@ class Worker:
         self.alive = True
         self.backends: dict[bytes, int] = {}  # By a target's settings.
         self.served: list[str] = []  # The models that it has loaded.
+        self.loaded: object = None  # Whose model it holds now: sessions may take turns in one worker.
         self._tail = b""
         self._deadline = self._next_weighing = 0.0
         self._memory: int | None = None

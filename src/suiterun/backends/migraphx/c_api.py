@@ -58,7 +58,8 @@ def load_library() -> ctypes.CDLL:
     if not installed:
         raise NotInstalled(
             f"MIGraphX is not installed: found neither its Python module nor {_LIBRARY}. "
-            "Install ROCm's `migraphx` package, or set ROCM_PATH or SUITERUN_MIGRAPHX_PYTHON"
+            "Install ROCm's `migraphx` package, set ROCM_PATH, or give the target a `python` "
+            "(SUITERUN_MIGRAPHX_PYTHON for the built-in ones)"
         )
     return ctypes.CDLL(installed[0])
 

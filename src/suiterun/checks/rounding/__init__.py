@@ -1,0 +1,1 @@
+"""Holds outputs to what rounding explains. docs/tolerances.md has the method."""

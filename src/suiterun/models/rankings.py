@@ -1,0 +1,38 @@
+"""Finds the ArgMax, ArgMin and TopK nodes whose results are a graph's outputs."""
+
+import onnx
+
+from suiterun.tensors.rankings import Ranking
+
+_KEEPING_SHAPE = ("Identity", "Cast")
+_KEEPING_ORDER = (*_KEEPING_SHAPE, "Squeeze", "Unsqueeze", "Reshape", "Flatten")
+
+
+def rankings_in(graph: onnx.GraphProto) -> tuple[Ranking, ...]:
+    producers = {name: node for node in graph.node for name in node.output}
+
+    def outputs_by_origin(through: tuple[str, ...]) -> dict[str, str]:
+        found = {}
+        for output in graph.output:
+            origin = output.name
+            for _ in graph.node:  # A damaged graph may have a cycle.
+                if origin not in producers or producers[origin].op_type not in through:
+                    break
+                origin = producers[origin].input[0]
+            found[origin] = output.name
+        return found
+
+    same_shape, same_order = outputs_by_origin(_KEEPING_SHAPE), outputs_by_origin(_KEEPING_ORDER)
+    rankings = []
+    for node in graph.node:
+        given = {item.name: item.i for item in node.attribute} if node.op_type in ("TopK", "ArgMax", "ArgMin") else None
+        if given is None:
+            continue
+        if node.op_type != "TopK":
+            indices = same_order.get(node.output[0])
+            rankings.append(Ranking(node.output[0], indices, None, given.get("axis", 0), node.op_type == "ArgMax"))
+        elif len(node.output) == 2:
+            values, indices = (same_shape.get(name) for name in node.output)
+            largest, in_any_order = bool(given.get("largest", 1)), not given.get("sorted", 1)
+            rankings.append(Ranking(node.output[1], indices, values, given.get("axis", -1), largest, in_any_order))
+    return tuple(ranking for ranking in rankings if ranking.indices or ranking.values)

@@ -1,0 +1,56 @@
+"""The kinds of nudge. Each is worked out in fp32 or better, and the tensor then gets its own type back."""
+
+from onnx import TensorProto
+
+from suiterun.models.rounding.noise import EVERY_AXIS, Extent, NoiseWriter
+from suiterun.models.rounding.traits import Trait
+
+_MASKING = -1e6  # A score below this has swallowed what was added to it, in every runtime alike.
+
+
+class Nudge:
+    """Of one tensor. A size is a number, or the name of a tensor of one value."""
+
+    def __init__(self, writer: NoiseWriter, name: str, trait: Trait) -> None:
+        self._writer, self._trait = writer, trait
+        self.dtype = TensorProto.DOUBLE if trait.dtype == TensorProto.DOUBLE else TensorProto.FLOAT
+        self._value = name if trait.dtype == self.dtype else writer.node("Cast", name, to=self.dtype)
+
+    def relative(self, size: float | str, extent: Extent = EVERY_AXIS) -> None:
+        self._value = self._writer.node("Mul", self._value, self._noise(1, size, extent))
+
+    def absolute(self, size: float | str, extent: Extent = EVERY_AXIS) -> None:
+        self._value = self._writer.node("Add", self._value, self._noise(0, size, extent))
+
+    def relative_unless_masked(self, size: float, extent: Extent) -> None:
+        """For a Softmax's scores. In a row that is wholly masked, a relative nudge would pick one entry at random."""
+        writer = self._writer
+        capped = writer.node("Max", self._value, writer.constant([_MASKING], self.dtype, scalar=True))
+        self._value = writer.node("Add", self._value, writer.node("Mul", capped, self._noise(0, size, extent)))
+
+    def share_of_largest(self, share: float, tensor: str = "") -> str:
+        """A size, from this tensor's values or another's."""
+        writer = self._writer
+        values = writer.node("Cast", tensor, to=self.dtype) if tensor else self._value
+        ends = (writer.node("Abs", writer.node(end, values, keepdims=0)) for end in ("ReduceMax", "ReduceMin"))
+        return writer.node("Mul", writer.node("Max", *ends), writer.constant([share], self.dtype))
+
+    def times_longest_axis(self, size: float) -> str:
+        writer = self._writer
+        longest = writer.node("ReduceMax", writer.node("Cast", writer.node("Shape", self._value), to=self.dtype))
+        return writer.node("Mul", longest, writer.constant([size], self.dtype))
+
+    def finish(self, name: str = "") -> str:
+        """The nudged tensor, under that name if one is given."""
+        if self._trait.dtype != self.dtype:
+            return self._writer.node("Cast", self._value, output=name, to=self._trait.dtype)
+        self._writer.nodes[-1].output[0] = name or self._value
+        return name or self._value
+
+    def _noise(self, around: float, size: float | str, extent: Extent) -> str:
+        writer = self._writer
+        if isinstance(size, str):
+            pattern = writer.pattern_sized_by(around, size, self.dtype)
+        else:
+            pattern = writer.pattern(around, size, self.dtype)
+        return writer.spread_over(self._value, pattern, extent, self._trait.dims)

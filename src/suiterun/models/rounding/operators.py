@@ -1,0 +1,108 @@
+"""What operators do to the values that they read. One that is in no table is taken to compute on all of them."""
+
+import onnx
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+#: They move or select values, and round nothing.
+_MOVING = _names("""
+    Abs CenterCropPad Clip Compress Concat ConcatFromSequence ConstantOfShape DepthToSpace Dropout Expand EyeLike
+    Flatten Gather GatherElements GatherND GlobalMaxPool Identity Max MaxPool MaxUnpool Min Neg OneHot Optional
+    OptionalGetElement Pad ReduceMax ReduceMin Relu Reshape ReverseSequence Scatter ScatterElements ScatterND SequenceAt
+    SequenceConstruct SequenceErase SequenceInsert Slice SpaceToDepth Split SplitToSequence Squeeze ThresholdedRelu Tile
+    TopK Transpose Trilu Unique Unsqueeze Where
+""")
+#: Their result jumps, and is exact for the operands that they are given.
+_DECIDING = _names("""
+    ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf IsNaN Less LessOrEqual NonZero Round Sign
+""")
+#: They round to steps far coarser than a float's.
+QUANTIZING = _names("QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM QGemm QAttention")
+_ALSO_JUMPING = _names("TopK Unique ThresholdedRelu Shrink Mod NonMaxSuppression")
+READING_SHAPES = _names("Shape Size")
+CONTROL_FLOW = _names("If Loop Scan SequenceMap")
+#: Whole numbers in give whole numbers out.
+KEEPING_WHOLE = _names("Add CumSum MatMul Mod Mul Range ReduceSum Sub Sum")
+#: An operand's relative error is their result's, so one nudge serves both.
+SCALING = _names("Div Mul Reciprocal Sqrt")
+MATRIX_PRODUCTS = _names("Conv ConvTranspose Einsum FusedConv FusedMatMul Gemm MatMul")
+LAYERS = MATRIX_PRODUCTS | _names("AveragePool BatchNormalization GlobalAveragePool LayerNormalization Sigmoid Tanh")
+RECURRENT = _names("GRU LSTM RNN")
+SUMMING = _names("""
+    GlobalAveragePool GlobalLpPool ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd ReduceSum
+    ReduceSumSquare
+""")
+LOSSES = _names("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+#: Each result takes in a sum along an axis, or over a whole channel.
+SUMMING_AN_AXIS = _names("""
+    CumSum Einsum Gemm LayerNormalization LogSoftmax LpNormalization MatMul RMSNormalization Softmax
+""")
+SUMMING_A_CHANNEL = _names("GroupNormalization InstanceNormalization MeanVarianceNormalization")
+#: Runtimes approximate these to an absolute error, however near zero the result is.
+APPROXIMATED = RECURRENT | _names("Acos Asin Celu Cos Elu Erf Gelu LogSoftmax Mish Selu Sigmoid Sin Softplus Tanh")
+ELEMENTWISE = (
+    SCALING
+    | (APPROXIMATED - RECURRENT - {"LogSoftmax"})
+    | _names("""
+    Add BatchNormalization Cast Clip Exp HardSigmoid HardSwish LeakyRelu Log PRelu Pow Relu Sub Sum
+""")
+)
+#: Operands that are settings and not data.
+_SETTINGS = {
+    "DequantizeLinear": (1, 2),
+    "NonMaxSuppression": (2, 3, 4),
+    "Pow": (1,),
+    "QuantizeLinear": (1, 2),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2),
+    "Upsample": (1,),
+}
+
+
+def attribute(node: onnx.NodeProto, name: str, default: int | bytes) -> int | bytes:
+    found = next((item for item in node.attribute if item.name == name), None)
+    return default if found is None else found.s if isinstance(default, bytes) else found.i
+
+
+def only_moves(node: onnx.NodeProto) -> bool:
+    if node.op_type in ("Resize", "Upsample"):
+        return attribute(node, "mode", b"nearest") == b"nearest"
+    return node.op_type in _MOVING and attribute(node, "reduction", b"none") in (b"none", b"max", b"min")
+
+
+def decides(node: onnx.NodeProto) -> bool:
+    return node.op_type in _DECIDING
+
+
+def quantizes(node: onnx.NodeProto) -> bool:
+    return node.op_type in QUANTIZING or node.op_type.startswith("QLinear")
+
+
+def jumps(node: onnx.NodeProto) -> bool:
+    """Whether the least change of an operand can change its result by a step."""
+    selects = any(selects_by(node, position) for position in range(len(node.input)))
+    return decides(node) or quantizes(node) or node.op_type in _ALSO_JUMPING or selects
+
+
+def is_setting(node: onnx.NodeProto, position: int) -> bool:
+    return position in _SETTINGS.get(node.op_type, ())
+
+
+def selects_by(node: onnx.NodeProto, position: int) -> bool:
+    """Whether this operand only chooses among other values, so that an exact one leaves no doubt."""
+    if node.op_type == "GridSample":
+        return position == 1 and attribute(node, "mode", b"linear") == b"nearest"
+    return position == 0 and node.op_type.startswith("TreeEnsemble")
+
+
+def mixes_only_last_axes(node: onnx.NodeProto) -> bool:
+    """Whether positions that differ in an earlier axis than the last two stay apart, or are weighted apart."""
+    if node.op_type in ("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"):
+        return attribute(node, "axis", -1) == -1
+    if node.op_type in SUMMING:
+        axes = [axis for item in node.attribute if item.name == "axes" for axis in item.ints]
+        return node.op_type.startswith("Global") or axes == [-1]
+    return node.op_type in ELEMENTWISE or node.op_type in ("MatMul", "Gemm", "Conv")

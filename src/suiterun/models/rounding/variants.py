@@ -1,0 +1,213 @@
+"""The variants of one model, as small files that share one copy of its weights."""
+
+import functools
+import os
+import shutil
+from collections.abc import Callable, Collection
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx.version_converter
+from msgspec.structs import replace
+
+from suiterun.errors import InputError
+from suiterun.models.facts import Model
+from suiterun.models.graph import execution_order
+from suiterun.models.rankings import rankings_in
+from suiterun.models.reading import load_graph
+from suiterun.models.rounding import cutting
+from suiterun.models.rounding.nudging import Steps, nudge_graph
+from suiterun.models.rounding.traits import FLOAT_BITS, Analysis, Trait, Traits, declared, is_whole
+from suiterun.models.rounding.weights import keep_weights_outside
+from suiterun.storage.cache import Cache
+from suiterun.storage.files import File, digest_of, link_or_copy
+from suiterun.tensors.dtypes import Array
+from suiterun.tensors.protos import value_type
+from suiterun.tensors.rankings import Ranking
+from suiterun.tensors.raw import Values
+
+_LEAST_OPSET = 10
+
+_Result = TypeVar("_Result")
+_Cuts = tuple[tuple[str, int, int], ...]  # Each tensor's name, type and rank.
+
+
+class Nudged(NamedTuple):
+    model: Model
+    rankings: tuple[Ranking, ...]  # Their operands are further outputs.
+    steps: Steps
+
+
+class _Fed(NamedTuple):
+    """What the nudges depend on, of the inputs."""
+
+    names: frozenset[str]
+    whole: frozenset[str]
+
+    @classmethod
+    def of(cls, feeds: Values) -> "_Fed":
+        return cls(frozenset(feeds), frozenset(name for name, value in feeds.items() if is_whole(value)))
+
+
+class Variants:
+    """Its methods raise InputError for a graph that cannot be rewritten."""
+
+    def __init__(self, model: Model, cache: Cache) -> None:
+        self._model, self._folder, self._saved = model, cache.new_folder(), 0
+        self._nudged = functools.cache(self._make_nudged)
+        self._exposed = functools.cache(self._make_exposed)
+        self._cut = functools.cache(self._make_cut)
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def nudged(self, feeds: Values, precision: str, at_cuts: Values) -> Nudged:
+        """Cut open first, if `at_cuts` has the values of tensors."""
+        return self._nudged(_Fed.of(feeds), precision, self._cuts_for(at_cuts))
+
+    def exposing_cut_points(self, feeds: Values, precision: str) -> tuple[Model, list[str]]:
+        return self._exposed(_Fed.of(feeds), precision)
+
+    def cut_open(self, at_cuts: Values, precision: str) -> Model:
+        return self._cut(self._cuts_for(at_cuts), precision)
+
+    def has(self, name: str, value: object) -> bool:
+        """Whether this graph makes a tensor of that name and kind, as a changed file may not."""
+        trait = self._made.get(name)
+        return bool(
+            trait and isinstance(value, np.ndarray) and (trait.dtype in FLOAT_BITS) == (_type_of(value) in FLOAT_BITS)
+        )
+
+    @functools.cached_property
+    def wiring(self) -> list[tuple[str, list[str], list[str]]]:
+        return [(node.op_type, list(node.input), list(node.output)) for node in self._copy().graph.node]
+
+    @staticmethod
+    def feeds_at(cuts: Values) -> Values:
+        return {cutting.given_name(name): value for name, value in cuts.items()}
+
+    @functools.cached_property
+    def _skeleton(self) -> bytes:
+        """The model, with its large tensors outside it, its small ones inside, and its nodes in order."""
+        proto, source = load_graph(self._model.file.path), os.path.dirname(self._model.file.path)
+        for name in self._model.file.companions:
+            link_or_copy(os.path.join(source, name), self._folder / name)
+        keep_weights_outside(proto, self._folder)
+        nodes = list(proto.graph.node)
+        if (order := execution_order(nodes)) != list(range(len(nodes))):
+            ordered = onnx.GraphProto(node=[nodes[index] for index in order])
+            del proto.graph.node[:]
+            proto.graph.node.extend(ordered.node)
+        return bytes(proto.SerializeToString())
+
+    def _copy(self) -> onnx.ModelProto:
+        return onnx.ModelProto.FromString(self._skeleton)
+
+    @functools.cached_property
+    def _made(self) -> Traits:
+        """Of the tensors that the main graph's own nodes make."""
+        own = {name for node in self._copy().graph.node for name in node.output}
+        proto = _guarded(lambda: _inlined(self._copy()))
+        inputs = _inputs(proto, _Fed(frozenset(self._model.facts.required), frozenset()))
+        traits = Analysis(proto).of_graph(proto.graph, {}, inputs)
+        return {name: trait for name, trait in traits.items() if name in own}
+
+    def _cuts_for(self, at_cuts: Values) -> _Cuts:
+        """A float has the width that it has in this graph."""
+        own = {name: self._made[name].dtype for name in at_cuts}
+        return tuple(
+            (name, own[name] if own[name] in FLOAT_BITS else _type_of(value), value.ndim)
+            for name, value in at_cuts.items()
+        )
+
+    def _cut_proto(self, cuts: _Cuts) -> onnx.ModelProto:
+        proto = self._copy()
+        cutting.cut_open(proto, {name: (dtype, rank) for name, dtype, rank in cuts})
+        return proto
+
+    def _make_cut(self, cuts: _Cuts, precision: str) -> Model:
+        proto = self._cut_proto(cuts)
+        cutting.round_as_read(proto.graph, [name for name, _, _ in cuts] if precision == "int8" else ())
+        return self._save(proto)
+
+    def _make_exposed(self, fed: _Fed, precision: str) -> tuple[Model, list[str]]:
+        inlined = _guarded(lambda: _inlined(self._copy()))
+        traits = Analysis(inlined).of_graph(inlined.graph, {}, _inputs(inlined, fed))
+        names = [name for name in cutting.cut_points(inlined.graph, traits, precision) if name in self._made]
+        proto = self._copy()
+        cutting.expose(proto, [onnx.ValueInfoProto(name=name) for name in names])
+        return self._save(proto), names
+
+    def _make_nudged(self, fed: _Fed, precision: str, cuts: _Cuts) -> Nudged:
+        proto = _guarded(lambda: _with_least_opset(_inlined(self._cut_proto(cuts))))
+        inputs = _inputs(proto, fed)
+        _keep_inputs(proto, inputs)
+        rankings = rankings_in(proto.graph)
+        ranked = {ranking.result for ranking in rankings}
+        for node in proto.graph.node:  # So that a value's moves are its own, and not those of the order.
+            for item in node.attribute if not ranked.isdisjoint(node.output) else ():
+                item.i = 1 if item.name == "sorted" else item.i
+        steps = _guarded(lambda: nudge_graph(proto, inputs, precision, ranked))
+        operands = []
+        for ranking in rankings:  # Under a name of their own, since one may be an input or an output already.
+            [node] = [node for node in proto.graph.node if ranking.result in node.output]
+            proto.graph.node.append(onnx.helper.make_node("Identity", node.input[:1], [ranking.operand]))
+            operands.append(onnx.ValueInfoProto(name=ranking.operand))
+        cutting.expose(proto, operands)
+        return Nudged(self._save(proto), rankings, steps)
+
+    def _save(self, proto: onnx.ModelProto) -> Model:
+        self._saved += 1
+        path = self._folder / f"variant-{self._saved}.onnx"
+        path.write_bytes(proto.SerializeToString())
+        inputs, outputs = (
+            {value.name: value_type(value.type) for value in side} for side in (proto.graph.input, proto.graph.output)
+        )
+        digest = digest_of(str(path))
+        return Model(File(str(path)), replace(self._model.facts, digest=digest, inputs=inputs, outputs=outputs), digest)
+
+
+def _guarded(rewrite: Callable[[], _Result]) -> _Result:
+    try:
+        return rewrite()
+    except (
+        RuntimeError,
+        ValueError,
+        LookupError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        raise InputError(f"its graph cannot be rewritten: {error}") from None
+
+
+def _type_of(value: Array) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+
+
+def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
+    return onnx.inliner.inline_local_functions(proto) if proto.functions else proto
+
+
+def _with_least_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
+    version = next((opset.version for opset in proto.opset_import if opset.domain in ("", "ai.onnx")), None)
+    if version is None:
+        proto.opset_import.add(domain="", version=13)
+    elif version < _LEAST_OPSET:
+        proto = onnx.version_converter.convert_version(proto, _LEAST_OPSET)
+    proto.ir_version = max(proto.ir_version, 4)
+    return proto
+
+
+def _inputs(proto: onnx.ModelProto, fed: _Fed) -> dict[str, Trait]:
+    return {
+        value.name: declared(value, value.name in fed.whole) for value in proto.graph.input if value.name in fed.names
+    }
+
+
+def _keep_inputs(proto: onnx.ModelProto, names: Collection[str]) -> None:
+    """An initializer that is not fed is then a constant."""
+    for position in reversed(range(len(proto.graph.input))):
+        if proto.graph.input[position].name not in names:
+            del proto.graph.input[position]

@@ -1,0 +1,38 @@
+"""Outputs that pick the best entries along an axis, as ArgMax and TopK do."""
+
+import msgspec
+import numpy as np
+
+from suiterun.tensors.raw import Values
+
+
+class Ranking(msgspec.Struct, frozen=True):
+    result: str  # The node's own name for its indices.
+    indices: str | None  # The graph's outputs that hold them, and the values.
+    values: str | None
+    axis: int
+    largest: bool = True
+    in_any_order: bool = False
+
+    @property
+    def operand(self) -> str:
+        """The name under which a nudged graph gives the entries that are ranked."""
+        return f"{self.result}/ranked"
+
+
+def in_usual_order(outputs: Values, rankings: tuple[Ranking, ...]) -> Values:
+    """Each value stays with its index. What is malformed is left for the comparison to name."""
+    ordered = dict(outputs)
+    for ranking in rankings:
+        names = [name for name in (ranking.values, ranking.indices) if name]
+        arrays = [array for array in map(outputs.get, names) if isinstance(array, np.ndarray)]
+        if len(arrays) < len(names) or arrays[0].shape != arrays[-1].shape:
+            continue
+        keys = [np.asarray(array, np.float64) for array in arrays]
+        if not -keys[0].ndim <= ranking.axis < keys[0].ndim:
+            continue
+        if ranking.values and ranking.largest:
+            keys[0] = -keys[0]
+        order = np.lexsort(keys[::-1], ranking.axis)
+        ordered |= {name: np.take_along_axis(outputs[name], order, ranking.axis) for name in names}
+    return ordered

@@ -1,0 +1,183 @@
+"""From how far each value moved under nudges, to how far a target's may be off."""
+
+import math
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from suiterun.tensors.dtypes import Array, is_float, name_of
+from suiterun.tensors.precision import nudge_of
+from suiterun.tensors.rankings import Ranking
+from suiterun.values import measures
+
+_OWN = 2.0  # Times a value's own largest move...
+_POOLED = 2.0  # ...and times that of values like it, since its own few may be small by chance.
+_WHOLE_OUTPUT = 3.0  # How much nearer the root mean square of many errors must be than the worst of them.
+_SAMPLE = 1 << 16
+_SAMPLE_ALONG_AXIS = 32
+_MOSTLY_STEADY = 0.05  # Whole numbers of which more move are no longer told by the values that they took.
+
+
+class Allowance(NamedTuple):
+    """For one tensor."""
+
+    bounds: Array  # How far each value may be off.
+    taken: Array | None = None  # For whole numbers, those of each draw, which alone are allowed.
+
+
+class Excess(NamedTuple):
+    share: float = 0.0  # Of the allowance. Over 1 is a failure.
+    wrong: int = 0
+    worst_index: int = 0
+    histogram: tuple[int, ...] = ()
+    only_together: bool = False  # No one value is beyond its own.
+    roughly: bool = True  # The errors are of the size of the moves, if in other places.
+    width: float = 0.0  # The allowance's size, over the output's.
+    largest_bound: float = 0.0
+    largest_error: float = 0.0
+
+
+def tensors_in(value: Any) -> list[Array]:
+    if isinstance(value, np.ndarray):
+        return [value]
+    items = [value[key] for key in sorted(value)] if isinstance(value, dict) else value or ()
+    return [tensor for item in items for tensor in tensors_in(item)]
+
+
+class Moves:
+    """Gathers one tensor's values under each draw of nudges."""
+
+    def __init__(self, baseline: Array) -> None:
+        self._baseline, self._name = baseline, name_of(baseline.dtype)
+        self._working: Any = np.float64 if baseline.dtype.itemsize >= 8 else np.float32
+        self._largest = np.zeros(baseline.shape, self._working)
+        self._taken: list[Array] = []
+
+    def is_finite_in(self, value: Array) -> bool:
+        """Wherever it was finite before."""
+        if value.shape != self._baseline.shape or not is_float(self._name):
+            return True
+        finite = np.isfinite(value)
+        return bool(finite.all() or (finite | ~np.isfinite(self._baseline)).all())
+
+    def add(self, value: Array) -> None:
+        """A draw in which its shape differs says nothing of its values."""
+        if value.shape != self._baseline.shape or self._name == "string":
+            return
+        working = np.complex128 if value.dtype.kind == "c" else self._working
+        with np.errstate(all="ignore"):
+            moved = np.asarray(np.abs(np.subtract(value, self._baseline, dtype=working, casting="unsafe")))
+            moved[~np.isfinite(moved)] = 0
+        np.maximum(self._largest, moved, out=self._largest)
+        if not is_float(self._name) and moved.any():
+            self._taken.append(value.copy())
+
+    def allowance(self, precision: str, exactly: bool = False) -> Allowance:
+        """With `exactly`, a tensor that no nudge reached gets none, not even for its own last digit."""
+        largest, baseline = self._largest, self._baseline
+        if not is_float(self._name) and np.count_nonzero(largest) <= max(_MOSTLY_STEADY * largest.size, 8):
+            return Allowance(largest, np.stack(self._taken) if self._taken else baseline[None][:0])
+        bounds = np.asarray(largest * _OWN)
+        bounds += _POOLED * _typical(largest, baseline)
+        if is_float(self._name) and (largest.any() or not exactly):
+            with np.errstate(all="ignore"):
+                sizes = np.nan_to_num(np.abs(baseline).astype(self._working), posinf=0)
+            bounds += sizes * nudge_of(self._name, precision) + _underflow(baseline.dtype, precision)
+        return Allowance(bounds)
+
+
+def _underflow(dtype: np.dtype[Any], precision: str) -> float:
+    """A GPU flushes fp32 to zero below its normal range, and fp16 has coarse steps there."""
+    if precision == "fp16" or dtype == np.float16:
+        return float(np.finfo(np.float16).smallest_subnormal)
+    return float(ml_dtypes.finfo(np.float64 if dtype == np.float64 else np.float32).tiny)  # type: ignore[no-untyped-call]
+
+
+def _typical(moves: Array, baseline: Array) -> Any:
+    """The usual move in the tensor, a value's row or its column, whichever is most. Medians ignore a few wild ones."""
+    if not moves.size:
+        return 0.0
+    flat, step = moves.reshape(-1), max(1, moves.size // _SAMPLE) | 1
+    live = flat[::step][(flat[::step] > 0) | (baseline.reshape(-1)[::step] != 0)]  # Not a Relu's zeros.
+    overall = _lower_median(live, 0) if live.size else 0.0
+    width = next((size for size in reversed(moves.shape) if size > 1), 1)
+    table = moves.reshape(-1, width)
+    if min(table.shape) == 1:
+        return overall
+    rows = _lower_median(table[:, :: max(1, width // _SAMPLE_ALONG_AXIS)], 1)
+    columns = _lower_median(table[:: max(1, len(table) // _SAMPLE_ALONG_AXIS)], 0)
+    return np.maximum(np.maximum(rows, overall)[:, None], columns).reshape(moves.shape)
+
+
+def _lower_median(values: Array, axis: int) -> Any:
+    middle = (values.shape[axis] - 1) // 2
+    return np.partition(values, middle, axis).take(middle, axis)
+
+
+def excess(got: Array, want: Array, allowance: Allowance, shown: Array | None, times: float = 1) -> Excess:
+    """The two have one shape. `times` widens the allowance of all but whole numbers."""
+    if not want.size or want.dtype.kind == "O":
+        return Excess(math.inf if want.size and not np.array_equal(got, want) else 0.0)
+    bounds, excused = allowance.bounds, None
+    if allowance.taken is not None:
+        times, excused = 1, (allowance.taken == got).any(axis=0)
+    worst, worst_index, wrong, counted = 0.0, 0, 0, 0
+    squares = np.zeros(4)  # Of the shares, the errors, the bounds and the expected values.
+    largest = np.zeros(2)
+    bins = np.zeros(len(measures.HISTOGRAM_EDGES) + 1, np.int64)
+    with np.errstate(all="ignore"):
+        for start, visible, ours, theirs, allowed in measures.chunks(shown, got, want, bounds):
+            errors, sizes = measures.errors_between(ours, theirs, visible)
+            allowed = allowed.astype(np.float64) * times
+            if excused is None:
+                shares = np.divide(errors, allowed, out=np.zeros_like(errors), where=errors > 0)
+            else:
+                shares = np.where((errors > 0) & ~excused.reshape(-1)[start : start + errors.size], np.inf, 0)
+            if shares.max() > worst:
+                worst, worst_index = float(shares.max()), start + int(shares.argmax())
+            wrong += int(np.count_nonzero(shares > 1))
+            bins += np.bincount(np.searchsorted(measures.HISTOGRAM_EDGES, shares), minlength=bins.size)
+            parts = [part if visible is None else part[visible] for part in (shares, errors, allowed, sizes)]
+            squares += [np.dot(part, part) for part in parts]
+            largest = np.maximum(largest, [parts[1].max(initial=0), parts[2].max(initial=0)])
+            counted += parts[0].size
+        usual_share, usual_error, usual_bound, usual_size = np.sqrt(squares / max(counted, 1)).tolist()
+    together = usual_share * min(_WHOLE_OUTPUT, 1 + math.log2(max(counted, 1)) / 4)
+    return Excess(
+        share=max(worst, together),
+        wrong=wrong,
+        worst_index=worst_index,
+        histogram=tuple(bins.tolist()),
+        only_together=together > 1 >= worst,
+        roughly=bool(largest[0] <= 2 * largest[1] and usual_error <= usual_bound),
+        width=usual_bound / times / usual_size if usual_size else 0.0,
+        largest_bound=float(largest[1]),
+        largest_error=float(largest[0]),
+    )
+
+
+def ranking_excess(
+    got: Array, want: Array, ranking: Ranking, entries: Array, allowance: Allowance, times: float
+) -> Excess:
+    """An index may differ where its entry and the right one's are within their allowances of each other."""
+    axis = ranking.axis % max(entries.ndim, 1)
+    if not want.size or not entries.size:
+        return Excess()
+    shape = (*entries.shape[:axis], -1, *entries.shape[axis + 1 :])
+    picks = [side.reshape(shape).astype(np.int64) for side in (got, want)]
+    is_valid = (picks[0] >= 0) & (picks[0] < entries.shape[axis])
+    is_valid &= (np.diff(np.sort(picks[0], axis), axis=axis) != 0).all(axis, keepdims=True)
+    picks = [side.clip(0, entries.shape[axis] - 1) for side in picks]
+    values = entries.astype(np.float64)
+    if ranking.in_any_order:
+        orders = (np.lexsort((side, np.take_along_axis(values, side, axis)), axis) for side in picks)
+        picks = [np.take_along_axis(side, order, axis) for side, order in zip(picks, orders, strict=True)]
+    ours, theirs = (np.take_along_axis(values, side, axis) for side in picks)
+    allowed = sum(np.take_along_axis(allowance.bounds, side, axis) for side in picks) * times
+    with np.errstate(all="ignore"):
+        shares = np.nan_to_num(np.abs(ours - theirs) / allowed, nan=np.inf, posinf=np.inf)  # An exact tie has a rule.
+    shares = np.where(is_valid, np.where(picks[0] == picks[1], 0, shares), np.inf)
+    width = excess(entries, entries, allowance, None).width
+    share = float(shares.max())
+    return Excess(share, int(np.count_nonzero(shares > 1)), int(shares.argmax()), roughly=share <= 2, width=width)
