@@ -38,7 +38,8 @@ class Shown(Struct, frozen=True):
 def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[Result | Trace | Remark | Shown], None]) -> None:
     batch, spec = work.batch, work.batch.spec
     session = RemoteSession(slot, spec.load, spec.name, work.profile)
-    with closing(Measurer(spec.rounding, spec.load, slot)) as measurer:
+    runs_once = len(batch.cases) * spec.inputs.repeats == 1 and not (work.profile or spec.load.limits.memory)
+    with closing(Measurer(spec.rounding, spec.load, slot, runs_once=runs_once)) as measurer:
         checks = (_check_of(work, case, slot.cache.contents, measurer, emit) for case in batch.cases)
         outcomes = run_checks(checks, RecoveringRunner(session), Retries(spec.retries, spec.retry_on))
         for case, outcome in zip(batch.cases, outcomes, strict=True):

@@ -44,8 +44,7 @@ class StoredFeeds(NamedTuple):
 
     def step(self, draw: int) -> Step:
         assert self.case.data
-        values = read_stored(self.case.data, "input", self.inputs.facts)
-        self.contents.confirm(self.case.data.paths("input"))
+        values = read_stored(self.case.data, "input", self.inputs.facts, self.contents)
         return Step(self.case.name, self.case.dims, values)
 
 

@@ -43,8 +43,7 @@ class StoredOutputs(Oracle):
         self._outputs: Values | None = None
 
     def prepare(self, draw: int) -> None:
-        self._outputs = read_stored(self._data, "output", self._facts)
-        self._contents.confirm(self._data.paths("output"))
+        self._outputs = read_stored(self._data, "output", self._facts, self._contents)
 
     def expected(self, draw: int) -> Values | None:
         outputs, self._outputs = self._outputs, None

@@ -3,7 +3,7 @@
 import os
 import re
 import zipfile
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -30,8 +30,8 @@ class DataSet(msgspec.Struct, frozen=True):
     def has_outputs(self) -> bool:
         return bool(self.outputs) or (self.archive is not None and "outputs" in _archive_keys(self.archive.path))
 
-    def paths(self, role: Literal["input", "output"] | None = None) -> list[str]:
-        files = self.inputs if role == "input" else self.outputs if role == "output" else self.inputs + self.outputs
+    def paths(self) -> list[str]:
+        files = self.inputs + self.outputs
         return [self.archive.path] if self.archive else [*(file.path for file in files), *self.others]
 
 

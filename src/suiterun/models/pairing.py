@@ -8,35 +8,37 @@ from suiterun.errors import InputError, count, some
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts
 from suiterun.storage import archives
-from suiterun.storage.files import File, lfs_hint, read_bytes
+from suiterun.storage.contents import Contents
+from suiterun.storage.files import File, lfs_hint
 from suiterun.tensors import protos
 from suiterun.tensors.dtypes import describe, name_of
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import ValueType
 
 
-def read_inputs(data: DataSet, facts: Facts) -> Values:
-    feeds = _read(data, "input", facts.inputs, facts.required)
+def read_inputs(data: DataSet, facts: Facts, pins: Contents) -> Values:
+    feeds = _read(data, "input", facts.inputs, facts.required, pins)
     if facts.initialized:
         feeds = {name: value for name, value in feeds.items() if name in facts.feedable}
     return feeds
 
 
-def read_outputs(data: DataSet, facts: Facts) -> Values:
-    return _read(data, "output", facts.outputs, list(facts.outputs))
+def read_outputs(data: DataSet, facts: Facts, pins: Contents) -> Values:
+    return _read(data, "output", facts.outputs, list(facts.outputs), pins)
 
 
-def _read(data: DataSet, role: str, declared: dict[str, ValueType], needed: list[str]) -> Values:
+def _read(data: DataSet, role: str, declared: dict[str, ValueType], needed: list[str], pins: Contents) -> Values:
     if data.problem:
         raise InputError(data.problem)
     if data.archive:
         arrays = _from_archive(data.archive.path, f"{role}s")
+        pins.confirm([data.archive.path])
         paths = [f"{data.archive.path} ({role} {number})" for number in range(len(arrays))]
         names, by_name = _by_position(paths, role, declared, needed, data), False
         values = dict(zip(names, arrays, strict=True))
     else:
         files = data.inputs if role == "input" else data.outputs
-        paths, contents = [file.path for file in files], [_content(file) for file in files]
+        paths, contents = [file.path for file in files], [_content(file, pins) for file in files]
         kinds = {protos.kind_of(value) for value in declared.values()}
         stored = [_stored_name(path, content, kinds, declared) for path, content in zip(paths, contents, strict=True)]
         labels = [label for label, _ in stored]
@@ -49,6 +51,7 @@ def _read(data: DataSet, role: str, declared: dict[str, ValueType], needed: list
             if label != name:
                 proto = protos.parse(path, content, protos.kind_of(declared[name]))
             values[name] = protos.to_value(path, proto)
+        pins.confirm(data.others)
         if missing := [name for name in needed if name not in values]:
             raise _missing(data, role, len(paths), missing)
     if role == "input" or not by_name:  # A named output that does not fit is the comparison's business.
@@ -58,9 +61,9 @@ def _read(data: DataSet, role: str, declared: dict[str, ValueType], needed: list
     return values
 
 
-def _content(file: File) -> bytes:
+def _content(file: File, pins: Contents) -> bytes:
     try:
-        return read_bytes(file.path)
+        return pins.read(file.path)
     except OSError as error:
         raise InputError(f"cannot read {file.path}: {error.strerror}") from None
 

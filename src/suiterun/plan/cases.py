@@ -15,6 +15,7 @@ from suiterun.plan.dimensions import Dimensions
 from suiterun.plan.input_rules import InputRules
 from suiterun.plan.jobs import Case, InputSpec, Ranges
 from suiterun.plan.space import Dimension, Sweep
+from suiterun.storage.contents import Contents
 from suiterun.suite.keys import ModelSettings
 from suiterun.tensors.dtypes import dtype_named
 
@@ -24,7 +25,10 @@ DEFAULT_SEED = 2022
 class Cases:
     """Creating it is cheap and tells the `effort`; `expand` does the work, once the plan is known to be in bounds."""
 
-    def __init__(self, facts: Facts, data: list[DataSet], settings: ModelSettings, diagnostics: Diagnostics) -> None:
+    def __init__(
+        self, facts: Facts, data: list[DataSet], settings: ModelSettings, diagnostics: Diagnostics, contents: Contents
+    ) -> None:
+        self.contents = contents
         self.data, self.settings, self.diagnostics = data, settings, diagnostics
         rules = InputRules(facts, settings, diagnostics)
         self.dimensions = Dimensions(rules, settings, diagnostics)
@@ -111,7 +115,7 @@ class Cases:
         return cases
 
     def _sizes_in(self, data: DataSet, declared: dict[str, Dimension]) -> list[tuple[str, int]]:
-        feeds = read_stored(data, "input", self.inputs.facts)
+        feeds = read_stored(data, "input", self.inputs.facts, self.contents)
         fed = [name for name in self.inputs.facts.initialized if name in feeds]
         self.fed_initializers = tuple(dict.fromkeys([*self.fed_initializers, *fed]))
         sizes = [

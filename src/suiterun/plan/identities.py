@@ -1,7 +1,5 @@
 """What a plan brings to a job's identity. Paths are left out, since agents have different workspaces."""
 
-import os
-
 from msgspec.structs import replace
 
 from suiterun.plan.jobs import Batch, LoadSpec
@@ -22,7 +20,7 @@ def identity_of(batch: Batch, contents: Contents) -> Identity:
     models = [*(load.model for load in (spec.reference, rival) if load), spec.rounding.model]
     others = list(dict.fromkeys(model.digest for model in models if model and model.digest != own))
     paths = spec.inputs.paths() + [path for case in batch.cases if case.data for path in case.data.paths()]
-    data = [(os.path.basename(path), _content(path, contents)) for path in paths]
+    data = [(path.rpartition("/")[2], _content(path, contents)) for path in paths]
     return Identity(
         model=own[:_DIGITS],
         settings=_settings(batch),
@@ -34,7 +32,7 @@ def identity_of(batch: Batch, contents: Contents) -> Identity:
 
 def _content(path: str, contents: Contents) -> str:
     try:
-        return contents.digest(path)
+        return contents.hold(path)
     except OSError:
         return "unreadable"  # The job that needs it will say so.
 

@@ -39,7 +39,7 @@ def _shapes_not_stored(cases: Cases) -> list[str]:
         return []
     stored = [case.dims for case in cases.expand() if case.dims]
     try:
-        drawn = Cases(cases.inputs.facts, [], settings, Diagnostics())
+        drawn = Cases(cases.inputs.facts, [], settings, Diagnostics(), cases.contents)
         wanted = drawn.expand() if stored and drawn.effort <= limits.JOBS else []
     except Reported:  # Only drawing inputs would meet this mistake.
         return []

@@ -119,8 +119,8 @@ class LocalPool:
     def close(self) -> None:
         with self._changed:
             for slot in self._slots:
-                if slot.current and slot.current.alive:
-                    slot.current.process.kill()  # All at once; closing waits for each.
+                for worker in slot.live_workers():
+                    worker.process.kill()  # All at once; closing waits for each.
             for slot in self._slots:
                 if not slot.task:
                     slot.close()
@@ -165,8 +165,8 @@ class LocalPool:
     def _confine(self, slot: _PoolSlot, confined: bool) -> None:
         """Among many short batches, a slot's thread and worker keep to one core, whose caches then stay warm."""
         if slot.home and confined != slot.confined:
-            slot.confined, worker = confined, slot.current
-            for process in (0, *([worker.process.popen.pid] if worker and worker.alive else [])):
+            slot.confined = confined
+            for process in (0, *(worker.process.popen.pid for worker in slot.live_workers())):
                 with suppress(OSError):
                     os.sched_setaffinity(process, slot.home if confined else self._every_core)
 

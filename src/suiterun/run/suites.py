@@ -1,9 +1,10 @@
 """Runs the suites of a request, each into its own output folder."""
 
+import gc
 import os
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 
 from suiterun.backends.registry import DEFAULT_TARGET
@@ -47,7 +48,7 @@ class SuiteRuns:
             if request.bare_models and not request.targets:
                 targets, notes = self._targets_that_start(suites[0].suite, cache)
                 suites = load_suites(request, targets)
-            with interruptible():
+            with interruptible(), _never_collected():
                 plans = plan_suites(request, suites, cache)
                 earlier = [self._earlier(plan, folder) for plan, folder in zip(plans, folders, strict=True)]
             in_use = [*cache.contents.pinned(), *(os.path.abspath(loaded.source) for loaded in suites)]
@@ -106,3 +107,14 @@ class SuiteRuns:
                 return False
         self.listener(Ended(run))
         return run.green
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """A plan is many objects that last for the whole run, so the search for cycles among them is wasted."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

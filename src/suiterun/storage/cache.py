@@ -67,6 +67,8 @@ class Cache:
 
     def claim(self, key: str) -> bool:
         """Say whether the entry exists, and if so keep it for as long as this run lasts."""
+        if not os.access(self.path(key), os.F_OK):  # A miss needs no lock.
+            return False
         with self._guard(fcntl.LOCK_SH):
             try:
                 os.utime(self.path(key))
@@ -158,8 +160,11 @@ class Cache:
     def evict(self) -> None:
         with self._guard(fcntl.LOCK_EX):
             in_use_since = min(self._live_leases(), default=time.time() + 1)
-            ours = (item for item in os.scandir(self._entries) if cache_entries.is_entry(item.path))
-            entries = sorted((item.stat().st_mtime, item.path, cache_entries.size_of(item)) for item in ours)
+            sizes = {item: cache_entries.size_of(item) for item in os.scandir(self._entries)}
+            if sum(sizes.values()) <= self.size:  # Telling which are ours means opening each.
+                return
+            ours = (item for item in sizes if cache_entries.is_entry(item.path))
+            entries = sorted((item.stat().st_mtime, item.path, sizes[item]) for item in ours)
             excess = sum(size for _, _, size in entries) - self.size
             for used, path, size in entries:
                 if excess <= 0 or used >= in_use_since:

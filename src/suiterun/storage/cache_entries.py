@@ -30,9 +30,13 @@ def write_file(path: str, parts: list[bytes | memoryview]) -> None:
 def read_file(path: str) -> memoryview | None:
     """What `write_file` stored, or None if it is missing or damaged."""
     try:
-        with open(path, "rb") as stream:
-            data = np.empty(os.fstat(stream.fileno()).st_size, np.uint8).data
-            stream.readinto(data)
+        descriptor = os.open(path, os.O_RDONLY)  # `open` makes twice the system calls, each a turn for other threads.
+        try:
+            data = unread = np.empty(os.fstat(descriptor).st_size, np.uint8).data
+            while unread and (length := os.readv(descriptor, [unread])):
+                unread = unread[length:]
+        finally:
+            os.close(descriptor)
     except OSError:
         return None
     content = data[_CHECKSUM_BYTES:]
@@ -106,7 +110,7 @@ def remove(path: str) -> None:
 
 
 def size_of(entry: os.DirEntry[str]) -> int:
-    files = _files_in(entry.path) if entry.is_dir() else [entry]
+    files = _files_in(entry.path) if entry.is_dir(follow_symlinks=False) else [entry]
     return sum(file.stat(follow_symlinks=False).st_size for file in files)
 
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from suiterun.errors import InputError
-from suiterun.storage.files import digest_of_file
+from suiterun.storage.files import digest_of_bytes, digest_of_file, read_bytes, read_if_small
 
 _SETTLED_SECONDS = 2  # A file that changed more recently could change again within one tick of its clock.
+_MOST_HELD = 32 << 20
 
 Stamp = tuple[int, int, int, int, int]
 
@@ -36,6 +37,8 @@ class Contents:
     def __init__(self, compute_digest: Callable[[str, os.stat_result], str]) -> None:
         self._compute_digest = compute_digest
         self._pins: dict[str, _Pin] = {}
+        self._held: dict[str, bytes] = {}
+        self._room = _MOST_HELD
 
     def digest(self, path: str) -> str:
         """A file's content hash, fixed for the rest of this run."""
@@ -47,6 +50,22 @@ class Contents:
     def pin(self, path: str, digest: str, before_reading: os.stat_result | None = None) -> None:
         trusted = before_reading is not None and is_settled(before_reading)
         self._pins.setdefault(path, _Pin(digest, stamp_of(before_reading) if before_reading and trusted else None))
+
+    def hold(self, path: str) -> str:
+        """The digest of a file of stored data. A small one stays in memory, so that it is read only once."""
+        if path not in self._pins and self._room > 0 and (content := read_if_small(path)) is not None:
+            self._held[path], self._room = content, self._room - len(content)
+            self._pins[path] = _Pin(digest_of_bytes([content]), None)
+        return self.digest(path)
+
+    def read(self, path: str) -> bytes:
+        """Raises FileChanged unless it can give the bytes that were pinned."""
+        if path in self._held:
+            return self._held[path]
+        content = read_bytes(path)
+        if path in self._pins and digest_of_bytes([content]) != self._pins[path].digest:
+            raise FileChanged(path)
+        return content
 
     def pinned(self) -> list[str]:
         return list(self._pins)

@@ -49,16 +49,10 @@ def digest_of_bytes(parts: Iterable[bytes | memoryview]) -> str:
 
 
 def digest_of_file(path: str | Path) -> str:
-    state = xxhash.xxh3_128()
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        size = _SMALL
-        while block := os.read(descriptor, size):
-            state.update(block)
-            size = 1 << 20 if len(block) == size else _SMALL
-    finally:
-        os.close(descriptor)
-    return state.hexdigest()
+    if (content := read_if_small(path)) is not None:
+        return xxhash.xxh3_128_hexdigest(content)
+    with open(path, "rb") as stream:
+        return digest_of_bytes(iter(lambda: stream.read(1 << 20), b""))
 
 
 @functools.cache
@@ -78,18 +72,19 @@ def lfs_hint(path: str) -> str:
     return " (it is a Git LFS pointer: run `git lfs pull`)" if pointer else ""
 
 
-def read_bytes(path: str) -> bytes:
+def read_if_small(path: str | Path) -> bytes | None:
     """For the thousands of small files in a tree of tests, where `open` costs more than the reading."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         content = os.read(descriptor, _SMALL)
-        if len(content) < _SMALL:
-            return content
-        with open(descriptor, "rb", buffering=0, closefd=False) as stream:
-            stream.seek(0)
-            return stream.readall()
     finally:
         os.close(descriptor)
+    return content if len(content) < _SMALL else None
+
+
+def read_bytes(path: str) -> bytes:
+    content = read_if_small(path)
+    return Path(path).read_bytes() if content is None else content
 
 
 def safe_name(text: str) -> str:
@@ -103,7 +98,7 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
     folder, name = os.path.split(path)
     draft = os.path.join(folder, f".{name}.{os.getpid()}-{threading.get_native_id()}.part")
     try:
-        with open(draft, "wb") as stream:
+        with open(draft, "wb", _SMALL) as stream:
             yield stream
         os.replace(draft, path)
     except BaseException:

@@ -98,7 +98,7 @@ class _Triage:
 
     def _confirm_stored(self) -> bool:
         assert self.case.data
-        self.stored = read_stored(self.case.data, "output", self.spec.inputs.facts)
+        self.stored = read_stored(self.case.data, "output", self.spec.inputs.facts, self.lab.slot.cache.contents)
         step, tried = self._step(self.case), []
         for judge in self._judges():
             seen = self.lab.on_reference(judge, step, self._expectation(self.stored))

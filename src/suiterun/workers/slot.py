@@ -85,6 +85,10 @@ class WorkerSlot:
         self._companion.threads = self.threads
         return self._companion
 
+    def live_workers(self) -> list[Worker]:
+        own = [worker] if (worker := self.current) and worker.alive else []
+        return own + (self._companion.live_workers() if self._companion else [])
+
     def drop_worker(self) -> None:
         if self.current:
             self.current.close()
@@ -98,7 +102,5 @@ class WorkerSlot:
     def abort(self) -> None:
         """From another thread: only kill, and leave closing to the thread that is using the worker."""
         self.aborted.set()
-        if (worker := self.current) and worker.alive:
+        for worker in self.live_workers():
             worker.process.kill()
-        if self._companion:
-            self._companion.abort()

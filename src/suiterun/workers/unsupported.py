@@ -1,8 +1,10 @@
 """Whether a runtime's error says that it lacks something, as opposed to failing at it."""
 
 import os
+from contextlib import suppress
 
 from suiterun.plan.jobs import LoadSpec
+from suiterun.storage.files import read_if_small
 
 
 def means_unsupported(message: str, load: LoadSpec) -> bool:
@@ -13,10 +15,15 @@ def means_unsupported(message: str, load: LoadSpec) -> bool:
 
     if not has_the_words(message):
         return False
-    from suiterun.models.reading import names_in_model  # It imports onnx.
-
     file = load.model.file
-    quotable = [*file.paths(), *file.companions, os.path.dirname(file.path), *names_in_model(file.path)]
+    quotable = [*file.paths(), *file.companions, os.path.dirname(file.path)]
+    content = None
+    with suppress(OSError):
+        content = read_if_small(file.path)
+    if content is None or has_the_words(content.decode("latin-1")):  # Searching is far quicker than parsing.
+        from suiterun.models.reading import names_in_model  # It imports onnx.
+
+        quotable += names_in_model(file.path)
     for name in sorted(filter(has_the_words, quotable), key=len, reverse=True):
         message = message.replace(name, "")
     return has_the_words(message)

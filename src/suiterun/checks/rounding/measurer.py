@@ -17,6 +17,7 @@ from suiterun.identity import runtime_identity
 from suiterun.models.facts import Model
 from suiterun.plan.jobs import LoadSpec, RoundingSpec
 from suiterun.storage.files import digest_of, digest_of_bytes, own_build
+from suiterun.suite.targets import Target
 from suiterun.tensors import wire
 from suiterun.tensors.dtypes import Array, from_bits
 from suiterun.tensors.precision import PATTERN_INPUT, PATTERN_LENGTH
@@ -60,7 +61,16 @@ class Pieces(NamedTuple):
 class Measurer:
     """For one model on one target. Its methods raise CannotMeasure."""
 
-    def __init__(self, spec: RoundingSpec, tested: LoadSpec, slot: WorkerSlot, deadline: float | None = None) -> None:
+    def __init__(
+        self,
+        spec: RoundingSpec,
+        tested: LoadSpec,
+        slot: WorkerSlot,
+        deadline: float | None = None,
+        runs_once: bool = False,
+    ) -> None:
+        """With `runs_once`, the job's worker has no more use for its model by the time that an answer is judged."""
+        self._runs_once = runs_once
         self._spec, self._tested, self._slot, self._deadline = spec, tested, slot, deadline
         self._runtimes = list(spec.runtimes)  # Less those that could not load it.
         self._failure = ""
@@ -70,6 +80,8 @@ class Measurer:
     def close(self) -> None:
         for variants in self._variants.values():
             variants.close()
+        if self._sessions:
+            self._slot.companion().companion().close()  # It may hold a GPU's memory.
 
     def whole(self, step: Step, expected: Values, closer: bool) -> Measurement:
         reusable = expected if self._spec.gives_expected else None
@@ -110,10 +122,7 @@ class Measurer:
         return _decoded(self._cached(("pieces", closer), [pieces.step.feeds], compute))
 
     def target_in_pieces(self, pieces: Pieces) -> Values:
-        """In a worker of its own: the job's is busy with the next case."""
-        tested, slot = self._tested, self._slot.companion()
-        if worker_key(tested.target) != worker_key(self._spec.runtimes[0]):
-            slot = slot.companion()
+        tested = self._tested
         shapes = "static" if tested.target.runtime_spec.compiles(tested.target) else tested.shapes
         load = replace(
             tested,
@@ -122,7 +131,7 @@ class Measurer:
             ranges={},
         )
         try:
-            return self._run_one(load, slot, pieces.step)
+            return self._run_one(load, pieces.step)
         except Fault as fault:
             raise CannotMeasure(f"{tested.target.name} cannot run the graph in pieces: {fault.message}") from None
 
@@ -134,10 +143,20 @@ class Measurer:
 
     @property
     def _first_runtime(self) -> object:
-        target, slot = self._spec.runtimes[0], self._slot.companion()
+        target = self._spec.runtimes[0]
+        slot = self._slot_for(target)
         if (settings := digest_of(ascii(target))) not in slot.probed:
             probe(target, slot, lambda info: slot.probed.update({settings: info}))
         return target.for_backend(), runtime_identity(slot.probed[settings])
+
+    def _slot_for(self, target: Target) -> WorkerSlot:
+        """The job's own worker is otherwise busy with the next case."""
+        key, companion = worker_key(target), self._slot.companion()
+        if key != worker_key(self._tested.target):
+            return companion
+        if self._runs_once:
+            return self._slot
+        return companion if key == worker_key(self._spec.runtimes[0]) else companion.companion()
 
     def _variants_of(self, model: Model) -> "Variants":
         from suiterun.models.rounding.variants import Variants  # It imports onnx.
@@ -199,7 +218,7 @@ class Measurer:
         for target in list(self._runtimes):
             shapes: Literal["static"] | None = "static" if target.runtime_spec.compiles(target) else None
             try:
-                return self._run_one(LoadSpec(model, target, limits, shapes), self._slot.companion(), step)
+                return self._run_one(LoadSpec(model, target, limits, shapes), step)
             except Fault as fault:
                 self._failure = self._failure or f"{target.name} cannot run the nudged graph: {fault.message}"
                 if fault.phase == "run" and fault.cause != "unsupported":
@@ -207,10 +226,12 @@ class Measurer:
                 self._runtimes.remove(target)
         raise CannotMeasure(self._failure)
 
-    def _run_one(self, load: LoadSpec, slot: WorkerSlot, step: Step) -> Values:
+    def _run_one(self, load: LoadSpec, step: Step) -> Values:
         key = load.model.digest, load.target.name
         if key not in self._sessions:
-            self._sessions[key] = RemoteSession(slot, load, may_fall_back=True)
+            self._sessions[key] = RemoteSession(
+                self._slot_for(load.target), load, "a variant for measuring", may_fall_back=True
+            )
             self._sessions[key].deadline = self._deadline
         answers: list[Answer] = []
         check = Check(GivenFeeds([step]), judges=[Observer(answers.append)])
