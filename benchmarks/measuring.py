@@ -8,8 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 import suiterun
 
@@ -43,6 +46,18 @@ def measure(command, statuses=(0,), weigh=False, **options):
     if process.returncode not in statuses:
         sys.exit(f"{command} exited with {process.returncode}:\n{output[-3000:]}")
     return Measured(seconds, peak, output)
+
+
+def peak_of_all(command):
+    """The most that a command and its workers hold at one time. Pages that they share count once."""
+    process, peak = psutil.Popen([str(word) for word in command], stdout=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(own.memory_full_info().pss for own in (process, *process.children(recursive=True))))
+        time.sleep(0.02)
+    if process.returncode:
+        sys.exit(f"{command} exited with {process.returncode}")
+    return peak
 
 
 def in_turn(rounds, **contenders):

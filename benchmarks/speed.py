@@ -1,12 +1,16 @@
 """suiterun's whole command against its rivals. Usage: speed.py [NAME...]"""
 
+import functools
 import shutil
 import subprocess
 import sys
 import time
 
+import numpy as np
+import onnx
+import onnx.parser
 from huggingface_hub import hf_hub_download
-from measuring import HERE, SUITERUN, in_turn, measure, run_chosen, suite, text_model, verdict
+from measuring import HERE, SUITERUN, in_turn, measure, peak_of_all, run_chosen, suite, text_model, verdict
 
 from suiterun.models.sources.onnx_cases import exported_cases
 from suiterun.storage.cache import Cache
@@ -41,6 +45,43 @@ def minilm(folder):
     times = in_turn(5, polygraphy=lambda: measure(rival), cold=cold, warm=lambda: measure(command))
     yield verdict("MiniLM with an empty cache, over Polygraphy", times["cold"] / times["polygraphy"], 1.1)
     yield verdict("MiniLM on the second night, over Polygraphy", times["warm"] / times["polygraphy"], 0.7)
+
+
+def measuring(folder):
+    """What `measured` adds to a run with an empty cache, against a run of the reference alone."""
+    model, _ = minilm_sweep(folder)
+    keys = {"path": model, "dims": {"batch_size": [1, 8], "sequence_length": [1, 17, 128, 256]}}
+    commands = {
+        "reference": suite(folder, "reference", {"cpu-unoptimized": {}}, reference="none", **keys),
+        "default": suite(folder, "default", **keys),
+        "measured": suite(folder, "measured", tolerance="measured", **keys),
+    }
+
+    def cold(command):
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        return measure(command)
+
+    contenders = {name: functools.partial(cold, command) for name, command in commands.items()}
+    times = in_turn(5, **contenders, warm=lambda: measure(commands["measured"]))
+    yield verdict(
+        "measuring MiniLM, over its reference", (times["measured"] - times["default"]) / times["reference"], 6
+    )
+
+
+def measuring_memory(folder):
+    """The peak of all processes together, with 1 GiB of external weights."""
+    layers = " ".join(f"h{n + 1} = MatMul (h{n}, w{n})" for n in range(16))
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["" : 17]> g (float[1, 4096] h0) => (float[1, 4096] h16) {{ {layers} }}'
+    )
+    weights = np.random.default_rng(0).standard_normal((4096, 4096), np.float32) / 64
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(weights, f"w{n}") for n in range(16))
+    onnx.save(model, folder / "large.onnx", save_as_external_data=True, location="large.weights")
+    peaks = {
+        name: peak_of_all([*suite(folder, name, path="large.onnx", tolerance=tolerance, repeats=2), "-j1"])
+        for name, tolerance in (("default", {}), ("measured", "measured"))
+    }
+    yield verdict("further copies of the weights while measuring", (peaks["measured"] - peaks["default"]) / 2**30, 1.1)
 
 
 def sweep_of(folder, thousands, **keys):
@@ -88,4 +129,4 @@ def help(_):
 
 
 if __name__ == "__main__":
-    run_chosen(cases, minilm, jobs, stopping, memory, help)
+    run_chosen(cases, minilm, measuring, measuring_memory, jobs, stopping, memory, help)

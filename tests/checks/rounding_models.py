@@ -103,6 +103,31 @@ def masked(gain=1.0):
     return with_arrays(graph, w=matrix(1, 16, 16) * np.float32(gain), mask=mask)
 
 
+def with_stored_mask(gain=1.0):
+    """As GPT-2 was exported: a large table of ones and zeros, whose complement is scaled to a penalty."""
+    graph = """g (float[80, 80] x) => (float[80, 80] y) <float one = {1}, float far = {10000}> {
+        p = MatMul (x, w) kept = Mul (p, mask) gaps = Sub (one, mask) penalty = Mul (gaps, far)
+        scores = Sub (kept, penalty) y = Softmax (scores)
+    }"""
+    return with_arrays(graph, w=matrix(1, 80, 80) * np.float32(gain), mask=np.tri(80, dtype=np.float32))
+
+
+def old_layer(gain=1.0):
+    graph = (
+        "g (float[4, 80] x) => (float[4, 80] y) { p = MatMul (x, w) c = Clip <min = -0.5, max = 0.5> (p) y = Exp (c) }"
+    )
+    return with_arrays(graph, opset=7, w=matrix(1, 80, 80) * np.float32(gain))
+
+
+def top_of_ties(backwards=False):
+    """Backwards, it takes the last of equal entries."""
+    top = """flipped = Gather <axis = 1> (steps, order) v, from_end = TopK (flipped, k) i = Sub (last, from_end)"""
+    graph = f"""g (float[8, 16] x) => (float[8, 4] v, int64[8, 4] i) <int64[1] k = {{4}}, int64 last = {{15}}> {{
+        steps = Sign (x) {top if backwards else "v, i = TopK (steps, k)"}
+    }}"""
+    return with_arrays(graph, order=np.arange(16)[::-1])
+
+
 def cancelling(offset=1e7):
     """Rounding is as large as what is left."""
     graph = "g (float[64] x) => (float[64] y) { far = Add (x, offset) y = Sub (far, offset) }"

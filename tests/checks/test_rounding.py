@@ -37,6 +37,7 @@ REORDERED = {
     "floor": (models.after_a_sum(*FLOOR, reordered=True), models.after_a_sum(*FLOOR)),
     "to-int": (models.after_a_sum(*TO_INT, reordered=True), models.after_a_sum(*TO_INT)),
     "argmax": (models.nearly_tied(reordered=True), models.nearly_tied()),
+    "ties": (models.top_of_ties(backwards=True), models.top_of_ties()),
     "int8": (models.quantized(reordered=True), models.quantized()),
 }
 #: The fixed default passes each of these.
@@ -47,6 +48,8 @@ SMALL_FAULTS = {
     "in-loop": (models.looping(0.9001), models.looping()),
     "in-function": (models.with_function(0.9001), models.with_function()),
     "behind-mask": (models.masked(1.0002), models.masked()),
+    "old-opset": (models.old_layer(1.0001), models.old_layer()),
+    "stored-mask": (models.with_stored_mask(1.0003), models.with_stored_mask()),
     "after-one-cast": (layers(start=models.ONE_CAST, w2=scaled(3e-4)), layers(start=models.ONE_CAST)),
 }
 LARGE_FAULTS = {
@@ -89,7 +92,7 @@ def test_a_right_answer_passes(runs, name):
     assert runs["measured"][name]["rounding"] <= 1
 
 
-@pytest.mark.parametrize("name", ["half-inside", "to-int", "argmax", "int8"])
+@pytest.mark.parametrize("name", ["half-inside", "to-int", "argmax", "ties", "int8"])
 def test_the_second_look_says_what_it_excused(runs, name):
     job = runs["default"][name]
     assert job["excused"] and "beyond the default tolerance, but rounding explains it" in job["message"]
@@ -157,6 +160,11 @@ def test_an_allowance_that_passes_zeros_proves_nothing(project):
     pair(project, models.cancelling(1e8), models.cancelling(1e7), "")
     job = project.run().only
     assert job["cause"] == "mismatch" and "proves nothing" in job["message"]
+
+
+def test_a_huge_factor_proves_nothing(project):
+    pair(project, layers(w1=scaled(-2)), layers(), "tolerance: {measured: 1e9}")
+    assert project.run().only["cause"] == "reference"
 
 
 def test_a_changed_file_is_held_to_the_reference_unless_its_precision_is_given(project):

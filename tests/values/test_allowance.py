@@ -77,6 +77,13 @@ def test_an_index_may_differ_only_between_near_ties(picked, passes):
     assert (ranking_excess(np.array(picked), np.array([0, 1]), ranking, entries, allowance, 1).share <= 1) == passes
 
 
+@pytest.mark.parametrize("any_of_a_tie", [True, False])
+def test_an_exact_tie_is_open_only_for_some_operators(any_of_a_tie):
+    entries, ranking = np.array([2.0, 2.0], "f4"), Ranking("i", "i", None, axis=0, any_of_a_tie=any_of_a_tie)
+    found = ranking_excess(np.array([1]), np.array([0]), ranking, entries, Allowance(np.zeros(2)), 1)
+    assert (found.share <= 1) == any_of_a_tie
+
+
 @given(seeds, st.integers(-2, 1), st.booleans())
 def test_any_order_is_the_same_if_each_value_stays_with_its_index(seed, axis, largest):
     random, ranking = np.random.default_rng(seed), Ranking("i", "i", "v", axis, largest, in_any_order=True)

@@ -34,5 +34,6 @@ def rankings_in(graph: onnx.GraphProto) -> tuple[Ranking, ...]:
         elif len(node.output) == 2:
             values, indices = (same_shape.get(name) for name in node.output)
             largest, in_any_order = bool(given.get("largest", 1)), not given.get("sorted", 1)
-            rankings.append(Ranking(node.output[1], indices, values, given.get("axis", -1), largest, in_any_order))
+            axis = given.get("axis", -1)
+            rankings.append(Ranking(node.output[1], indices, values, axis, largest, in_any_order, any_of_a_tie=True))
     return tuple(ranking for ranking in rankings if ranking.indices or ranking.values)

@@ -13,6 +13,7 @@ class Ranking(msgspec.Struct, frozen=True):
     axis: int
     largest: bool = True
     in_any_order: bool = False
+    any_of_a_tie: bool = False  # GPUs sort without regard to position. An ArgMax is told which to take.
 
     @property
     def operand(self) -> str:

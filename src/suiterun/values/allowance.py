@@ -176,8 +176,9 @@ def ranking_excess(
     ours, theirs = (np.take_along_axis(values, side, axis) for side in picks)
     allowed = sum(np.take_along_axis(allowance.bounds, side, axis) for side in picks) * times
     with np.errstate(all="ignore"):
-        shares = np.nan_to_num(np.abs(ours - theirs) / allowed, nan=np.inf, posinf=np.inf)  # An exact tie has a rule.
-    shares = np.where(is_valid, np.where(picks[0] == picks[1], 0, shares), np.inf)
+        shares = np.nan_to_num(np.abs(ours - theirs) / allowed, nan=np.inf, posinf=np.inf)
+    is_right = (picks[0] == picks[1]) | ((ours == theirs) & ranking.any_of_a_tie)
+    shares = np.where(is_valid, np.where(is_right, 0, shares), np.inf)
     width = excess(entries, entries, allowance, None).width
     share = float(shares.max())
     return Excess(share, int(np.count_nonzero(shares > 1)), int(shares.argmax()), roughly=share <= 2, width=width)

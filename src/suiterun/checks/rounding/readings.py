@@ -41,10 +41,10 @@ class Reading(NamedTuple):
         return f"{what}; it would pass with measured: {rounded_up(found.share * self.times)}"
 
     @property
-    def passes_unwidened(self) -> bool:
+    def passes(self) -> bool:
         """A lone whole number does not count: on the edge of a step, it may well flip to any value that is tried."""
         is_lone_step = self.want.size == 1 and abs(self.want.item()) % 1 == 0
-        return self.excess.share * self.times <= 1 and not is_lone_step
+        return self.excess.share <= 1 and not is_lone_step
 
 
 class Readings(dict[str, Reading]):
@@ -112,7 +112,7 @@ class Reader(NamedTuple):
         """The outputs whose allowance takes these wrong values, where the fixed default would not."""
         alike = [name for name in names if shapes_in(wrong[name]) == shapes_in(right[name])]
         readings = self.read(measurement, wrong, right, alike)
-        return self.beyond_default(wrong, right, [name for name, own in readings.items() if own.passes_unwidened])
+        return self.beyond_default(wrong, right, [name for name, own in readings.items() if own.passes])
 
 
 def shapes_in(value: object) -> list[tuple[int, ...]]:

@@ -160,7 +160,7 @@ class Variants:
 
     def _save(self, proto: onnx.ModelProto) -> Model:
         self._saved += 1
-        path = self._folder / f"variant-{self._saved}.onnx"
+        path = self._folder / f"{self._folder.name}-{self._saved}.onnx"
         path.write_bytes(proto.SerializeToString())
         inputs, outputs = (
             {value.name: value_type(value.type) for value in side} for side in (proto.graph.input, proto.graph.output)

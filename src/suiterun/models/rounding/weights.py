@@ -11,13 +11,12 @@ import onnx
 from suiterun.backends.weights import all_tensors, embed, external_blocks, external_place
 from suiterun.models.rounding.traits import FLOAT_BITS, SMALL, WHOLE, is_whole
 
-_FILE = "rounding-weights.bin"
 _ALIGNMENT = 4096
 
 
 def keep_weights_outside(model: onnx.ModelProto, folder: Path) -> None:
     """In place. The folder already holds the files of the weights that were external."""
-    with open(folder / _FILE, "wb") as stream:
+    with open(folder / f"{folder.name}.weights", "xb") as stream:  # The others are hard links to the user's.
         for tensor in all_tensors(model):
             if math.prod(tensor.dims) <= SMALL:
                 embed(tensor, str(folder))
@@ -36,7 +35,7 @@ def _move_out(tensor: onnx.TensorProto, stream: BinaryIO) -> None:
     stream.flush()
     tensor.ClearField("raw_data")
     tensor.data_location = onnx.TensorProto.EXTERNAL
-    for key, value in (("location", _FILE), ("offset", offset), ("length", length)):
+    for key, value in (("location", os.path.basename(stream.name)), ("offset", offset), ("length", length)):
         tensor.external_data.add(key=key, value=str(value))
 
 
