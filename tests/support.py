@@ -45,6 +45,26 @@ ENDLESS = """endless (bool spin, float[n] x) => (float[n] y) {
         b = Sin (a)
     }>
 }"""
+AWKWARD = {
+    "initializer-output": "g (float[2] x) => (float[2] y, float[2] w) <float[2] w = {1, 2}> { y = Add (x, w) }",
+    "overridable": "g (float[2] x, float[2] w = {1, 2}) => (float[2] y) { y = Add (x, w) }",
+    "no-inputs": "g () => (float[2] y) <float[2] c = {1, 2}> { d = Exp (c)\n y = Neg (d) }",
+    "shape-cast": "g (float[n, 3] x) => (float[2] y) { s = Shape (x)\n y = Cast <to = 1> (s) }",
+    "empty": "g (float[0, 3] x) => (float[0, 3] y) { y = Relu (x) }",
+    "colon": 'g (float[n] "Input:0") => (float[n] "Output:0") { "Output:0" = Neg ("Input:0") }',
+    "unknown-rank": "g (float[] x) => (float[] y) { y = Neg (x) }",
+    "repeated-names": """g (bool c, float[2] start, float[n, 2] rows) => (float[2] y, float[n, 2] sums) {
+        total, sums = Scan <num_scan_inputs = 1, body = b (float[2] a, float[2] r) => (float[2] t, float[2] u) {
+            t = Add (a, r)
+            u = Neg (t)
+        }> (start, rows)
+        y = If (c) <
+            then_branch = one () => (float[2] t) { t = Abs (total) },
+            else_branch = other () => (float[2] t) { t = Neg (total) }
+        >
+    }""",
+}
+SPINNING = "{path: endless.onnx, reference: none, inputs: {spin: {fill: 1}}"
 
 
 def with_weights(graph=DENSE, location="weights/w.bin"):
@@ -147,6 +167,11 @@ class Project:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes((parse(graph, **versions) if isinstance(graph, str) else graph).SerializeToString())
         return file
+
+    def healthy_and_faulty_models(self):
+        graphs = {"dense": DENSE, "altered": ALTERED, "divide": DIVIDE, "folded": CRASH_IN_LOAD, "endless": ENDLESS}
+        for name, graph in graphs.items():
+            self.model(f"{name}.onnx", graph)
 
     def suite(self, text):
         return self.write("suite.yaml", text)

@@ -30,6 +30,13 @@ def layers(count=4, start="h0 = Identity (x)", epsilon=1e-5, **changes):
     return with_arrays(f"g (float[8, {WIDTH}] x) => (float[8, {WIDTH}] y) {{ {' '.join(nodes)} }}", **arrays)
 
 
+def before_one_cast(gain=1.0):
+    graph = """g (float[8, 48] x) => (float[8, 48] y) {
+        p = MatMul (x, w) half = Cast <to = 10> (p) y = Cast <to = 1> (half)
+    }"""
+    return with_arrays(graph, w=matrix(0) * np.float32(gain))
+
+
 def after_a_sum(output, last, reordered=False, gain=1.0):
     """`s` is the same sum of three products, added up in one of two orders."""
     terms = "ab = Add (a, b) s = Add (ab, c)" if reordered else "bc = Add (b, c) s = Add (a, bc)"
@@ -128,10 +135,10 @@ def top_of_ties(backwards=False):
     return with_arrays(graph, order=np.arange(16)[::-1])
 
 
-def cancelling(offset=1e7):
+def cancelling(offset=1e7, shift=0):
     """Rounding is as large as what is left."""
-    graph = "g (float[64] x) => (float[64] y) { far = Add (x, offset) y = Sub (far, offset) }"
-    return with_arrays(graph, offset=np.array(offset, np.float32))
+    graph = "g (float[64] x) => (float[64] y) { far = Add (x, offset) y = Sub (far, back) }"
+    return with_arrays(graph, offset=np.array(offset, np.float32), back=np.array(offset - shift, np.float32))
 
 
 HALF_INSIDE = """g (float[4, 64] x, float[64, 64] w) => (float[4, 64] y) {

@@ -5,23 +5,14 @@ import sys
 
 import psutil
 import pytest
-from support import ALTERED, CRASH_IN_LOAD, DENSE, DIVIDE, DIVIDE_CRASHES_AT_2, ENDLESS, wait_for
+from support import ALTERED, DENSE, DIVIDE_CRASHES_AT_2, SPINNING, wait_for
 
 pytestmark = pytest.mark.whole_run
-
-SPINNING = "{path: endless.onnx, reference: none, inputs: {spin: {fill: 1}}"
 
 
 @pytest.fixture(autouse=True)
 def models(project):
-    for name, graph in {
-        "dense": DENSE,
-        "altered": ALTERED,
-        "divide": DIVIDE,
-        "folded": CRASH_IN_LOAD,
-        "endless": ENDLESS,
-    }.items():
-        project.model(f"{name}.onnx", graph)
+    project.healthy_and_faulty_models()
 
 
 def test_a_crash_or_a_hang_costs_that_job_only(project):

@@ -8,7 +8,7 @@ import pytest
 import rounding_models as models
 import yaml
 from rounding_models import layers
-from support import MINILM, Project
+from support import AWKWARD, MINILM, Project
 
 pytestmark = [pytest.mark.whole_run, pytest.mark.xdist_group("rounding")]
 
@@ -50,6 +50,7 @@ SMALL_FAULTS = {
     "behind-mask": (models.masked(1.0002), models.masked()),
     "old-opset": (models.old_layer(1.0001), models.old_layer()),
     "stored-mask": (models.with_stored_mask(1.0003), models.with_stored_mask()),
+    "before-one-cast": (models.before_one_cast(1.0001), models.before_one_cast()),
     "after-one-cast": (layers(start=models.ONE_CAST, w2=scaled(3e-4)), layers(start=models.ONE_CAST)),
 }
 LARGE_FAULTS = {
@@ -58,6 +59,7 @@ LARGE_FAULTS = {
     "wrong-argmax": (models.nearly_tied(bias=0.5), models.nearly_tied()),
     "int8-scale": (models.quantized(scale=1.1), models.quantized()),
     "int8-zero-point": (models.quantized(zero_point=4), models.quantized()),
+    "from-zeros": (models.cancelling(1e8, shift=16), models.cancelling(1e8)),
     "cast-added": (layers(start=models.ONE_CAST, w0=scaled(0.004)), layers()),
 }
 
@@ -160,6 +162,13 @@ def test_an_allowance_that_passes_zeros_proves_nothing(project):
     pair(project, models.cancelling(1e8), models.cancelling(1e7), "")
     job = project.run().only
     assert job["cause"] == "mismatch" and "proves nothing" in job["message"]
+
+
+def test_awkward_graphs_are_measured(project):
+    for name, graph in AWKWARD.items():
+        project.model(f"zoo/{name}.onnx", graph)
+    project.suite("models: {m: {path: zoo, tolerance: measured, dims: {'*': 3}}}")
+    assert [job["rounding"] for job in project.run().green().jobs.values()] == [0] * len(AWKWARD)
 
 
 def test_a_huge_factor_proves_nothing(project):

@@ -169,3 +169,11 @@ def test_a_resumed_run_that_is_stopped_again_keeps_its_verdicts(project):
     assert second.status == 143 and second.causes == first.causes and None in first.causes.values()
     stall.unlink()
     assert f"{[*first.causes.values()].count(None)} results kept" in project.run("--resume").green().out
+
+
+@pytest.mark.whole_run
+@pytest.mark.parametrize("command", ["run", "init"])
+def test_a_models_name_that_is_not_utf_8_is_refused(project, command):
+    project.model(name := os.fsdecode(b"caf\xe9.onnx"), DENSE)
+    outcome = project.command(command, name)
+    assert outcome.status == 2 and "is not UTF-8" in outcome.out

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support import DENSE, ROOT, parse
+from support import AWKWARD, DENSE, ROOT, parse
 
 pytestmark = pytest.mark.whole_run
 
@@ -54,27 +54,6 @@ def test_strings_sequences_optionals_and_maps(project):
     """)
     project.command("record", "suite.yaml").green()
     assert list(project.run().causes.values()) == [None, None, None, None, "unsupported"]
-
-
-AWKWARD = {
-    "initializer-output": "g (float[2] x) => (float[2] y, float[2] w) <float[2] w = {1, 2}> { y = Add (x, w) }",
-    "overridable": "g (float[2] x, float[2] w = {1, 2}) => (float[2] y) { y = Add (x, w) }",
-    "no-inputs": "g () => (float[2] y) <float[2] c = {1, 2}> { d = Exp (c)\n y = Neg (d) }",
-    "shape-cast": "g (float[n, 3] x) => (float[2] y) { s = Shape (x)\n y = Cast <to = 1> (s) }",
-    "empty": "g (float[0, 3] x) => (float[0, 3] y) { y = Relu (x) }",
-    "colon": 'g (float[n] "Input:0") => (float[n] "Output:0") { "Output:0" = Neg ("Input:0") }',
-    "unknown-rank": "g (float[] x) => (float[] y) { y = Neg (x) }",
-    "repeated-names": """g (bool c, float[2] start, float[n, 2] rows) => (float[2] y, float[n, 2] sums) {
-        total, sums = Scan <num_scan_inputs = 1, body = b (float[2] a, float[2] r) => (float[2] t, float[2] u) {
-            t = Add (a, r)
-            u = Neg (t)
-        }> (start, rows)
-        y = If (c) <
-            then_branch = one () => (float[2] t) { t = Abs (total) },
-            else_branch = other () => (float[2] t) { t = Neg (total) }
-        >
-    }""",
-}
 
 
 def test_awkward_graphs(project):

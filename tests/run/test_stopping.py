@@ -7,23 +7,14 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from support import ALTERED, CRASH_IN_LOAD, DENSE, DIVIDE, ENDLESS, wait_for
+from support import ALTERED, DENSE, SPINNING, wait_for
 
 pytestmark = pytest.mark.whole_run
-
-SPINNING = "{path: endless.onnx, reference: none, inputs: {spin: {fill: 1}}"
 
 
 @pytest.fixture(autouse=True)
 def models(project):
-    for name, graph in {
-        "dense": DENSE,
-        "altered": ALTERED,
-        "divide": DIVIDE,
-        "folded": CRASH_IN_LOAD,
-        "endless": ENDLESS,
-    }.items():
-        project.model(f"{name}.onnx", graph)
+    project.healthy_and_faulty_models()
 
 
 def start_spinning(project, *flags):

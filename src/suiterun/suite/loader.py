@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from suiterun import limits
-from suiterun.errors import COMMAND_LINE, Place, Problem, SuiteError
+from suiterun.errors import COMMAND_LINE, Place, Problem, SuiteError, UsageError
 from suiterun.suite import document, scalars
 from suiterun.suite.document import Listing, Mapping, placed, text
 from suiterun.suite.key_reader import KeyReader
@@ -146,6 +146,8 @@ def model_names(sources: Sequence[str]) -> dict[str, str]:
     """A distinct name for each source."""
     names: dict[str, str] = {}
     for source in sources:
+        if (shown := source.encode(errors="backslashreplace").decode()) != source:
+            raise UsageError(f"the name {shown} is not UTF-8, which a job's id must be; rename it")
         if source.startswith("hf://") and source.count("/") > 3:
             stem = source.split("/")[3].partition("@")[0]  # The repository's name.
         else:

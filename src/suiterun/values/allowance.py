@@ -14,6 +14,7 @@ from suiterun.values import measures
 _OWN = 2.0  # Times a value's own largest move...
 _POOLED = 2.0  # ...and times that of values like it, since its own few may be small by chance.
 _WHOLE_OUTPUT = 3.0  # How much nearer the root mean square of many errors must be than the worst of them.
+_SIZE_OF_ZEROS = 1e-5  # So that any allowance around them but the least is wide.
 _SAMPLE = 1 << 16
 _SAMPLE_ALONG_AXIS = 32
 _MOSTLY_STEADY = 0.05  # Whole numbers of which more move are no longer told by the values that they took.
@@ -151,7 +152,7 @@ def excess(got: Array, want: Array, allowance: Allowance, shown: Array | None, t
         histogram=tuple(bins.tolist()),
         only_together=together > 1 >= worst,
         roughly=bool(largest[0] <= 2 * largest[1] and usual_error <= usual_bound),
-        width=usual_bound / times / usual_size if usual_size else 0.0,
+        width=usual_bound / times / (usual_size or _SIZE_OF_ZEROS),
         largest_bound=float(largest[1]),
         largest_error=float(largest[0]),
     )

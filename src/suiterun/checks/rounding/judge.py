@@ -75,7 +75,7 @@ class _Look:
         needs_excuse = bool(self.reader.beyond_default(self.answer.outputs, self.expected, names))
         self._require_proof(measurement, names, try_other_inputs=is_wide or needs_excuse)
         # One coarse step must not loosen the finer arithmetic around it.
-        has_coarse_step = measurement.widens or (measurement.can_jump and readings.width > _FP32_DEFAULT)
+        has_coarse_step = measurement.mixes_widths or (measurement.can_jump and readings.width > _FP32_DEFAULT)
         may_hide_more = has_coarse_step and not self.found.rough.isdisjoint(self.measured)
         if not (is_wide or needs_excuse or may_hide_more or readings.share > 1):
             return self._passed(readings)

@@ -48,7 +48,7 @@ class Measurement(NamedTuple):
     baseline: Values  # Of the pieces' outputs, and of what rankings rank.
     rankings: tuple[Ranking, ...]
     can_jump: bool
-    widens: bool
+    mixes_widths: bool
 
 
 class Pieces(NamedTuple):
@@ -265,5 +265,5 @@ def _decoded(entry: tuple[dict[str, Any], Values]) -> Measurement:
         baseline=values["baseline"],
         rankings=msgspec.convert(header["rankings"], tuple[Ranking, ...]),
         can_jump=header["can_jump"],
-        widens=header["widens"],
+        mixes_widths=header["mixes_widths"],
     )

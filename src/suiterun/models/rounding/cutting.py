@@ -35,7 +35,7 @@ def cut_points(graph: onnx.GraphProto, traits: Traits, precision: str) -> list[s
         else:
             points |= {name: None for name in node.input if traits.get(name, UNKNOWN).can_round}
     looked_up = _looked_up(graph, traits)
-    made, points = made.union(looked_up), dict.fromkeys(looked_up + widened(graph, traits)) | points
+    made, points = made.union(looked_up), dict.fromkeys(looked_up + precision_changes(graph, traits)) | points
     is_quantized = any(operators.quantizes(node) and jumps(node, traits) for node in graph.node)
     if precision == "int8" and not is_quantized:  # Where the tested file will have its own steps.
         products = [node for node in graph.node if node.op_type in operators.MATRIX_PRODUCTS]
@@ -47,14 +47,18 @@ def cut_points(graph: onnx.GraphProto, traits: Traits, precision: str) -> list[s
     return [name for name in points if name in made and name in read and traits[name].is_tensor]
 
 
-def widened(graph: onnx.GraphProto, traits: Traits) -> list[str]:
-    """Where what was rounded in a narrow float goes on in a wider one."""
+def precision_changes(graph: onnx.GraphProto, traits: Traits) -> list[str]:
+    """The wider side of each Cast between arithmetic in two widths."""
     read = {name for node in graph.node for name in reads_of(node)}
     found = []
     for node in filter(is_cast, graph.node):
         source, result = (traits.get(name, UNKNOWN) for name in (node.input[0], node.output[0]))
-        widens = FLOAT_BITS.get(source.dtype, 99) < FLOAT_BITS.get(result.dtype, 0)
-        if widens and source.rounded and not source.fixed and node.output[0] in read:
+        if not source.rounded or source.fixed or result.dtype not in FLOAT_BITS:
+            continue
+        gain = FLOAT_BITS[result.dtype] - FLOAT_BITS.get(source.dtype, FLOAT_BITS[result.dtype])
+        if gain < 0:
+            found.append(node.input[0])
+        elif gain > 0 and node.output[0] in read:
             found.append(node.output[0])
     return found
 

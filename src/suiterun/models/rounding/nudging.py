@@ -15,7 +15,7 @@ from onnx import TensorProto
 from suiterun.backends.weights import subgraphs
 from suiterun.models.reading import all_nodes
 from suiterun.models.rounding import noise, operators, sums
-from suiterun.models.rounding.cutting import widened
+from suiterun.models.rounding.cutting import precision_changes
 from suiterun.models.rounding.nudges import Nudge
 from suiterun.models.rounding.traits import UNKNOWN, Analysis, Trait, Traits, computes, is_cast, jumps
 from suiterun.tensors.precision import NUDGES, nudge_of
@@ -29,20 +29,20 @@ _INT8_ERROR = 1 / 190  # Of a tensor's largest value: between half a step and a 
 
 
 class Steps(NamedTuple):
-    """Whether a graph has steps in it that are far coarser than the rounding after them."""
+    """Whether a graph has steps in it that are far coarser than the rounding around them."""
 
     can_jump: bool
-    widens: bool
+    mixes_widths: bool
 
 
 def nudge_graph(model: onnx.ModelProto, inputs: Traits, precision: str, judged_apart: Collection[str]) -> Steps:
     """In place. The jumps of the tensors in `judged_apart` do not count."""
     nudger = _Nudger(model, precision, judged_apart)
     traits = nudger.analysis.of_graph(model.graph, {}, inputs)
-    widens = bool(widened(model.graph, traits))
+    mixes_widths = bool(precision_changes(model.graph, traits))
     nodes = nudger.rewritten(model.graph, traits)
     _set_nodes(model.graph, nudger.writer.preamble + nodes)
-    return Steps(nudger.can_jump, widens)
+    return Steps(nudger.can_jump, mixes_widths)
 
 
 def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
