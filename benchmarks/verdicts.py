@@ -15,7 +15,7 @@ import numpy as np
 import planting
 import subjects
 from measuring import SUITERUN, jobs_in, measure, verdict
-from polygraphy.comparator import CompareFunc, IterationResult
+from polygraphy.comparator import IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
 from suiterun.checks.feeds import feeds_of
@@ -90,7 +90,7 @@ def judged(folder, name, entries):
     errors, polygraphy_red = defaultdict(float), defaultdict(bool)
     for job_id, ours, theirs in raw_outputs(folder, name, ran):
         errors[job_id] = max(errors[job_id], largest_error(ours, theirs))
-        matches = CompareFunc.simple()(IterationResult(ours, runner_name="a"), IterationResult(theirs, runner_name="b"))
+        matches = SimpleCompareFunc()(IterationResult(ours, runner_name="a"), IterationResult(theirs, runner_name="b"))
         polygraphy_red[job_id] |= not all(matches.values())
     trials = []
     for job_id in sorted(ran):
