@@ -3,10 +3,11 @@
 import compileall
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 
-from measuring import HERE, SUITERUN, in_turn, measure, run_chosen, suite, verdict
+from measuring import HERE, SUITERUN, every_round, measure, run_chosen, suite, verdict
 from speed import minilm_sweep, sweep_of
 
 from suiterun.models.sources.onnx_cases import exported_cases
@@ -33,20 +34,22 @@ def both(folder, what, command, rounds, cold=False, statuses=(0,)):
 
         return run
 
-    times = in_turn(rounds, then=side("then", folder / "then/src"), now=side("now", HERE.parent / "src"))
-    return verdict(f"{what}, now over {COMMIT}", times["now"] / times["then"], NOISE)
+    times = every_round(rounds, then=side("then", folder / "then/src"), now=side("now", HERE.parent / "src"))
+    # Round by round, since the machine's speed drifts by more than the difference that is sought.
+    ratio = statistics.median(now / then for now, then in zip(times["now"], times["then"], strict=True))
+    return verdict(f"{what}, now over {COMMIT}", ratio, NOISE)
 
 
 def cases(folder):
     with Cache(folder / "exported") as cache:
         command = suite(folder, "cases", path=str(exported_cases(cache)))
-    yield both(folder, "ONNX's cases, second night", command, 7, statuses=(1,))
-    yield both(folder, "ONNX's cases, empty cache", command, 7, cold=True, statuses=(1,))
+    yield both(folder, "ONNX's cases, second night", command, 15, statuses=(1,))
+    yield both(folder, "ONNX's cases, empty cache", command, 15, cold=True, statuses=(1,))
 
 
 def minilm(folder):
-    yield both(folder, "MiniLM, second night", minilm_sweep(folder)[1], 3)
-    yield both(folder, "MiniLM, empty cache", minilm_sweep(folder)[1], 3, cold=True)
+    yield both(folder, "MiniLM, second night", minilm_sweep(folder)[1], 7)
+    yield both(folder, "MiniLM, empty cache", minilm_sweep(folder)[1], 7, cold=True)
 
 
 def jobs(folder):
@@ -54,7 +57,7 @@ def jobs(folder):
 
 
 def help(folder):
-    yield both(folder, "--help", [*SUITERUN, "--help"], 21)
+    yield both(folder, "--help", [*SUITERUN, "--help"], 101)
 
 
 if __name__ == "__main__":

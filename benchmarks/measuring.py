@@ -61,14 +61,20 @@ def peak_of_all(command):
 
 
 def in_turn(rounds, **contenders):
-    """The median seconds of each. They alternate, after one round that only warms the disk's cache."""
+    """The median seconds of each."""
+    return {name: statistics.median(taken) for name, taken in every_round(rounds, **contenders).items()}
+
+
+def every_round(rounds, **contenders):
+    """The seconds of each in each round. They alternate, after one round that only warms the disk's cache."""
     times = {name: [] for name in contenders}
     for _ in range(rounds + 1):
         for name, run in contenders.items():
             times[name].append(run().seconds)
     for name, taken in times.items():
-        print(f"  {name}: median {statistics.median(taken[1:]):.2f} s ({min(taken[1:]):.2f} to {max(taken[1:]):.2f})")
-    return {name: statistics.median(taken[1:]) for name, taken in times.items()}
+        del taken[0]
+        print(f"  {name}: median {statistics.median(taken):.2f} s ({min(taken):.2f} to {max(taken):.2f})")
+    return times
 
 
 def verdict(what, value, most=None, least=None):

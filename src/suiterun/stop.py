@@ -13,3 +13,11 @@ class Stop:
 
     def exit_status(self, otherwise: int) -> int:
         return 128 + self.signal if self.signal else otherwise
+
+
+class Interrupted(BaseException):
+    """A stop that came while there were no jobs to cancel."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(f"{stop.reason}, before it had any results")
+        self.status = stop.exit_status(1)

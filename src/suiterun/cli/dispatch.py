@@ -1,16 +1,14 @@
 """Carries out a command line, and turns whatever goes wrong into a message and an exit status."""
 
-import importlib
 import os
 from contextlib import suppress
 
 import click
 
 from suiterun.cli.commands import mistyped_command, suiterun
-from suiterun.cli.console import say
-from suiterun.cli.signals import Interrupted, Signals
 from suiterun.errors import InputError, UsageError, unknown
 from suiterun.run.request import Request
+from suiterun.stop import Interrupted
 
 _USAGE = 2
 
@@ -22,7 +20,11 @@ def dispatch(arguments: list[str]) -> int:
         arguments = ["run", *arguments]
     try:
         request = suiterun.main(arguments, "suiterun", standalone_mode=False)
-        return _perform(request) if isinstance(request, Request) else 0
+        if not isinstance(request, Request):
+            return 0
+        from suiterun.cli.starting import start
+
+        return start(request)
     except (click.Abort, KeyboardInterrupt):
         return _fail("stopped by SIGINT", arguments, status=130)
     except Interrupted as interruption:
@@ -37,30 +39,6 @@ def dispatch(arguments: list[str]) -> int:
         return _fail(f"cannot use {os.fsdecode(error.filename or 'a file')}: {error.strerror}", arguments)
 
 
-def _perform(request: Request) -> int:
-    """Workers start first, so that they import their runtime while this process imports the rest."""
-    with Signals(request.max_time) as signals:
-        from suiterun.workers import spawn
-
-        try:
-            if request.command == "run" and not request.ray and not request.debug:
-                spawn.start_early(min(request.workers or 2, 2))
-            _import_numpy()
-            from suiterun.cli.actions import perform
-
-            return perform(request, signals)
-        finally:
-            spawn.stop_early()
-
-
-def _import_numpy() -> None:
-    """Without BLAS threads: comparing needs none, and starting them costs most of a second of CPU."""
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        importlib.import_module("numpy")
-        del os.environ["OPENBLAS_NUM_THREADS"]  # Workers must not inherit it.
-
-
 def _about_mistyped(word: str) -> str:
     if word in suiterun.commands:
         return f"the command '{word}' must come before its flags"
@@ -72,7 +50,7 @@ def _fail(message: str, arguments: list[str], status: int = _USAGE, is_shown: bo
     from suiterun.cli import refusal
 
     if not is_shown:
-        say(message, error=True)
+        refusal.explain(message)
     if mistyped:
         refusal.refuse_unknown_word(mistyped, arguments, message)
     elif arguments[:1] == ["run"]:

@@ -1,6 +1,6 @@
 """The flags of a run, and how their values are read."""
 
-import json
+import ast
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -52,9 +52,12 @@ def _dims(text: str) -> list[tuple[str, int]]:
 def _braces(text: str) -> list[Any]:
     """Other runners' flags write lists in braces."""
     try:
-        return list(json.loads(text.replace("{", "[").replace("}", "]")))
-    except (ValueError, TypeError, RecursionError):
-        raise ValueError(f"expected sizes in braces, such as {{1, 4, 2}}, not '{text}'") from None
+        found = ast.literal_eval(text.strip().replace("{", "[").replace("}", "]"))  # click has imported `ast`.
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        found = None
+    if not isinstance(found, list):
+        raise ValueError(f"expected sizes in braces, such as {{1, 4, 2}}, not '{text}'")
+    return found
 
 
 def _span(group: Any) -> SizeRange:

@@ -10,11 +10,16 @@ from pathlib import Path
 import msgspec
 
 from suiterun import limits
+from suiterun.cli.console import say
 from suiterun.errors import UsageError
 from suiterun.report.folder import OutputFolder
 from suiterun.report.places import ROOT, made_from, output_folder
 from suiterun.report.writing import write_refusal
 from suiterun.run.request import SUITE_SUFFIXES
+
+
+def explain(message: str) -> None:
+    say(message, error=True)
 
 
 def _split(arguments: list[str]) -> tuple[list[str], Path | None]:

@@ -5,15 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from suiterun.stop import Stop
-
-
-class Interrupted(BaseException):
-    """A stop that came while there were no jobs to cancel."""
-
-    def __init__(self, stop: Stop) -> None:
-        super().__init__(f"{stop.reason}, before it had any results")
-        self.status = stop.exit_status(1)
+from suiterun.stop import Interrupted, Stop
 
 
 class Signals:

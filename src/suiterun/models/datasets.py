@@ -106,7 +106,7 @@ def _add_folder(folder: os.DirEntry[str], listing: Listing) -> None:
     if not matches and not folder.name.startswith("test_data_set"):
         listing.folders.append(folder)
         return
-    others = sorted(name for name in names if not TENSOR_FILE.fullmatch(name) and not name.startswith("."))
+    others = sorted(name for name in {*names} - {match[0] for match in matches} if not name.startswith("."))
     for name in others:
         if looks_like_data(name):
             listing.remarks.append(f"{folder.path}/{name} is not read: a data set has input_N.pb and output_N.pb")

@@ -38,7 +38,10 @@ def _content(path: str, contents: Contents) -> str:
 
 
 def _settings(batch: Batch) -> str:
-    """Whatever is not taken out here counts, so that a new setting cannot be forgotten."""
+    """Whatever is not taken out here counts, so that a new setting cannot be forgotten.
+
+    The reprs leave out defaults, so that a release with a new setting does not change the jobs that lack it.
+    """
     spec, benchmark = batch.spec, batch.spec.benchmark
     rules = {name: replace(rule, type=None, file=None) for name, rule in spec.inputs.rules.items()}
     bare = replace(

@@ -21,7 +21,7 @@ Axes = tuple[int | str, ...]
 
 
 def dimension_from(given: tuple[int, ...] | SizeRange, name: str, place: Place, diagnostics: Diagnostics) -> Dimension:
-    if isinstance(given, tuple):
+    if not isinstance(given, SizeRange):
         return Dimension.of(given)
     found = Dimension(given.low, given.high, given.step, given.optimal)
     if found.low > found.high:

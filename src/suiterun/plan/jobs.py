@@ -32,13 +32,13 @@ class Case(Struct, frozen=True):
         return self.data is not None and (bool(self.data.problem) or self.data.has_outputs)
 
 
-class Limits(Struct, frozen=True):
+class Limits(Struct, frozen=True, repr_omit_defaults=True):
     timeout: float = 300.0
     load_timeout: float = 1800.0
     memory: int | None = None
 
 
-class LoadSpec(Struct, frozen=True):
+class LoadSpec(Struct, frozen=True, repr_omit_defaults=True):
     """One model as one target loads it."""
 
     model: Model
@@ -71,7 +71,7 @@ class InputSpec(Struct, frozen=True):
         return digest_of(ascii(given))[:16]
 
 
-class Benchmark(Struct, frozen=True):
+class Benchmark(Struct, frozen=True, repr_omit_defaults=True):
     runs: int = 50
     warmup: int = 5
     threads: int = 1
@@ -89,7 +89,7 @@ class RoundingSpec(Struct, frozen=True):
     gives_expected: bool  # The expected outputs are the first runtime's own, which saves a run.
 
 
-class JobSpec(Struct, frozen=True):
+class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
     """What all the jobs of one model on one target share."""
 
     name: str

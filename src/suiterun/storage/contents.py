@@ -5,8 +5,10 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import xxhash
+
 from suiterun.errors import InputError
-from suiterun.storage.files import digest_of_bytes, digest_of_file, read_bytes, read_if_small
+from suiterun.storage.files import digest_of_file, read_bytes, read_if_small
 
 _SETTLED_SECONDS = 2  # A file that changed more recently could change again within one tick of its clock.
 _MOST_HELD = 32 << 20
@@ -55,7 +57,7 @@ class Contents:
         """The digest of a file of stored data. A small one stays in memory, so that it is read only once."""
         if path not in self._pins and self._room > 0 and (content := read_if_small(path)) is not None:
             self._held[path], self._room = content, self._room - len(content)
-            self._pins[path] = _Pin(digest_of_bytes([content]), None)
+            self._pins[path] = _Pin(xxhash.xxh3_128_hexdigest(content), None)
         return self.digest(path)
 
     def read(self, path: str) -> bytes:
@@ -63,12 +65,16 @@ class Contents:
         if path in self._held:
             return self._held[path]
         content = read_bytes(path)
-        if path in self._pins and digest_of_bytes([content]) != self._pins[path].digest:
+        if path in self._pins and xxhash.xxh3_128_hexdigest(content) != self._pins[path].digest:
             raise FileChanged(path)
         return content
 
     def pinned(self) -> list[str]:
         return list(self._pins)
+
+    def stamps(self, paths: Iterable[str]) -> list[Stamp]:
+        """Under which the pinned files are known to be right. A file that has its stamp later had it all along."""
+        return [pin.stamp or self._confirm(path, pin) for path in paths if (pin := self._pins.get(path))]
 
     def confirm(self, paths: Iterable[str]) -> list[Stamp]:
         """Raises FileChanged unless each pinned file still holds what it did. Returns their present stamps."""

@@ -58,7 +58,8 @@ def digest_of_file(path: str | Path) -> str:
 @functools.cache
 def own_build() -> str:
     """Tells this suiterun from every other, as its version does not between releases."""
-    sources = sorted(Path(__file__).parent.parent.glob("**/*.py"))
+    tree = os.walk(Path(__file__).parent.parent)
+    sources = sorted(f"{folder}/{name}" for folder, _, names in tree for name in names if name.endswith(".py"))
     return digest_of([digest_of_file(source) for source in sources])[:16]
 
 

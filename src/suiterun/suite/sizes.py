@@ -1,10 +1,9 @@
 """Sizes as a suite or a flag gives them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class SizeRange:
+class SizeRange(NamedTuple):
     low: int
     high: int
     step: int = 1

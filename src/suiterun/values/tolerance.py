@@ -17,7 +17,7 @@ _COARSEST = 5e-2
 _LEAST_ATOL = 1e-7
 
 
-class ToleranceKeys(Struct, frozen=True):
+class ToleranceKeys(Struct, frozen=True, repr_omit_defaults=True):
     """One `tolerance`, as it is written. None is a key that it leaves out."""
 
     mode: Mode = "values"
@@ -40,7 +40,7 @@ class Layer(NamedTuple):
     only_tightens: bool = False
 
 
-class Bound(Struct, frozen=True):
+class Bound(Struct, frozen=True, repr_omit_defaults=True):
     """`rtol` or `atol`, before the output's type and size are known."""
 
     given: float | None = None
@@ -57,7 +57,7 @@ class Bound(Struct, frozen=True):
         return Bound(self.given, number, floored) if layer.only_tightens else Bound(number, math.inf, floored)
 
 
-class Tolerance(Struct, frozen=True):
+class Tolerance(Struct, frozen=True, repr_omit_defaults=True):
     mode: Mode = "values"
     base: float = 1e-3  # The default by precision, before the output's type is known.
     rtol: Bound = Bound()

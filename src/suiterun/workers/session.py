@@ -138,7 +138,7 @@ class RemoteSession:
     def _load_unchanged(self, request: dict[str, Any]) -> bool:
         """Raises FileChanged unless the files are those that were planned. False if they were touched meanwhile."""
         contents, paths = self.slot.cache.contents, self.spec.model.file.paths()
-        stamps = contents.confirm(paths)
+        stamps = contents.stamps(paths)
         try:
             self._send("load", request, self.spec.limits.load_timeout)
             reply, _ = self._receive()

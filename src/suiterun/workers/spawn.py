@@ -82,14 +82,28 @@ def _environment(python: str, variables: dict[str, str]) -> dict[str, str]:
 
 
 def start_early(count: int) -> None:
-    """Workers for the usual target, which import their runtime while this process reads the suite."""
-    _early.extend(Process(preload=(registry.USUAL_BACKEND,)) for _ in range(count))
+    """Workers for the usual target, which import their runtime while this process reads the suite.
+
+    Until they are needed, they leave one core to this process: all else waits for it.
+    """
+    for _ in range(count):
+        _early.append(Process(preload=(registry.USUAL_BACKEND,)))
+        _keep_off_cores(_early[-1], 1)
+
+
+def _keep_off_cores(process: Process, number: int) -> None:
+    if hasattr(os, "sched_setaffinity"):
+        with suppress(OSError):
+            cores = sorted(os.sched_getaffinity(os.getpid()))
+            for thread in os.listdir(f"/proc/{process.popen.pid}/task"):
+                os.sched_setaffinity(int(thread), cores[number:] or cores)
 
 
 def start(python: str, variables: dict[str, str], usual: bool) -> Process:
     if usual and not python and not variables:
         with suppress(IndexError):
-            return _early.pop()
+            _keep_off_cores(early := _early.pop(), 0)
+            return early
     return Process(python, variables)
 
 

@@ -193,7 +193,7 @@ class Measurer:
         if expected is None and self._model.facts.random:
             again = self._on_reference(nudged.model, _with_pattern(step, np.zeros(PATTERN_LENGTH)))
             if compare(again, baseline, {}, {}).wrong:
-                raise CannotMeasure("the model has random operators, whose noise would be taken for rounding")
+                return {"failure": "the model has random operators, whose noise would be taken for rounding"}, {}
         moves = {name: [Moves(tensor) for tensor in tensors_in(value)] for name, value in baseline.items()}
         for pattern in _patterns(nudged.steps.can_jump, closer):
             drawn = self._on_reference(nudged.model, _with_pattern(step, pattern))
@@ -260,6 +260,8 @@ def _patterns(paired: bool, closer: bool) -> Sequence[Array]:
 
 def _decoded(entry: tuple[dict[str, Any], Values]) -> Measurement:
     header, values = entry
+    if "failure" in header:
+        raise CannotMeasure(header["failure"])
     return Measurement(
         allowances={name: [Allowance(*parts) for parts in tensors] for name, tensors in values["allowances"].items()},
         baseline=values["baseline"],
