@@ -10,12 +10,14 @@ NOTHING_RAN = "nothing ran"
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed"]
 Cause = Literal[
-    "mismatch", "check", "structure", "slow", "fallback", "unexpected-pass",
+    "mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass",
     "unsupported", "load", "run", "crash", "timeout", "memory", "unavailable", "cancelled", "input", "reference",
     "known", "no-baseline",
 ]  # fmt: skip
 
-_FAILED = {"mismatch", "check", "structure", "slow", "fallback", "unexpected-pass"}
+_FAILED = {"mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass"}
+#: The causes of jobs whose target gave outputs.
+ANSWERED = (None, "mismatch", "check", "unstable", "unexpected-pass")
 _SKIPPED = {"known", "no-baseline"}
 
 
@@ -105,7 +107,12 @@ class KnownAs(Record, frozen=True):
 
 
 class Result(Record, frozen=True):
-    """The one verdict of one job."""
+    """The one verdict of one job.
+
+    `earlier_cause` is the cause that suiterun 0.1.0 gave such a job. A known failure that expects it still holds.
+    `draw` numbers the further draw that failed, `judged` is the share of the further draws' values that was judged,
+    and `gaps` are the branches that it did not take and the outputs that were empty.
+    """
 
     id: str
     model: str
@@ -126,6 +133,10 @@ class Result(Record, frozen=True):
     margin: float | None = None
     rounding: float | None = None
     excused: bool = False
+    earlier_cause: Cause | None = None
+    draw: int | None = None
+    judged: float | None = None
+    gaps: tuple[str, ...] = ()
     histogram: tuple[int, ...] = ()
     phase: Literal["start", "load", "run"] | None = None
     signal: str | None = None

@@ -20,6 +20,10 @@ class Unsupported(Exception):
     """The backend cannot carry this model or value."""
 
 
+class CannotCarry(Unsupported):
+    """The limit is suiterun's or a binding's, and not the runtime's."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     """What a backend says of itself. `files` tell two builds of one version apart."""

@@ -9,10 +9,11 @@ import socket
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from suiterun.backends import registry
-from suiterun.backends.api import Backend, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
+from suiterun.backends.api import Backend, CannotCarry, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
 from suiterun.backends.watched import PluginTarget
 from suiterun.tensors import wire
 from suiterun.tensors.raw import Values
@@ -60,8 +61,6 @@ class Server:
         return {"unread": target.unread_keys()} if isinstance(target, PluginTarget) else {}, outputs
 
     def time(self, request: dict[str, Any], feeds: Values) -> Reply:
-        from concurrent.futures import ThreadPoolExecutor
-
         session, threads = self.session, request["threads"]
         assert session
 
@@ -103,6 +102,8 @@ def _failure(error: Exception) -> dict[str, Any]:
     kinds = {
         NoAdapter: "adapter",
         NotInstalled: "runtime",
+        CannotCarry: "carrier",
+        wire.UnknownType: "carrier",
         Unsupported: "unsupported",
         NotImplementedError: "unsupported",
     }

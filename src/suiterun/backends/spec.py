@@ -113,6 +113,10 @@ class BuiltInSpec(Spec):
     implied_by: str | None = None
     #: Other runners' names for its targets.
     aliases: Mapping[str, str] = MappingProxyType({})
+    #: Further `options` for a target that gives the expected outputs, and is not itself under test.
+    reference_options: Mapping[str, Any] = MappingProxyType({})
+    #: False where a scalar has the shape [1].
+    has_rank_0 = True
     #: An expression for what stands before the reason in its errors.
     error_preamble = "(?!)"
 

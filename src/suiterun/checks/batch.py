@@ -6,17 +6,22 @@ from contextlib import closing
 from msgspec import Struct
 from msgspec.structs import replace
 
-from suiterun.checks.check import Check, Outcome, Retries, run_checks
+from suiterun.checks.check import Check, Retries, run_checks
+from suiterun.checks.coverage import Coverage
 from suiterun.checks.feeds import feeds_of
-from suiterun.checks.judges import Answer, HasProperties, Judge, MatchesExpected, Observer
-from suiterun.checks.oracles import NO_ORACLE, Expected, Oracle, ReferenceOutputs, StoredOutputs
+from suiterun.checks.further import ByKindOfDraw, JudgesFurther
+from suiterun.checks.judges import AllOf, Answer, HasProperties, Judge, Observer, fixed_judge
+from suiterun.checks.opinions import Doubting, Panel
+from suiterun.checks.oracles import NO_ORACLE, Expected, NoAnswers, Oracle, ReferenceOutputs, StoredOutputs
 from suiterun.checks.profiles import Remark, Trace, collect_profile
 from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.checks.rounding.measurer import Measurer
 from suiterun.checks.runner import RecoveringRunner
-from suiterun.plan.jobs import Batch, Case
-from suiterun.results import Result
-from suiterun.storage.contents import Contents
+from suiterun.checks.stability import with_reruns
+from suiterun.checks.summing_up import result_of
+from suiterun.checks.witnesses import Witnesses, on_another
+from suiterun.plan.jobs import Batch, Case, LoadSpec
+from suiterun.results import ANSWERED, Result
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
@@ -38,72 +43,93 @@ class Shown(Struct, frozen=True):
 def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[Result | Trace | Remark | Shown], None]) -> None:
     batch, spec = work.batch, work.batch.spec
     session = RemoteSession(slot, spec.load, spec.name, work.profile)
-    runs_once = len(batch.cases) * spec.inputs.repeats == 1 and not (work.profile or spec.load.limits.memory)
-    with closing(Measurer(spec.rounding, spec.load, slot, runs_once=runs_once)) as measurer:
-        checks = (_check_of(work, case, slot.cache.contents, measurer, emit) for case in batch.cases)
-        outcomes = run_checks(checks, RecoveringRunner(session), Retries(spec.retries, spec.retry_on))
+    with closing(_Checks(work, slot, emit)) as checks:
+        retries = Retries(spec.retries, spec.retry_on)
+        outcomes = run_checks(map(checks.of, batch.cases), RecoveringRunner(session), retries)
         for case, outcome in zip(batch.cases, outcomes, strict=True):
-            emit(result_of(outcome, batch, case, slot))
+            result = result_of(outcome, batch, case, slot, checks.stand_in_note(case))
+            gaps = checks.coverage.gaps() if result.cause in ANSWERED else ()
+            emit(replace(result, gaps=gaps) if gaps else result)
     if work.profile and (found := collect_profile(session, spec.name)):
         emit(found)
 
 
-def _check_of(
-    work: BatchWork, case: Case, contents: Contents, measurer: Measurer, emit: Callable[[Shown], None]
-) -> Check:
-    spec = work.batch.spec
-    feeds, oracle = feeds_of(spec.inputs, case, contents), _oracle_of(work, case, contents)
-    judges: list[Judge] = []
-    if work.show:
-        judges.append(Observer(lambda answer: emit(Shown(work.batch.job_id(case), _as_text(answer)))))
-    finite_from = None if case.data else oracle.name
-    fixed = MatchesExpected(spec.tolerances, spec.variant, finite_from, not spec.checks, spec.inputs.facts.unordered)
-    judges.append(WithinRounding(fixed, measurer, None if case.data else lambda draw: feeds.step(draw + 1)))
-    if spec.checks:
-        judges.append(HasProperties(spec.checks))
-    return Check(feeds, oracle, judges, range(spec.inputs.repeats))
+class _Checks:
+    """Puts each case's feeds, oracle and judges together."""
 
+    def __init__(self, work: BatchWork, slot: WorkerSlot, emit: Callable[[Shown], None]) -> None:
+        self.work, self.spec, self.slot, self.emit = work, work.batch.spec, slot, emit
+        spec, rounding = self.spec, self.spec.rounding
+        is_watched = work.profile or spec.load.limits.memory or spec.stable
+        runs_once = len(work.batch.cases) * spec.inputs.draws == 1 and not is_watched
+        if any(expected.stood_in for expected in work.expected.values()):
+            rounding = replace(rounding, gives_expected=False)
+        self.measurer = Measurer(rounding, spec.load, slot, runs_once=runs_once)
+        self.witnesses = Witnesses(slot)
+        self.coverage = Coverage(spec, self.witnesses, slot.cache)
 
-def _oracle_of(work: BatchWork, case: Case, contents: Contents) -> Oracle:
-    spec = work.batch.spec
-    if case.data and case.has_outputs:
-        return StoredOutputs(case.data, spec.inputs.facts, contents)
-    return ReferenceOutputs(spec.reference.target.name, work.expected[case.name]) if spec.reference else NO_ORACLE
+    def close(self) -> None:
+        self.measurer.close()
+        self.slot.close_companions(keep=self.spec.rounding.runtimes)  # The others may hold a GPU's memory.
+
+    def of(self, case: Case) -> Check:
+        spec = self.spec
+        feeds, (oracle, reference) = feeds_of(spec.inputs, case, self.slot.cache.contents), self._oracle(case)
+        if oracle.failure:
+            return Check(feeds, oracle)
+        fixed = fixed_judge(spec, spec.tolerances, reference)
+        fixed = fixed._replace(finite_from=None if case.data else oracle.name, must_compare=not spec.checks)
+        other_step = None if case.data else lambda draw: feeds.step(spec.inputs.draws + draw)
+        rounding = WithinRounding(fixed, self.measurer, other_step)
+        panel = Panel(spec.load.target.name, oracle, reference, self._second_opinion(reference), self.witnesses)
+        properties = [HasProperties(spec.checks)] if spec.checks else []
+        judges: list[Judge] = [Observer(self.coverage.see), Doubting(rounding, fixed, panel), *properties]
+        if spec.inputs.further:
+            further = Doubting(JudgesFurther(rounding, panel, spec.inputs.in_fp16), fixed, panel)
+            judges = [ByKindOfDraw(spec.inputs, AllOf(judges), further, properties)]
+        if self.work.show:
+            shown = Observer(lambda answer: self.emit(Shown(self.work.batch.job_id(case), _as_text(answer))))
+            judges.insert(0, shown)
+        check = Check(feeds, oracle, judges, range(spec.inputs.draws))
+        if spec.stable:
+            return with_reruns(check, spec.stable, spec.inputs, bool(case.data), [rounding, *properties])
+        return check
+
+    def stand_in_note(self, case: Case) -> str:
+        expected = self.work.expected.get(case.name)
+        if not (expected and expected.stood_in and self.spec.stand_in and self._may_stand_in):
+            return ""
+        return f"{self.spec.stand_in.name} stood in as the reference, because {expected.stood_in}"
+
+    @property
+    def _may_stand_in(self) -> bool:
+        return self.spec.stand_in is not None and self.spec.stand_in.backend != self.spec.load.target.backend
+
+    def _oracle(self, case: Case) -> tuple[Oracle, LoadSpec | None]:
+        """And what it runs."""
+        spec, reference = self.spec, self.spec.reference
+        if case.data and case.has_outputs:
+            return StoredOutputs(case.data, spec.inputs.facts, self.slot.cache.contents), None
+        if reference is None:
+            return NO_ORACLE, None
+        expected = self.work.expected[case.name]
+        if expected.problem:
+            return NoAnswers(reference.target.name, expected.problem, expected.log), None
+        if expected.stood_in and spec.stand_in:
+            if not self._may_stand_in:
+                problem = f"the reference {expected.stood_in}\nnothing was tested, since a target cannot judge itself"
+                return NoAnswers(reference.target.name, problem, ""), None
+            reference = on_another(reference, spec.stand_in)
+        return ReferenceOutputs(reference.target.name, expected), reference
+
+    def _second_opinion(self, reference: LoadSpec | None) -> LoadSpec | None:
+        """It runs the reference's file."""
+        spec = self.spec
+        sides = {load.target.name for load in (reference, None if spec.variant else spec.load) if load}
+        target = next((target for target in spec.opinions if target.name not in sides), None)
+        return on_another(reference or spec.reference or spec.load, target) if target else None
 
 
 def _as_text(answer: Answer) -> str:
     sides = ("input", answer.step.feeds), ("output", answer.outputs)
     return "\n".join(f"{role} {name}:\n{value}" for role, values in sides for name, value in values.items())
-
-
-def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot) -> Result:
-    spec, message = batch.spec, outcome.verdict.message if outcome.cause else outcome.note
-    if outcome.draw is not None and spec.inputs.repeats > 1:
-        message += f" (draw {outcome.draw + 1} of {spec.inputs.repeats})"
-    result = replace(
-        batch.result(case, outcome.cause, message),
-        reference=outcome.check.oracle.name if outcome.had_inputs else None,
-        margin=outcome.margin,
-        rounding=outcome.rounding,
-        excused=outcome.excused and not outcome.cause,
-        histogram=outcome.verdict.histogram,
-        log=outcome.log if outcome.cause else "",
-        warnings=(*spec.warnings, *dict.fromkeys(outcome.warnings)),
-        retries=outcome.earlier_tries,
-        flaky=bool(outcome.earlier_tries) and not outcome.cause,
-    )
-    if (fault := outcome.fault) and fault.cause != "cancelled":
-        result = replace(result, phase=fault.phase, signal=fault.signal)
-    if outcome.placement is None:
-        return result
-    return replace(
-        result,
-        seconds=round(outcome.seconds, 6),
-        compiled=outcome.load_seconds is not None,
-        load_seconds=round(outcome.load_seconds or 0.0, 6),
-        nodes=outcome.placement.nodes,
-        shapes=spec.load.shapes,
-        shapes_reason=spec.load.shapes_reason,
-        host=slot.host,
-        device=slot.device.label if slot.device else None,
-    )

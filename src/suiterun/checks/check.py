@@ -1,12 +1,12 @@
 """The one function that runs a model and judges it: for a batch, a reference, a recording, triage and latency."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from suiterun.checks.feeds import Feeds, Step
-from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, Verdict
-from suiterun.checks.oracles import NO_ORACLE, Oracle, ReferenceFailed
+from suiterun.checks.feeds import Feeds, GivenFeeds, Step
+from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, Observer, Verdict
+from suiterun.checks.oracles import NO_ORACLE, LeftOut, Oracle, ReferenceFailed
 from suiterun.checks.runner import Draw, Runner
 from suiterun.errors import InputError
 from suiterun.expressions import ExpressionError
@@ -14,8 +14,10 @@ from suiterun.results import Attempt, Cause
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Fault
 from suiterun.workers.offload import Placement
+from suiterun.workers.session import RemoteSession
 
 _FAILURES = (Fault, InputError, ReferenceFailed, ExpressionError)
+_EVEN_WITHOUT_REFERENCE = ("crash", "timeout", "cancelled")
 
 
 @dataclass
@@ -28,6 +30,8 @@ class Check:
     draws: Sequence[int] = (0,)
     name: str = ""
     made: dict[int, Step] = field(default_factory=dict)  # Draws that the caller has made already.
+    may_refuse: Callable[[int], bool] = lambda _: False  # The draws for which a `run` error does not count.
+    weighs: bool = False  # Answers say how large the worker is.
 
 
 class Retries(NamedTuple):
@@ -43,7 +47,7 @@ class Outcome:
     check: Check
     verdict: Verdict = NO_OBJECTION  # The objection, if there is one.
     error: Exception | None = None  # What kept it from being judged.
-    draw: int | None = None  # The one that a judge objected to.
+    draw: int | None = None  # The one that failed.
     had_inputs: bool = False
     placement: Placement | None = None  # None if the target was never asked.
     load_seconds: float | None = None  # None if the model was loaded already.
@@ -51,6 +55,8 @@ class Outcome:
     margin: float | None = None
     rounding: float | None = None
     excused: bool = False
+    judged: list[float] = field(default_factory=list)  # For each further draw, the share of its values.
+    left_out: dict[int, str] = field(default_factory=dict)  # Further draws, with the reason.
     note: str = ""  # What a judge said of a pass.
     log: str = ""
     warnings: list[str] = field(default_factory=list)
@@ -96,6 +102,14 @@ def run_check(check: Check, runner: Runner) -> Outcome:
     return outcome
 
 
+def outputs_of(session: RemoteSession, step: Step) -> Values:
+    """Raises Fault or InputError."""
+    answers: list[Answer] = []
+    if error := run_check(Check(GivenFeeds([step]), judges=[Observer(answers.append)]), Runner(session)).error:
+        raise error
+    return answers[0].outputs
+
+
 def _last_try(attempt: "_Try", runner: Runner, retries: Retries) -> "_Try":
     while True:
         outcome = attempt.conclude()
@@ -115,7 +129,7 @@ class _Try:
     def __init__(self, check: Check) -> None:
         self.check, self.outcome = check, Outcome(check)
         self._remaining = list(reversed(check.draws))
-        self._unjudged: tuple[Draw, Values] | None = None
+        self._unjudged: tuple[Draw, Values, int] | None = None
         self._loads_before = 0
         self._draw = self._next_draw()
 
@@ -142,6 +156,8 @@ class _Try:
         if answered:
             try:
                 self._judge(*answered)
+            except LeftOut as reason:
+                self.outcome.left_out[answered[0].number] = str(reason)
             except _FAILURES as error:
                 self._blame(error)
             if self.outcome.cause:
@@ -149,34 +165,40 @@ class _Try:
         return self.outcome
 
     def _next_draw(self) -> Draw | None:
-        if self.outcome.cause or not self._remaining:
-            return None
-        check, number = self.check, self._remaining.pop()
-        try:
-            step = check.made.pop(number, None) or check.feeds.step(number)
-            self.outcome.had_inputs = True
-            check.oracle.prepare(number)
-        except _FAILURES as error:
-            self._blame(error)
-            return None
-        return Draw(check.feeds, number, step)
+        check, outcome = self.check, self.outcome
+        while self._remaining and not outcome.cause:
+            number = self._remaining.pop()
+            try:
+                step = check.made.pop(number, None) or check.feeds.step(number)
+                outcome.had_inputs = True
+                check.oracle.prepare(number)
+            except LeftOut as reason:
+                outcome.left_out[number] = str(reason)
+            except _FAILURES as error:
+                self._blame(error)
+            else:
+                outcome.warnings += [*step.notes, *check.oracle.notes]
+                return Draw(check.feeds, number, step)
+        return None
 
     def _receive(self, draw: Draw, runner: Runner) -> None:
         outcome, session = self.outcome, runner.session
         try:
-            self._unjudged = draw, runner.finish()
+            self._unjudged = draw, runner.finish(), session.resident_bytes() if self.check.weighs else 0
             outcome.seconds += session.run_seconds
             outcome.log = session.take_log()
         except _FAILURES as error:
-            self._blame(error)
+            if not (isinstance(error, Fault) and error.cause == "run" and self.check.may_refuse(draw.number)):
+                self._blame(error)
+                outcome.draw = draw.number
         outcome.placement = session.placement
         if session.loads > self._loads_before:
             outcome.load_seconds = session.load_seconds
         outcome.warnings += runner.take_warnings()
 
-    def _judge(self, draw: Draw, outputs: Values) -> None:
+    def _judge(self, draw: Draw, outputs: Values, resident: int) -> None:
         outcome = self.outcome
-        answer = Answer(draw.number, draw.step, outputs, self.check.oracle.expected(draw.number))
+        answer = Answer(draw.number, draw.step, outputs, self.check.oracle.expected(draw.number), resident)
         for judge in self.check.judges:
             verdict = judge.judge(answer)
             outcome.warnings += verdict.warnings
@@ -184,6 +206,8 @@ class _Try:
                 outcome.margin = max(outcome.margin or 0, verdict.margin)
             if verdict.rounding is not None:
                 outcome.rounding = max(outcome.rounding or 0, verdict.rounding)
+            if verdict.judged is not None:
+                outcome.judged.append(verdict.judged)
             if verdict.cause:
                 outcome.verdict = verdict
                 return
@@ -194,8 +218,20 @@ class _Try:
         outcome = self.outcome
         outcome.error = error.with_traceback(None)  # Its frames would keep the tensors.
         if isinstance(error, Fault):
-            outcome.verdict, outcome.log = Verdict(error.cause, error.message), error.log
+            failure = self.check.oracle.failure
+            outcome.verdict = _verdict_on(error, failure)
+            outcome.log = failure.log if failure and outcome.cause == "reference" else error.log
         elif isinstance(error, ReferenceFailed):
             outcome.verdict, outcome.log = Verdict("reference", str(error)), error.log
         else:
             outcome.verdict = Verdict("input", str(error).encode(errors="backslashreplace").decode())
+
+
+def _verdict_on(fault: Fault, no_answers: ReferenceFailed | None) -> Verdict:
+    if no_answers and fault.cause in _EVEN_WITHOUT_REFERENCE:
+        return Verdict(fault.cause, f"{fault.message}\n{no_answers}")
+    if no_answers:  # The model or its inputs may be invalid.
+        return Verdict("reference", f"{no_answers}\nthe target failed too, with `{fault.cause}`: {fault.message}")
+    if fault.lacks == "carrier":
+        return Verdict("input", f"{fault.message}; the target is not at fault", earlier_cause="unsupported")
+    return Verdict(fault.cause, fault.message)

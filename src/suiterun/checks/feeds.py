@@ -1,12 +1,13 @@
 """Feeds: where a check's inputs come from."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from suiterun.checks.drawing import draw_inputs
 from suiterun.models.stored import read_stored
 from suiterun.plan.jobs import Case, InputSpec
 from suiterun.storage.contents import Contents
 from suiterun.tensors.raw import Values
-from suiterun.values.inputs import make_inputs
 
 
 class Step(NamedTuple):
@@ -15,6 +16,7 @@ class Step(NamedTuple):
     name: str
     dims: dict[str, int]
     feeds: Values
+    notes: Sequence[str] = ()
 
 
 class Feeds(Protocol):
@@ -32,7 +34,7 @@ class GeneratedFeeds(NamedTuple):
     contents: Contents
 
     def step(self, draw: int) -> Step:
-        values = make_inputs(self.inputs.rules, self.case.dims, self.inputs.seed, draw)
+        values = draw_inputs(self.inputs, self.case.dims, draw)
         self.contents.confirm(self.inputs.paths())
         return Step(self.case.name, self.case.dims, values)
 
@@ -44,8 +46,9 @@ class StoredFeeds(NamedTuple):
 
     def step(self, draw: int) -> Step:
         assert self.case.data
-        values = read_stored(self.case.data, "input", self.inputs.facts, self.contents)
-        return Step(self.case.name, self.case.dims, values)
+        notes: list[str] = []
+        values = read_stored(self.case.data, "input", self.inputs.facts, self.contents, notes)
+        return Step(self.case.name, self.case.dims, values, notes)
 
 
 class GivenFeeds(NamedTuple):

@@ -1,13 +1,16 @@
 """Judges: what is made of a run's outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from suiterun.backends.registry import BUILT_IN
 from suiterun.checks.feeds import Step
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.errors import InputError
+from suiterun.plan.jobs import JobSpec, LoadSpec
 from suiterun.results import Cause
 from suiterun.tensors.rankings import Ranking, in_usual_order
 from suiterun.tensors.raw import Values
@@ -21,6 +24,7 @@ class Answer(NamedTuple):
     step: Step
     outputs: Values
     expected: Values | None
+    resident: int = 0  # The worker's size in bytes, if the check weighs it.
 
 
 class Verdict(Struct, frozen=True):
@@ -31,8 +35,10 @@ class Verdict(Struct, frozen=True):
     histogram: tuple[int, ...] = ()
     warnings: tuple[str, ...] = ()
     rounding: float | None = None  # The share of the measured allowance that was used.
-    excused: bool = False  # It passes only for rounding, or for an order that the standard leaves open.
+    excused: bool = False  # It passes only for rounding, or for an order or a shape that is left open.
     sizes: dict[str, tuple[float, float]] = {}  # Of a measured output at fault: its largest allowance and error.
+    judged: float | None = None  # The share of a further draw's values.
+    earlier_cause: Cause | None = None  # As in a Result.
 
 
 NO_OBJECTION = Verdict()
@@ -49,12 +55,16 @@ class MatchesExpected(NamedTuple):
     finite_from: str | None = None  # The reference, if it is an error for it to give nothing finite.
     must_compare: bool = False  # Nothing else judges, so it is an error to ignore every output.
     unordered: tuple[Ranking, ...] = ()
+    lacks_rank_0: bool = False  # One side gives a scalar the shape [1].
 
     def judge(self, answer: Answer) -> Verdict:
         return NO_OBJECTION if answer.expected is None else self.compared(answer)[2]
 
     def compared(self, answer: Answer) -> tuple[Answer, Comparison, Verdict]:
         """The answer comes back with both sides in one order."""
+        assert answer.expected is not None
+        scalars = _scalars_like(answer.outputs, answer.expected) if self.lacks_rank_0 else {}
+        answer = answer._replace(outputs=answer.outputs | scalars) if scalars else answer
         assert answer.expected is not None
         found, reordered = self._compare(answer.outputs, answer.expected, answer), False
         if self.unordered:
@@ -79,12 +89,24 @@ class MatchesExpected(NamedTuple):
             margin=as_margin(found.margin),
             histogram=tuple(found.histogram),
             warnings=tuple(found.warnings[:3]),
-            excused=reordered,
+            excused=reordered or bool(scalars),
         )
         return answer, found, verdict
 
     def _compare(self, outputs: Values, expected: Values, answer: Answer) -> Comparison:
         return compare(outputs, expected, self.tolerances, answer.step.feeds, self.any_float_width)
+
+
+def fixed_judge(spec: JobSpec, tolerances: dict[str, Tolerance], reference: LoadSpec | None) -> MatchesExpected:
+    runtimes = (BUILT_IN.get(load.target.backend) for load in (spec.load, reference) if load)
+    lacks_rank_0 = any(runtime and not runtime.has_rank_0 for runtime in runtimes)
+    return MatchesExpected(tolerances, spec.variant, unordered=spec.inputs.facts.unordered, lacks_rank_0=lacks_rank_0)
+
+
+def _scalars_like(outputs: Values, expected: Values) -> Values:
+    """The outputs that have the shape [1] where [] is expected, or the reverse, in the expected shape."""
+    shapes = {name: {getattr(side.get(name), "shape", None) for side in (outputs, expected)} for name in expected}
+    return {name: outputs[name].reshape(expected[name].shape) for name, both in shapes.items() if both == {(), (1,)}}
 
 
 def as_margin(share: float) -> float:
@@ -100,6 +122,21 @@ class HasProperties(NamedTuple):
     def judge(self, answer: Answer) -> Verdict:
         broken = list(broken_checks(answer.outputs, self.wanted, answer.step.dims))
         return Verdict("check", "\n".join(broken[:5])) if broken else NO_OBJECTION
+
+
+class AllOf(NamedTuple):
+    """The first objection, or else the first verdict that says anything."""
+
+    judges: Sequence[Judge]
+
+    def judge(self, answer: Answer) -> Verdict:
+        so_far = NO_OBJECTION
+        for judge in self.judges:
+            verdict = judge.judge(answer)
+            if verdict.cause:
+                return replace(verdict, warnings=so_far.warnings + verdict.warnings)
+            so_far = verdict if so_far is NO_OBJECTION else so_far
+        return so_far
 
 
 class Observer(NamedTuple):

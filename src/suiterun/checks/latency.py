@@ -91,7 +91,11 @@ class _Timer:
         self.work, self.slot, self.spec = work, slot, spec
         self.plan: Benchmark = spec.benchmark
         self.own = RemoteSession(slot, spec.load, spec.name)
-        self.rival = RemoteSession(slot.companion(), self.plan.against, spec.name) if self.plan.against else None
+        self.rival = (
+            RemoteSession(slot.companion(self.plan.against.target), self.plan.against, spec.name)
+            if self.plan.against
+            else None
+        )
         processor = slot.device.name if slot.device else f"{cpu_name()}, {slot.threads} cores"
         self.hardware = f"{processor}, {self.plan.threads} calling"
 

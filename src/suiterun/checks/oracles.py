@@ -1,11 +1,13 @@
 """Oracles: where a check's expected outputs come from."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts
 from suiterun.models.stored import read_stored
-from suiterun.storage.cache_entries import read_file
+from suiterun.storage.cache_entries import read_file, write_file
 from suiterun.storage.contents import Contents
 from suiterun.storage.files import File
 from suiterun.suite.keys import NO_REFERENCE
@@ -20,13 +22,19 @@ class ReferenceFailed(Exception):
         self.log = log
 
 
+class LeftOut(Exception):
+    """A further draw cannot be judged."""
+
+
 class Oracle:
     """This one expects nothing."""
 
     name = NO_REFERENCE  # What the reports say that the job was judged against.
+    notes: Sequence[str] = ()
+    failure: ReferenceFailed | None = None  # Why it has no answers. The target then runs only to show a crash.
 
     def prepare(self, draw: int) -> None:
-        """Called before the target runs, so that it is never blamed. Raises InputError or ReferenceFailed."""
+        """Called before the target runs, so that it is never blamed. Raises InputError, ReferenceFailed or LeftOut."""
 
     def expected(self, draw: int) -> Values | None:
         return None
@@ -43,7 +51,8 @@ class StoredOutputs(Oracle):
         self._outputs: Values | None = None
 
     def prepare(self, draw: int) -> None:
-        self._outputs = read_stored(self._data, "output", self._facts, self._contents)
+        self.notes = notes = list[str]()
+        self._outputs = read_stored(self._data, "output", self._facts, self._contents, notes)
 
     def expected(self, draw: int) -> Values | None:
         outputs, self._outputs = self._outputs, None
@@ -57,6 +66,17 @@ class Expected(Struct, frozen=True):
     draws: tuple[File, ...] = ()
     problem: str = ""
     log: str = ""
+    refused: dict[int, str] = {}  # Further draws, with the reason.
+    stood_in: str = ""  # Why the reference did not give them, but the job's `stand_in`.
+
+
+class NoAnswers(Oracle):
+    def __init__(self, target: str, problem: str, log: str) -> None:
+        self.name, self.failure = target, ReferenceFailed(problem, log)
+
+    def expected(self, draw: int) -> Values:
+        assert self.failure
+        raise self.failure
 
 
 class ReferenceOutputs(Oracle):
@@ -64,14 +84,17 @@ class ReferenceOutputs(Oracle):
         self.name, self._expected = target, expected
 
     def prepare(self, draw: int) -> None:
-        if self._expected.problem:
-            raise ReferenceFailed(self._expected.problem, self._expected.log)
+        if draw in self._expected.refused:
+            raise LeftOut(self._expected.refused[draw])
 
     def expected(self, draw: int) -> Values:
         content = read_file(self._expected.draws[draw].path)
         if content is None:
             raise ReferenceFailed("the reference's outputs were removed from the cache, or damaged, during this run")
         return wire.decode(content, from_bits)[1]
+
+    def correct(self, draw: int, outputs: Values) -> None:
+        write_file(self._expected.draws[draw].path, wire.encode({}, outputs))
 
 
 class GivenOutputs(Oracle):

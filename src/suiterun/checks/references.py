@@ -1,25 +1,29 @@
 """Computes reference outputs once, into the cache, for every target to be judged against."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from suiterun.checks.check import Check, Outcome, Retries, run_checks
+from suiterun.checks.advice import advice_on
+from suiterun.checks.check import Check, Outcome, Retries, run_check, run_checks
 from suiterun.checks.feeds import Step, feeds_of
 from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict
 from suiterun.checks.oracles import Expected, ReferenceFailed
-from suiterun.checks.runner import RecoveringRunner
+from suiterun.checks.runner import RecoveringRunner, Runner
 from suiterun.errors import InputError
 from suiterun.plan.job_specs import ALWAYS_RETRIED
 from suiterun.plan.jobs import Case, InputSpec, LoadSpec
 from suiterun.storage.cache import Cache
 from suiterun.storage.contents import FileChanged
-from suiterun.storage.files import File, digest_of, digest_of_bytes
+from suiterun.storage.files import File, digest_of, digest_of_bytes, own_build
+from suiterun.suite.targets import Target
 from suiterun.tensors import wire
 from suiterun.tensors.raw import Values
 from suiterun.values.compare import compare
 from suiterun.values.tolerance import Tolerance
-from suiterun.workers.faults import Aborted
+from suiterun.workers.faults import Aborted, Fault
+from suiterun.workers.probe import identity_of
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
@@ -33,58 +37,121 @@ class ReferenceWork(Struct, frozen=True):
     cases: tuple[Case, ...]
     runtime: str  # A digest of the runtime's identity, and of suiterun's build.
     retries: int = 0
+    stand_in: Target | None = None
 
 
 def compute_references(work: ReferenceWork, slot: WorkerSlot, emit: Callable[[Expected], None]) -> None:
-    load, cache = work.load, slot.cache
-    loading = load.target.for_backend(), load.shapes, load.ranges, load.fed_initializers
-    common = digest_of("reference", load.model.digest, loading, work.runtime)
-    entries: dict[str, tuple[File, ...]] = {}  # By case.
-
-    def uncached() -> Iterator[Check]:
-        for case in work.cases:
-            if slot.aborted.is_set():
-                raise Aborted
-            try:
-                check, keys = _missing_draws(work, case, common, cache)
-            except InputError:
-                emit(Expected(case.name, problem=_NO_INPUTS))
-                continue
-            entries[case.name] = tuple(File(cache.path(key)) for key in keys)
-            if check.draws:
-                yield check
-            else:
-                emit(Expected(case.name, entries[case.name]))
-
-    runner = RecoveringRunner(RemoteSession(slot, load, work.label))
-    for outcome in run_checks(uncached(), runner, Retries(work.retries, ALWAYS_RETRIED)):
-        case = outcome.check.name
-        if outcome.error:
-            emit(Expected(case, problem=_problem(outcome, load.target.name), log=outcome.log))
+    beyond_it: dict[str, tuple[Expected, Fault]] = {}
+    for expected, fault in _Computation(work, slot).results():
+        if work.stand_in and fault and fault.cause in ("unsupported", "crash"):
+            beyond_it[expected.case] = expected, fault
         else:
-            emit(Expected(case, entries[case]))
+            emit(expected)
+    if not (beyond_it and work.stand_in):
+        return
+    companion = slot.companion(work.stand_in)
+    instead = replace(
+        work,
+        load=replace(work.load, target=work.stand_in, shapes=None, ranges={}),
+        cases=tuple(case for case in work.cases if case.name in beyond_it),
+        runtime=digest_of(identity_of(work.stand_in, companion), own_build()),
+    )
+    for expected, _ in _Computation(instead, companion).results():
+        first, fault = beyond_it[expected.case]
+        if expected.problem:
+            emit(replace(first, problem=f"{first.problem}\nstanding in, {expected.problem}"))
+        else:
+            emit(replace(expected, stood_in=f"{work.load.target.name} failed with `{fault.cause}`: {fault.message}"))
 
 
-def _missing_draws(work: ReferenceWork, case: Case, common: str, cache: Cache) -> tuple[Check, list[str]]:
-    """A check that puts them in the cache, and the key of every draw."""
-    feeds, is_random = feeds_of(work.inputs, case, cache.contents), work.load.model.facts.random
-    keys: list[str] = []
-    missing: list[int] = []
-    made: dict[int, Step] = {}
-    for draw in range(work.inputs.repeats):
-        step = feeds.step(draw)
-        # Keyed by the inputs' own bytes, so that no change of rule, file or generator can go unnoticed.
-        keys.append(digest_of_bytes([common.encode(), *wire.encode({}, step.feeds)]))
-        if cache.get(keys[draw]) is None:
-            made = made or {draw: step}
-            missing += [draw, draw] if is_random else [draw]
-    return Check(feeds, judges=[_Caching(cache, keys, is_random)], draws=missing, name=case.name, made=made), keys
+class _Computation:
+    """By one target."""
+
+    def __init__(self, work: ReferenceWork, slot: WorkerSlot) -> None:
+        self.work, self.slot, load = work, slot, work.load
+        loading = load.target.for_backend(), load.shapes, load.ranges, load.fed_initializers
+        self.common = digest_of("reference", load.model.digest, loading, work.runtime)
+        self.session = RemoteSession(slot, load, work.label)
+
+    def results(self) -> Iterator[tuple[Expected, Fault | None]]:
+        """One for each case, as soon as it is known."""
+        work, runner = self.work, RecoveringRunner(self.session)
+        if work.inputs.further:  # They need the session in between, so no case starts before the last has ended.
+            for case in work.cases:
+                for expected, fault in self._plain([case], runner):
+                    yield expected if expected.problem else self._with_further(expected, case), fault
+        else:
+            yield from self._plain(work.cases, runner)
+
+    def _plain(self, cases: Sequence[Case], runner: Runner) -> Iterator[tuple[Expected, Fault | None]]:
+        work, entries, ready = self.work, {}, []
+
+        def uncached() -> Iterator[Check]:
+            for case in cases:
+                try:
+                    check, entries[case.name] = self._missing(case, range(work.inputs.repeats))
+                except InputError:
+                    ready.append(Expected(case.name, problem=_NO_INPUTS))
+                    continue
+                if check.draws:
+                    yield check
+                else:
+                    ready.append(Expected(case.name, entries[case.name]))
+
+        for outcome in run_checks(uncached(), runner, Retries(work.retries, ALWAYS_RETRIED)):
+            case = outcome.check.name
+            if outcome.error:
+                yield Expected(case, problem=self._problem(outcome), log=outcome.log), outcome.fault
+            else:
+                yield Expected(case, entries[case]), None
+        yield from ((expected, None) for expected in ready)
+
+    def _with_further(self, plain: Expected, case: Case) -> Expected:
+        inputs, entries, refused = self.work.inputs, list(plain.draws), {}
+        for draw in range(inputs.repeats, inputs.draws):
+            try:
+                check, [entry] = self._missing(case, [draw])
+            except InputError:
+                return Expected(case.name, problem=_NO_INPUTS)
+            entries.append(entry)
+            if check.draws and (outcome := run_check(check, Runner(self.session))).error:
+                refused[draw] = f"{self.work.load.target.name} refuses them: {outcome.verdict.message}"
+        return replace(plain, draws=tuple(entries), refused=refused)
+
+    def _missing(self, case: Case, draws: Sequence[int]) -> tuple[Check, tuple[File, ...]]:
+        """A check that puts those that the cache lacks into it, and the entry of every draw."""
+        if self.slot.aborted.is_set():
+            raise Aborted
+        cache, is_random = self.slot.cache, self.work.load.model.facts.random
+        feeds = feeds_of(self.work.inputs, case, cache.contents)
+        keys: dict[int, str] = {}
+        missing: list[int] = []
+        made: dict[int, Step] = {}
+        for draw in draws:
+            step = feeds.step(draw)
+            # Keyed by the inputs' own bytes, so that no change of rule, file or generator can go unnoticed.
+            keys[draw] = digest_of_bytes([self.common.encode(), *wire.encode({}, step.feeds)])
+            if cache.get(keys[draw]) is None:
+                made = made or {draw: step}
+                missing += [draw, draw] if is_random else [draw]
+        check = Check(feeds, judges=[_Caching(cache, keys, is_random)], draws=missing, name=case.name, made=made)
+        return check, tuple(File(cache.path(key)) for key in keys.values())
+
+    def _problem(self, outcome: Outcome) -> str:
+        target = self.work.load.target.name
+        if fault := outcome.fault:
+            problem = f"the reference ({target}) failed with `{fault.cause}`, so nothing was tested: {fault.message}"
+            is_drawn = fault.cause == "run" and not self.work.cases[0].data
+            return "\n".join([problem, *(advice_on(self.work.inputs, fault.message) if is_drawn else ())])
+        if isinstance(outcome.error, ReferenceFailed):
+            return f"the reference ({target}) {outcome.error}"
+        return str(outcome.error) if isinstance(outcome.error, FileChanged) else _NO_INPUTS
 
 
 class _Caching:
     """A model with random operators runs each draw twice, and must repeat itself."""
 
-    def __init__(self, cache: Cache, keys: list[str], must_repeat: bool) -> None:
+    def __init__(self, cache: Cache, keys: dict[int, str], must_repeat: bool) -> None:
         self._cache, self._keys, self._must_repeat = cache, keys, must_repeat
         self._first: dict[int, Values] = {}
 
@@ -104,11 +171,3 @@ def _require_repeat(first: Values, second: Values) -> None:
             f"gives another {', '.join(differing)} each time, because the model has random operators. Under `inputs`, "
             "set whatever scales its noise to 0; or use `reference: none` with `checks`"
         )
-
-
-def _problem(outcome: Outcome, target: str) -> str:
-    if fault := outcome.fault:
-        return f"the reference ({target}) failed with `{fault.cause}`, so nothing was tested: {fault.message}"
-    if isinstance(outcome.error, ReferenceFailed):
-        return f"the reference ({target}) {outcome.error}"
-    return str(outcome.error) if isinstance(outcome.error, FileChanged) else _NO_INPUTS

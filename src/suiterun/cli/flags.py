@@ -49,6 +49,17 @@ def _dims(text: str) -> list[tuple[str, int]]:
     return pairs
 
 
+def _kinds_of_value(text: str) -> tuple[str, ...]:
+    kinds = {part.strip() for part in text.split(",")}
+    if kinds != {"none"} and not kinds <= {"wide", "special"}:
+        raise ValueError(f"expected wide, special, wide,special or none, not '{text}'")
+    return tuple(sorted(kinds - {"none"}))
+
+
+def _joined(_: click.Context, __: click.Parameter, lists: tuple[tuple[str, ...], ...]) -> tuple[str, ...] | None:
+    return tuple(sorted({kind for kinds in lists for kind in kinds})) if lists else None
+
+
 def _braces(text: str) -> list[Any]:
     """Other runners' flags write lists in braces."""
     try:
@@ -103,6 +114,10 @@ choosing = _options(
     click.option(
         "--dim", "--dims", "--symbolic_dims", "dims", multiple=True, type=_Parsed("name=size", _dims),
         help="Sizes for a dimension, in place of the suite's.",
+    ),
+    click.option(
+        "--values", multiple=True, type=_Parsed("kinds", _kinds_of_value), callback=_joined,
+        help="Further draws, in place of the suite's: wide, special, wide,special or none.",
     ),
     click.option("--shard", type=_Parsed("i/n", _shard), help="Part I of N, from 1."),
 )  # fmt: skip

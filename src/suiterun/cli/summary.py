@@ -5,7 +5,7 @@ import textwrap
 from suiterun.cli.console import say
 from suiterun.errors import count, some
 from suiterun.report import overview
-from suiterun.report.text import duration, shortened
+from suiterun.report.text import duration, first_line, shortened
 from suiterun.results import Run
 
 _MOST_LISTED = 20
@@ -58,9 +58,12 @@ def _rounding(run: Run) -> None:
         most = max(measured, key=lambda job: job.rounding or 0)
         used = f"at most {most.rounding:.0%} of it, in {most.id}"
         say(f"{count(len(measured), 'job')} within what rounding explains; {used}")
+    if shares := [job.judged for job in passes if job.judged is not None]:
+        judged = int(sum(shares) / len(shares) * 1000) / 1000
+        say(f"{count(len(shares), 'job')} passed with wide or special values too; {judged:.1%} of those were judged")
     if noted := [job for job in passes if job.message]:
         more = f" (and {len(noted) - 1:,} more with a note, in the reports)" if len(noted) > 1 else ""
-        say(f"note: {noted[0].id}: {noted[0].message}{more}")
+        say(f"note: {noted[0].id}: {first_line(noted[0].message)}{more}")
 
 
 def _warnings(run: Run) -> None:

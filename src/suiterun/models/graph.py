@@ -1,6 +1,5 @@
 """A model's graph, and pieces cut out of it. Like all reading and editing, it works on ONNX's own protobuf form."""
 
-import heapq
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from suiterun.backends.weights import all_tensors, external_place, subgraphs
+from suiterun.backends.weights import all_tensors, external_place
 from suiterun.models.facts import Model
+from suiterun.models.graph_order import execution_order, reads_of
 from suiterun.models.opening import open_model
 from suiterun.models.reading import load_graph
 from suiterun.models.sameness import node_label, tensor_digest
@@ -105,34 +105,6 @@ class Graph:
         """The tensors made inside that later nodes read, or that are among `outputs`."""
         wanted = {name for index in later for name in self.reads[index]}.union(outputs)
         return [name for index in inside for name in self.writes[index] if name in wanted]
-
-
-def reads_of(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and what its subgraphs take from outside."""
-    yield from filter(None, node.input)
-    for graph in subgraphs(node):
-        local = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-        local.update(name for inner in graph.node for name in inner.output)
-        taken = [*(name for inner in graph.node for name in reads_of(inner)), *(value.name for value in graph.output)]
-        yield from (name for name in taken if name not in local)
-
-
-def execution_order(nodes: list[onnx.NodeProto]) -> list[int]:
-    """The file's own order, wherever that is valid. ONNX Runtime accepts files in which it is not."""
-    producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    waits = [{producer[name] for name in reads_of(node) if name in producer} for node in nodes]
-    readers: list[list[int]] = [[] for _ in nodes]
-    for index, sources in enumerate(waits):
-        for source in sources:
-            readers[source].append(index)
-    ready, order = [index for index, sources in enumerate(waits) if not sources], []
-    while ready:
-        order.append(done := heapq.heappop(ready))
-        for reader in readers[done]:
-            waits[reader].discard(done)
-            if not waits[reader]:
-                heapq.heappush(ready, reader)
-    return order
 
 
 def _all_equal(values: list[Any]) -> bool:

@@ -11,23 +11,25 @@ from suiterun.storage import archives
 from suiterun.storage.contents import Contents
 from suiterun.storage.files import File, lfs_hint
 from suiterun.tensors import protos
-from suiterun.tensors.dtypes import describe, name_of
+from suiterun.tensors.dtypes import describe, dtype_named, name_of
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import ValueType
 
 
-def read_inputs(data: DataSet, facts: Facts, pins: Contents) -> Values:
-    feeds = _read(data, "input", facts.inputs, facts.required, pins)
+def read_inputs(data: DataSet, facts: Facts, pins: Contents, notes: list[str]) -> Values:
+    feeds = _read(data, "input", facts.inputs, facts.required, pins, notes)
     if facts.initialized:
         feeds = {name: value for name, value in feeds.items() if name in facts.feedable}
     return feeds
 
 
-def read_outputs(data: DataSet, facts: Facts, pins: Contents) -> Values:
-    return _read(data, "output", facts.outputs, list(facts.outputs), pins)
+def read_outputs(data: DataSet, facts: Facts, pins: Contents, notes: list[str]) -> Values:
+    return _read(data, "output", facts.outputs, list(facts.outputs), pins, notes)
 
 
-def _read(data: DataSet, role: str, declared: dict[str, ValueType], needed: list[str], pins: Contents) -> Values:
+def _read(
+    data: DataSet, role: str, declared: dict[str, ValueType], needed: list[str], pins: Contents, notes: list[str]
+) -> Values:
     if data.problem:
         raise InputError(data.problem)
     if data.archive:
@@ -54,11 +56,22 @@ def _read(data: DataSet, role: str, declared: dict[str, ValueType], needed: list
         pins.confirm(data.others)
         if missing := [name for name in needed if name not in values]:
             raise _missing(data, role, len(paths), missing)
+    for path, name in zip(paths, names, strict=True):
+        if _is_mistagged(values[name], declared[name]):
+            notes.append(f"{path} holds {describe(values[name])}, which is read as the model's {declared[name].dtype}")
+            values[name] = values[name].view(dtype_named(declared[name].dtype or ""))
     if role == "input" or not by_name:  # A named output that does not fit is the comparison's business.
         for path, name in zip(paths, names, strict=True):
             if not fits(values[name], declared[name]):
                 raise InputError(f"{path} holds {describe(values[name])}, but the {role} {name} is {declared[name]}")
     return values
+
+
+def _is_mistagged(value: Any, declared: ValueType) -> bool:
+    """Before NumPy could hold bfloat16 and float8, tools stored their bits as integers."""
+    if not (isinstance(value, np.ndarray) and declared.dtype and declared.dtype.startswith(("bfloat16", "float8"))):
+        return False
+    return value.dtype.kind in "iu" and value.itemsize == dtype_named(declared.dtype).itemsize
 
 
 def _content(file: File, pins: Contents) -> bytes:

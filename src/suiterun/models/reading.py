@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import onnx
 import xxhash
 from google.protobuf.message import DecodeError
 
-from suiterun.backends.weights import all_tensors, external_place, subgraphs
+from suiterun.backends.weights import all_nodes, all_tensors, external_place, subgraphs
 from suiterun.errors import InputError
 from suiterun.models.facts import Facts
 from suiterun.models.rankings import rankings_in
@@ -102,13 +102,6 @@ def _name(value: onnx.ValueInfoProto, source: str) -> str:
     if isinstance(name, bytes):
         raise InputError(f"{source} has an input or output whose name is not UTF-8")
     return name
-
-
-def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from all_nodes(graph.node)
 
 
 def _inner_inputs(nodes: list[onnx.NodeProto]) -> dict[str, Shape]:

@@ -8,10 +8,11 @@ from suiterun.storage.contents import Contents
 from suiterun.tensors.raw import Values
 
 
-def read_stored(data: DataSet, role: Literal["input", "output"], facts: Facts, contents: Contents) -> Values:
-    """Raises FileChanged unless its files are as they were planned."""
+def read_stored(
+    data: DataSet, role: Literal["input", "output"], facts: Facts, contents: Contents, notes: list[str] | None = None
+) -> Values:
+    """Raises FileChanged unless its files are as they were planned. `notes` gets what the user should know."""
     from suiterun.models import pairing
 
-    return (
-        pairing.read_inputs(data, facts, contents) if role == "input" else pairing.read_outputs(data, facts, contents)
-    )
+    read = pairing.read_inputs if role == "input" else pairing.read_outputs
+    return read(data, facts, contents, [] if notes is None else notes)

@@ -8,13 +8,16 @@ from suiterun import limits
 from suiterun.errors import InputError, Problem
 from suiterun.expressions import ExpressionError
 from suiterun.models.datasets import DataSet
-from suiterun.models.facts import Facts
+from suiterun.models.facts import Facts, Model
+from suiterun.models.outlines import uses_of
 from suiterun.models.stored import read_stored
 from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.plan.dimensions import Dimensions
+from suiterun.plan.further import further_draws
 from suiterun.plan.input_rules import InputRules
 from suiterun.plan.jobs import Case, InputSpec, Ranges
 from suiterun.plan.space import Dimension, Sweep
+from suiterun.storage.cache import Cache
 from suiterun.storage.contents import Contents
 from suiterun.suite.keys import ModelSettings
 from suiterun.tensors.dtypes import dtype_named
@@ -38,9 +41,23 @@ class Cases:
         self.sweep = Sweep(sweep.points or "bounds", sweep.combine or "product", sweep.random or 0, seed)
         self.effort = self.sweep.effort(self.space) if self.space else len(data)
         self.warnings = () if data else (*rules.warnings, *self._unbound_warning())
+        self._in_fp16: InputSpec | None = None
         self.cases: list[Case] = []
         self.spans: dict[str, Dimension] = {}
         self.fed_initializers = tuple(name for name in facts.initialized if name in rules.rules and not data)
+
+    def consult(self, model: Model, cache: Cache) -> None:
+        """Learns from the graph which values are valid, and which further draws there are."""
+        if self.data and "If" not in model.facts.operators:
+            return
+        inputs, uses, kinds = self.inputs, uses_of(model, cache), self.settings.values or ()
+        further = () if self.data else further_draws(kinds, inputs.rules, uses, inputs.repeats)
+        self.inputs = replace(inputs, uses=uses, model=model if uses.ruled or uses.branching else None, further=further)
+        self._in_fp16 = replace(self.inputs, in_fp16=True) if any(draw.style for draw in further) else self.inputs
+
+    def inputs_for(self, fp16: bool) -> InputSpec:
+        """Targets that get the same object share their reference."""
+        return self._in_fp16 if self._in_fp16 and (fp16 or self.inputs.uses.has_narrow_floats) else self.inputs
 
     def _unbound_warning(self) -> list[str]:
         names = self.dimensions.unbound

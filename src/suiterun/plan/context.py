@@ -14,7 +14,7 @@ from suiterun.storage.cache import Cache
 from suiterun.suite import scalars
 from suiterun.suite.keys import Placed, Source
 from suiterun.suite.loader import Suite
-from suiterun.suite.targets import Target
+from suiterun.suite.targets import Target, as_reference
 
 
 class Context:
@@ -23,6 +23,7 @@ class Context:
         self.diagnostics = Diagnostics(suite.problems)
         self.remarks: dict[str, None] = {}  # On what the user supplied and the plan does not use.
         self._open = functools.cache(lambda path: open_model(path, cache))
+        self.as_reference = functools.cache(lambda name: as_reference(suite.targets[name]))
 
     def remark(self, *texts: str) -> None:
         self.remarks.update((text.encode(errors="backslashreplace").decode(), None) for text in texts)

@@ -2,12 +2,15 @@
 
 from msgspec.structs import replace
 
+from suiterun.backends.registry import EVALUATOR
+from suiterun.models.validity.uses import Uses
 from suiterun.plan.jobs import Batch, LoadSpec
 from suiterun.results import Identity
 from suiterun.storage.contents import Contents
 from suiterun.storage.files import digest_of, digest_of_bytes
 
 _DIGITS = 16
+_NO_USES = Uses()
 
 
 def identity_of(batch: Batch, contents: Contents) -> Identity:
@@ -48,9 +51,11 @@ def _settings(batch: Batch) -> str:
         spec,
         load=_bare(spec.load),
         reference=_bare(spec.reference),
-        inputs=replace(spec.inputs, facts=None, rules=rules),
+        inputs=replace(spec.inputs, facts=None, rules=rules, uses=_NO_USES, model=None),
         benchmark=benchmark and replace(benchmark, against=_bare(benchmark.against)),
         rounding=replace(spec.rounding, model=None, runtimes=()),
+        stand_in=None,
+        opinions=tuple(target.name for target in spec.opinions if spec.inputs.further and target.name != EVALUATOR),
         tags=(),
         warnings=(),
     )

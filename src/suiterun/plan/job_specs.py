@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from suiterun.backends.registry import DEFAULT_REFERENCE, EVALUATOR
 from suiterun.models.facts import Model
+from suiterun.models.outlines import uses_of
 from suiterun.plan.context import Context
-from suiterun.plan.jobs import Batch, Benchmark, JobSpec, Limits, LoadSpec, RoundingSpec
+from suiterun.plan.jobs import Batch, Benchmark, InputSpec, JobSpec, Limits, LoadSpec, RoundingSpec, Stability
 from suiterun.plan.judging import Tolerances, checks_for, tolerances_for
 from suiterun.plan.materials import Materials
 from suiterun.plan.shape_mode import shape_mode
 from suiterun.plan.unused import unused_keys
-from suiterun.suite.keys import NO_REFERENCE, given_keys
+from suiterun.suite.keys import NO_REFERENCE, ModelSettings, given_keys
 from suiterun.suite.targets import Target
 from suiterun.tensors.precision import coarser
 
@@ -30,7 +31,7 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
     spec = JobSpec(
         name=name,
         load=load,
-        inputs=cases.inputs,
+        inputs=_inputs(materials, target, context),
         space=cases.space,
         reference=reference,
         variant=materials.reference_model is not None,
@@ -39,12 +40,35 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
         rounding=_rounding(materials, target, reference, context),
         checks=checks_for(materials.model.facts, settings, cases, context.diagnostics),
         benchmark=_benchmark(materials, context),
+        stable=Stability(**given_keys(settings.stable)) if settings.stable and settings.stable.runs != 0 else None,
+        stand_in=_stand_in(reference, context),
+        opinions=_opinions(settings, context),
         retries=settings.retries or 0,
         retry_on=(*ALWAYS_RETRIED, *(settings.retry_on or ())),
         tags=settings.tags,
         warnings=(*cases.warnings, *unused_keys(cases, materials.recording, compiles_ranges=bool(load.ranges))),
     )
     return Batch(spec, tuple(expanded))
+
+
+def _inputs(materials: Materials, target: Target, context: Context) -> InputSpec:
+    cases = materials.cases
+    if context.recording:
+        return replace(cases.inputs, further=())
+    fp16 = "fp16" in (target.precision, materials.settings.precision)
+    if materials.reference_model and cases.inputs.further:
+        fp16 |= uses_of(materials.model, context.cache).has_narrow_floats
+    return cases.inputs_for(fp16)
+
+
+def _stand_in(reference: LoadSpec | None, context: Context) -> Target | None:
+    is_default = reference is not None and reference.target.name == DEFAULT_REFERENCE
+    return context.as_reference(EVALUATOR) if is_default and not context.recording else None
+
+
+def _opinions(settings: ModelSettings, context: Context) -> tuple[Target, ...]:
+    names = [settings.second_opinion.value] if settings.second_opinion else [EVALUATOR, DEFAULT_REFERENCE]
+    return tuple([context.as_reference(name) for name in names if name in context.suite.targets])
 
 
 def _load_spec(model: Model, target: Target, materials: Materials) -> LoadSpec:
@@ -68,7 +92,7 @@ def _reference(name: str, materials: Materials, target: Target, context: Context
     if is_used and _same_target(judge, target) and _same_file(materials.model, materials.reference_model):
         words = f"{name} on {target.name} would be compared with itself; choose another `reference`, or `none`"
         context.diagnostics.add(settings.place_of("reference"), words)
-    return _load_spec(materials.reference_model or materials.model, judge, materials)
+    return _load_spec(materials.reference_model or materials.model, context.as_reference(judge.name), materials)
 
 
 def _same_target(first: Target, second: Target) -> bool:
@@ -95,8 +119,8 @@ def _tolerances(materials: Materials, target: Target, context: Context) -> Toler
 
 
 def _rounding(materials: Materials, target: Target, reference: LoadSpec | None, context: Context) -> RoundingSpec:
-    targets, cases = context.suite.targets, materials.cases
-    runtimes = [targets[DEFAULT_REFERENCE], targets[EVALUATOR]]
+    cases = materials.cases
+    runtimes = [context.as_reference(DEFAULT_REFERENCE), context.as_reference(EVALUATOR)]
     if reference and reference.target.vendor == "none" and all(reference.target is not own for own in runtimes):
         runtimes.insert(1, reference.target)  # It may have the custom operators that the model needs.
     return RoundingSpec(

@@ -9,6 +9,8 @@ from msgspec import Struct
 from suiterun.errors import Problem
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts, Model
+from suiterun.models.validity.uses import Uses
+from suiterun.plan.further import Further
 from suiterun.plan.space import Space
 from suiterun.results import Cause, ModelInfo, Result, Shard, status_of
 from suiterun.storage.files import digest_of, digest_of_file
@@ -50,13 +52,25 @@ class LoadSpec(Struct, frozen=True, repr_omit_defaults=True):
     fed_initializers: tuple[str, ...] = ()
 
 
-class InputSpec(Struct, frozen=True):
+class InputSpec(Struct, frozen=True, repr_omit_defaults=True):
     """How a job's inputs come about. `facts` are of the model that they are made for."""
 
     facts: Facts
     rules: dict[str, InputRule]
     seed: int
     repeats: int
+    uses: Uses = Uses()
+    model: Model | None = None  # If `uses` has anything to look up in it.
+    further: tuple[Further, ...] = ()
+    in_fp16: bool = False  # Further draws keep to its range.
+
+    @property
+    def draws(self) -> int:
+        """The plain ones come first."""
+        return self.repeats + len(self.further)
+
+    def further_at(self, draw: int) -> Further | None:
+        return self.further[draw - self.repeats] if self.repeats <= draw < self.draws else None
 
     def paths(self) -> list[str]:
         return [rule.file.path for rule in self.rules.values() if rule.file]
@@ -89,6 +103,12 @@ class RoundingSpec(Struct, frozen=True):
     gives_expected: bool  # The expected outputs are the first runtime's own, which saves a run.
 
 
+class Stability(Struct, frozen=True, repr_omit_defaults=True):
+    runs: int = 10
+    exact: bool = False
+    max_growth: int | None = None
+
+
 class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
     """What all the jobs of one model on one target share."""
 
@@ -103,6 +123,9 @@ class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
     rounding: RoundingSpec
     checks: dict[str, Properties] = {}
     benchmark: Benchmark | None = None
+    stable: Stability | None = None
+    stand_in: Target | None = None  # For a reference that cannot run the model.
+    opinions: tuple[Target, ...] = ()  # The first that is neither side of a mismatch gives a second one.
     retries: int = 0
     retry_on: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()

@@ -41,6 +41,7 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
     folder = data_folder(member, settings, context)
     data, stored = _stored_data(member, folder, context)
     cases = Cases((reference or model).facts, data, settings, context.diagnostics, context.cache.contents)
+    cases.consult(reference or model, context.cache)
     if member.loose:
         used = {os.path.realpath(path) for path in cases.inputs.paths()}
         _remark_on_loose([path for path in member.loose if os.path.realpath(path) not in used], context)

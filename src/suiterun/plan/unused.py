@@ -19,6 +19,9 @@ def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool) -> 
     settings = cases.settings
     if settings.retry_on and not settings.retries:
         yield "`retry_on` has no effect without `retries`"
+    if _asks_for_values(settings) and not any(draw.style for draw in cases.inputs.further):
+        why = "the stored data gives the inputs" if cases.data else "every input has a rule, or must keep usual values"
+        yield f"`values` adds no draw, because {why}"
     if not cases.data:
         return
     if (settings.data or not compiles_ranges) and (missing := _shapes_not_stored(cases)):
@@ -29,6 +32,11 @@ def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool) -> 
             yield f"`{key}` is not what the stored data was recorded with, and has no effect; {_RECORD_AGAIN}"
     elif keys := _keys_for_drawing(settings):
         yield f"{' and '.join(keys)} cannot take effect, because the stored data gives the inputs"
+
+
+def _asks_for_values(settings: ModelSettings) -> bool:
+    """Under `defaults`, they are there for other models."""
+    return bool(settings.values) and any(layer.values and layer.scope != EVERY_MODEL for layer in settings.layers)
 
 
 def _shapes_not_stored(cases: Cases) -> list[str]:

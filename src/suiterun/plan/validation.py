@@ -1,7 +1,11 @@
 """What `suiterun validate` says of a suite that can be planned."""
 
+from collections.abc import Iterator
+
 from suiterun.errors import Place, Problem
-from suiterun.plan.jobs import Plan
+from suiterun.models.facts import Model
+from suiterun.models.outlines import outline_of
+from suiterun.plan.jobs import Batch, Plan
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import unchecked_keys
 
@@ -16,4 +20,23 @@ def unreadable_inputs(plan: Plan, source: str) -> list[Problem]:
 def all_warnings(plan: Plan, suite: Suite) -> list[str]:
     of_models = [f"{batch.spec.name}: {text}" for batch in plan.batches for text in batch.spec.warnings]
     of_targets = filter(None, (unchecked_keys(suite.targets[name]) for name in suite.declared))
-    return list(dict.fromkeys([*plan.warnings, *of_models, *of_targets]))
+    return list(dict.fromkeys([*plan.warnings, *of_models, *_refused_by_checker(plan), *of_targets]))
+
+
+def _refused_by_checker(plan: Plan) -> Iterator[str]:
+    """Only a warning, since runtimes take much that the checker does not."""
+    seen: set[str] = set()
+    for name, role, model in _models_in(plan):
+        if model.digest not in seen and (reason := outline_of(model).complaint()):
+            yield f"{name}: ONNX's checker refuses {role}: {reason}"
+        seen.add(model.digest)
+
+
+def _models_in(plan: Plan) -> Iterator[tuple[str, str, Model]]:
+    for unit in plan.units:
+        if isinstance(unit, Batch):
+            yield unit.spec.name, "it", unit.spec.load.model
+            if unit.spec.reference:
+                yield unit.spec.name, "its reference's file", unit.spec.reference.model
+        elif unit.structure:
+            yield unit.model, "it", unit.structure.model

@@ -23,8 +23,13 @@ _CAUSE_OF_UNRUN = "timeout"  # What `run: false` is for.
 
 
 def known_failures(jobs: list[Result]) -> str:
-    listed = [job for job in jobs if (job.red or job.known) and job.cause not in _NEVER_LISTED]
+    listed = [job for job in jobs if (job.red or job.known) and not _is_left_out(job)]
     return "\n".join(map(_entry, listed)) or "[]"
+
+
+def _is_left_out(job: Result) -> bool:
+    """An entry that holds by the job's earlier cause is kept."""
+    return job.cause in _NEVER_LISTED and not (job.known_as and job.earlier_cause in job.known_as.causes)
 
 
 def _entry(job: Result) -> str:
@@ -54,7 +59,7 @@ def _quoted(value: object) -> str:
 def remarks(jobs: list[Result]) -> Iterator[str]:
     """What the list leaves out, and why."""
     for cause, why in _NEVER_LISTED.items():
-        if ids := [job.id for job in jobs if job.cause == cause and (job.red or job.known)]:
+        if ids := [job.id for job in jobs if job.cause == cause and (job.red or job.known) and _is_left_out(job)]:
             yield f"left out {count(len(ids), 'job')} with `{cause}`, since {why}: {some(ids, 3)}"
     if ids := [job.id for job in jobs if job.cause == "known" and job.known and not job.known_as]:
         yield f"these results do not say why {some(ids, 3)} has `run: false`, so its cause is `{_CAUSE_OF_UNRUN}`"

@@ -17,6 +17,7 @@ from suiterun.report.folder import OutputFolder
 from suiterun.report.writing import unwritable
 from suiterun.results import FORMAT, Finding, Profile, Result, Run, RunError, TargetInfo, nothing_ran
 from suiterun.run.events import Listener, TaskEvent
+from suiterun.run.gaps import with_gaps_as_warnings
 from suiterun.run.journal import Earlier, Header, Journal
 from suiterun.stop import Stop
 from suiterun.storage.files import Artifact, own_build, safe_name
@@ -120,7 +121,7 @@ class Coordinator:
             journal, self._journal = self._journal, None
             if journal:
                 journal.close()
-        plan, jobs = self.plan, list(self._every_result())
+        plan, jobs = self.plan, with_gaps_as_warnings(list(self._every_result()))
         return Run(
             format=FORMAT,
             suiterun=__version__,

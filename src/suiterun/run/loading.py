@@ -96,6 +96,6 @@ def selection_for(request: Request, suite: Suite) -> Selection:
         targets=known_as(request.targets),
         required=known_as(request.required),
         shard=Shard(index=request.shard[0], count=request.shard[1]) if request.shard else None,
-        keys=flag_keys({**dims, **listed}, request.input_spans or {}, request.runs, request.threads),
+        keys=flag_keys({**dims, **listed}, request.input_spans or {}, request.runs, request.threads, request.values),
         recording=request.command == "record",
     )

@@ -20,6 +20,7 @@ class Request(NamedTuple):
     dims: tuple[list[tuple[str, int]], ...] = ()
     default_span: SizeRange | None = None
     input_spans: dict[str, list[SizeRange]] | None = None
+    values: tuple[str, ...] | None = None
     shard: tuple[int, int] | None = None
     resume: bool = False
     rerun_failed: bool = False
@@ -52,6 +53,8 @@ class Request(NamedTuple):
         words += [f"--target={name}" for name in self.targets]
         words += [f"--dim={name}={size}" for pairs in self.dims for name, size in pairs]
         words += [f"--{flag}={value}" for flag, value in (("runs", self.runs), ("threads", self.threads)) if value]
+        if self.values is not None:
+            words.append(f"--values={','.join(self.values) or 'none'}")
         if self.default_span:
             words.append(f"--default_dyn_dim_value={_in_braces(self.default_span)}")
         if self.input_spans:

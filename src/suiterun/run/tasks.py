@@ -53,7 +53,7 @@ def reference_task(
 
     def work() -> ReferenceWork:
         due = tuple(case for name, case in cases.items() if name not in expected)
-        return ReferenceWork(spec.name, load, spec.inputs, due, identity, spec.retries)
+        return ReferenceWork(spec.name, load, spec.inputs, due, identity, spec.retries, spec.stand_in)
 
     def finish(failure: str | None) -> list[Task]:
         for name in cases.keys() - expected.keys():
@@ -69,7 +69,7 @@ def reference_task(
 def _weight(batch: Batch) -> float:
     """A guess at its length, so that long batches start first."""
     nodes = sum(batch.spec.load.model.facts.operators.values())
-    return float(nodes * batch.spec.inputs.repeats * sum([math.prod(case.dims.values()) for case in batch.cases]))
+    return float(nodes * batch.spec.inputs.draws * sum([math.prod(case.dims.values()) for case in batch.cases]))
 
 
 @dataclass

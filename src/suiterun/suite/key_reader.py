@@ -16,6 +16,7 @@ from suiterun.suite.keys import (
     Placed,
     ReferenceKeys,
     Source,
+    StableKeys,
     StructureKeys,
     SweepKeys,
 )
@@ -30,7 +31,11 @@ _Value = TypeVar("_Value")
 
 
 def flag_keys(
-    dims: dict[str, list[int] | SizeRange], shapes: dict[str, list[SizeRange]], runs: int | None, threads: int | None
+    dims: dict[str, list[int] | SizeRange],
+    shapes: dict[str, list[SizeRange]],
+    runs: int | None,
+    threads: int | None,
+    values: tuple[str, ...] | None,
 ) -> ModelKeys | None:
     """The model keys that flags stand for, if any."""
 
@@ -44,7 +49,9 @@ def flag_keys(
         "inputs": {name: {"shape": [written(axis) for axis in axes]} for name, axes in shapes.items()},
         "benchmark": {key: value for key, value in (("runs", runs), ("threads", threads)) if value},
     }
-    given = {key: group for key, group in groups.items() if group}
+    given: dict[str, Any] = {key: group for key, group in groups.items() if group}
+    if values is not None:
+        given["values"] = list(values)
     return KeyReader(FLAGS).model(placed(given, COMMAND_LINE)) if given else None
 
 
@@ -74,6 +81,9 @@ class KeyReader:
             inputs=self._by_name(keys.get("inputs", {}), self._input),
             seed=_read(keys, "seed", int),
             repeats=_read(keys, "repeats", int),
+            values=_read(keys, "values", lambda kinds: (kinds,) if isinstance(kinds, str) else tuple(kinds)),
+            stable=_read(keys, "stable", _stable),
+            second_opinion=self._placed(keys, "second_opinion", text),
             precision=keys.get("precision"),
             tolerance=_read(keys, "tolerance", self.tolerance),
             checks=self._by_name(keys.get("checks", {}), _properties),
@@ -177,6 +187,12 @@ class KeyReader:
 
 def _read(keys: Mapping, key: str, convert: Callable[[Any], _Value]) -> _Value | None:
     return convert(keys[key]) if key in keys else None
+
+
+def _stable(given: Any) -> StableKeys:
+    if not isinstance(given, Mapping):
+        return StableKeys(int(given))
+    return StableKeys(_read(given, "runs", int), given.get("exact"), _read(given, "max_growth", scalars.size))
 
 
 def _sizes(given: Any) -> Sizes:

@@ -78,6 +78,12 @@ class BenchmarkKeys(Struct, frozen=True):
     against: Placed[str] | None = None
 
 
+class StableKeys(Struct, frozen=True):
+    runs: int | None = None
+    exact: bool | None = None
+    max_growth: int | None = None
+
+
 class ModelKeys(Struct, frozen=True, kw_only=True):
     """One layer: `defaults`, a model's entry, an item of `each` or `overrides`, or the command line."""
 
@@ -100,6 +106,9 @@ class ModelKeys(Struct, frozen=True, kw_only=True):
     inputs: dict[str, Placed[InputKeys]] = {}
     seed: int | None = None
     repeats: int | None = None
+    values: tuple[str, ...] | None = None
+    stable: StableKeys | None = None
+    second_opinion: Placed[str] | None = None
     precision: str | None = None
     tolerance: GivenTolerance | None = None
     checks: dict[str, Placed[Properties]] = {}
@@ -115,7 +124,7 @@ class ModelKeys(Struct, frozen=True, kw_only=True):
 
 
 _MERGED_BY_NAME = ("places", "dims", "inputs", "checks")
-_MERGED_BY_KEY = ("sweep", "structure", "benchmark")
+_MERGED_BY_KEY = ("sweep", "structure", "benchmark", "stable")
 
 
 class ModelSettings(ModelKeys, frozen=True, kw_only=True):

@@ -90,8 +90,8 @@ class KnownFailures:
     def judge(self, result: Result, version: str) -> Result:
         entries = self.holding(result.id, result.latency_job, version) if self.entries else ()
         for entry in entries:
-            if result.red and result.cause in entry.causes:
-                usual = len(entry.causes) == 1 and entry.strict and not entry.versions
+            if result.red and (result.cause in entry.causes or result.earlier_cause in entry.causes):
+                usual = entry.causes == (result.cause,) and entry.strict and not entry.versions
                 return replace(
                     result, status="xfailed", known=entry.reason, known_as=None if usual else entry.summary()
                 )
@@ -99,6 +99,9 @@ class KnownFailures:
                 note = (
                     f"{entry.place} expects a mismatch ({entry.reason}), but the answer is allowed; remove that entry"
                 )
+                return replace(result, warnings=(*result.warnings, note))
+            if result.status == "passed" and "reference" in entry.causes:  # It was never the target's failure.
+                note = f"{entry.place} expects the reference to fail ({entry.reason}), but it works; remove that entry"
                 return replace(result, warnings=(*result.warnings, note))
             if result.status == "passed" and entry.forbids_pass(result) and all(other.strict for other in entries):
                 message = (

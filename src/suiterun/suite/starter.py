@@ -36,6 +36,7 @@ def starter_suite(sources: Sequence[str], cache: Cache) -> str:
         "defaults:",
         "  reference: cpu-unoptimized   # what gives the expected outputs",
         "  tolerance: measured          # as tight as rounding allows, with no number to guess",
+        "  values: [wide, special]      # also large and tiny values, zeros, ties, NaN and infinities",
         "",
         "models:",
     ]

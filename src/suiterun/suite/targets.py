@@ -32,6 +32,16 @@ class Target(TargetSettings):
         return registry.spec_for(self.backend)
 
 
+def as_reference(target: Target) -> Target:
+    """The same object, unless its runtime must be told that it is not the one under test."""
+    spec = registry.BUILT_IN.get(target.backend)
+    return (
+        replace(target, options={**target.options, **spec.reference_options})
+        if spec and spec.reference_options
+        else target
+    )
+
+
 def built_in_targets() -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for backend, spec in registry.all_specs().items():

@@ -20,6 +20,11 @@ _SMALL = 1 << 14
 _PLAIN = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 PLAIN_TYPES = {name: np.dtype(name) for name in _PLAIN.split()}
 _NAMES = {dtype: name for name, dtype in PLAIN_TYPES.items()}
+_RARE = ("bfloat16", "float8", "float6", "float4", "int4", "uint4", "int2", "uint2")
+
+
+class UnknownType(Exception):
+    pass
 
 
 def bits_type(name: str) -> np.dtype[Any]:
@@ -51,9 +56,13 @@ class _Body:
         if isinstance(value, dict):
             return ["map", [[np.asarray(key).item(), self.add(item)] for key, item in value.items()]]
         array = np.asarray(value.bits if isinstance(value, RawTensor) else value, order="C")
+        if not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
         if array.dtype.kind in "OSUT":
             return ["string", array.shape, [_text(item) for item in array.ravel().tolist()]]
         name = value.dtype if isinstance(value, RawTensor) else _NAMES.get(array.dtype) or array.dtype.name
+        if name not in PLAIN_TYPES and not name.startswith(_RARE):
+            raise UnknownType(f"suiterun cannot carry a tensor of {name}")
         offset = self.size
         self.parts.append(array.tobytes() if array.nbytes < _SMALL else array.reshape(-1).view(np.uint8).data)
         if padding := -array.nbytes % _ALIGNMENT:

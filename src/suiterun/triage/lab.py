@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from suiterun.checks.check import Check, run_check
 from suiterun.checks.feeds import GivenFeeds, Step
-from suiterun.checks.judges import Answer, Judge, MatchesExpected, Observer
+from suiterun.checks.judges import Answer, Judge, Observer, fixed_judge
 from suiterun.checks.oracles import GivenOutputs, ReferenceFailed
 from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.checks.rounding.measurer import Measurer
@@ -47,6 +47,8 @@ class Lab:
     def __init__(self, spec: JobSpec, failure: Result, slot: WorkerSlot) -> None:
         self.spec, self.failure, self.slot = spec, failure, slot
         self.mismatch = failure.cause == "mismatch"
+        further = None if failure.draw is None else spec.inputs.further_at(failure.draw)
+        self._error = failure.message.removeprefix(f"with {further}: ").partition("\n")[0]
         self.deadline = 0.0
         self.compiles = 0
         self._reference: RemoteSession | None = None
@@ -60,12 +62,12 @@ class Lab:
     def on_reference(self, load: LoadSpec, step: Step, right: Expectation | None = None) -> Observation:
         session = self._reference
         if session is None or session.spec.model is not load.model or session.spec.target is not load.target:
-            session = self._reference = RemoteSession(self.slot.companion(), load, may_fall_back=True)
+            session = self._reference = RemoteSession(self.slot.companion(load.target), load, may_fall_back=True)
         return self._observe(session, [step], right)
 
     def differing(self, outputs: Values, right: Expectation, step: Step) -> list[str]:
         """For outputs that are at hand, by fixed tolerances."""
-        fixed = MatchesExpected(right.tolerances, self.spec.variant)
+        fixed = fixed_judge(self.spec, right.tolerances, self.spec.reference)._replace(unordered=())
         return list(fixed.judge(Answer(0, step, outputs, right.outputs)).wrong)
 
     def _observe(self, session: RemoteSession, steps: list[Step], right: Expectation | None) -> Observation:
@@ -78,9 +80,8 @@ class Lab:
         with closing(Measurer(rounding, session.spec, self.slot, self.deadline)) as measurer:
             if right:
                 check.oracle = GivenOutputs({len(steps) - 1: right.outputs})
-                fixed = MatchesExpected(
-                    right.tolerances, self.spec.variant, unordered=session.spec.model.facts.unordered
-                )
+                fixed = fixed_judge(self.spec, right.tolerances, self.spec.reference)
+                fixed = fixed._replace(unordered=session.spec.model.facts.unordered)
                 judges.append(WithinRounding(fixed, measurer, explains=False))
             outcome = run_check(check, Runner(session))
         if outcome.error or outcome.cause:  # Measuring that was cut short must not count as a failure.
@@ -105,7 +106,11 @@ class Lab:
             return self.mismatch and bool(seen.wrong)
         if seen.fault.cause != self.failure.cause:
             return None
-        return True if seen.fault.cause == "crash" or _gist(seen.fault.message) == _gist(self.failure.message) else None
+        return (
+            True
+            if seen.fault.cause == "crash" or _gist(seen.fault.message.partition("\n")[0]) == _gist(self._error)
+            else None
+        )
 
 
 def _gist(message: str) -> str:

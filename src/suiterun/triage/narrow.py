@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from suiterun.backends.registry import EVALUATOR
 from suiterun.checks.feeds import Step, feeds_of
+from suiterun.checks.witnesses import on_another
 from suiterun.errors import InputError, count, some
 from suiterun.models.stored import read_stored
-from suiterun.plan.jobs import Batch, Case, LoadSpec
+from suiterun.plan.jobs import Batch, Case, JobSpec, LoadSpec
 from suiterun.results import Finding, Result
 from suiterun.storage.files import Artifact
-from suiterun.suite.targets import Target
+from suiterun.suite.targets import Target, as_reference
 from suiterun.tensors.raw import Values
 from suiterun.triage import reproducer, variants
 from suiterun.triage.lab import Expectation, Lab, OutOfTime
@@ -25,7 +26,7 @@ from suiterun.workers.slot import WorkerSlot
 
 # Each stage must end by this share of the budget, so that the later ones always get theirs.
 _SHAPES_BY, _NODES_BY = 0.3, 0.85
-_EVALUATOR = Target(name=EVALUATOR, backend=EVALUATOR)
+_EVALUATOR = as_reference(Target(name=EVALUATOR, backend=EVALUATOR))
 
 
 class TriageWork(Struct, frozen=True):
@@ -43,13 +44,24 @@ def narrow(work: TriageWork, slot: WorkerSlot, emit: Callable[[Finding | Artifac
     except OutOfTime:
         triage.note(out_of_time=True)
     finally:
-        slot.companion().close()
+        slot.close_companions()
     emit(triage.finding())
+
+
+def _as_judged(spec: JobSpec, failure: Result) -> JobSpec:
+    """With the reference and the tolerances that held for this failure."""
+    if spec.reference and spec.stand_in and failure.reference == spec.stand_in.name:
+        spec = replace(spec, reference=on_another(spec.reference, spec.stand_in))
+    further = None if failure.draw is None else spec.inputs.further_at(failure.draw)
+    if not (further and further.style):
+        return spec
+    tolerances = {name: own.for_further_draws() for name, own in spec.tolerances.items()}
+    return replace(spec, tolerances=tolerances, general_tolerance=spec.general_tolerance.for_further_draws())
 
 
 class _Triage:
     def __init__(self, work: TriageWork, slot: WorkerSlot) -> None:
-        self.work, self.spec, self.started = work, work.batch.spec, time.monotonic()
+        self.work, self.spec, self.started = work, _as_judged(work.batch.spec, work.failure), time.monotonic()
         self.lab = Lab(self.spec, work.failure, slot)
         self.case = next(case for case in work.batch.cases if case.name == work.failure.case)
         self.judge = self.spec.reference
@@ -93,7 +105,7 @@ class _Triage:
     def _judges(self) -> list[LoadSpec]:
         """The reference and then, since it may share the target's fault, onnx's own evaluator."""
         reference = self.spec.reference
-        evaluator = replace(reference or self.spec.load, target=_EVALUATOR, shapes=None, ranges={})
+        evaluator = on_another(reference or self.spec.load, _EVALUATOR)
         return [reference, evaluator] if reference else [evaluator]
 
     def _confirm_stored(self) -> bool:
@@ -122,7 +134,7 @@ class _Triage:
         right = self.stored
         if right is None and self.judge and not self.case.has_outputs:
             judged = self.lab.on_reference(self.judge, steps[-1])
-            if judged.fault:  # The model is not meant for this shape.
+            if judged.fault and (self.lab.mismatch or steps[-1].dims != self.case.dims):  # It is not meant for them.
                 return None
             right = judged.outputs
         if not self.lab.mismatch:
@@ -134,8 +146,9 @@ class _Triage:
         return self.lab.shows_failure(seen)
 
     def _reproduce(self) -> bool:
-        draws = range(self.spec.inputs.repeats)
-        for self.draw in draws:
+        draws, failed = range(self.spec.inputs.draws), self.work.failure.draw
+        suspects = range(self.spec.inputs.repeats) if failed is None else [failed]
+        for self.draw in suspects:
             self.steps = [self._step(self.case, self.draw)]
             if self._fails(self.steps):
                 return True
@@ -143,7 +156,9 @@ class _Triage:
         for case in cases[: cases.index(self.case)]:
             with suppress(InputError):
                 before += [self._step(case, draw) for draw in draws]
-        for self.draw in draws:
+        if failed is not None:
+            before += [self._step(self.case, draw) for draw in range(failed)]
+        for self.draw in suspects:
             last = self._step(self.case, self.draw)
             if earlier := fewest_earlier(before, last, self._fails):
                 self.steps = [*earlier, last]

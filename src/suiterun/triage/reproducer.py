@@ -165,7 +165,7 @@ def fails_again(lab: Lab, folder: Path) -> bool:
         )
         load = replace(batch.spec.load, target=target, limits=limits)
         lab.slot.drop_worker()
-        run_batch(BatchWork(Batch(replace(batch.spec, load=load), batch.cases)), lab.slot, results.append)
+        run_batch(BatchWork(Batch(replace(batch.spec, load=load, opinions=()), batch.cases)), lab.slot, results.append)
     return any(isinstance(result, Result) and result.cause == lab.failure.cause for result in results)
 
 

@@ -90,8 +90,12 @@ def _tensor(rule: InputRule, shape: tuple[int, ...], dims: Mapping[str, int], ke
     return make(rule.kind, tuple(rule.argument or ()), name, shape, key, draw)
 
 
+def generator_for(key: str) -> np.random.Generator:
+    return np.random.Generator(np.random.PCG64(xxhash.xxh3_128_intdigest(key.encode())))
+
+
 def _random(kind: Kind, pair: tuple[float, ...], name: str, shape: tuple[int, ...], key: str, draw: int) -> Array:
-    random = np.random.Generator(np.random.PCG64(xxhash.xxh3_128_intdigest(f"{key}|{draw}".encode())))
+    random = generator_for(f"{key}|{draw}")
     if name == "string":
         return np.asarray(_WORDS[random.integers(len(_WORDS), size=math.prod(shape))]).reshape(shape)
     if kind == "mask":

@@ -79,6 +79,10 @@ class Tolerance(Struct, frozen=True, repr_omit_defaults=True):
     def default(self) -> "Tolerance":
         return Tolerance(base=self.base, mask=self.mask, mask_axes=self.mask_axes)
 
+    def for_further_draws(self) -> "Tolerance":
+        """Where values cancel, no fixed number fits."""
+        return replace(self, measured=1, elementwise=False) if self.is_default else self
+
     def for_floats(self, dtypes: Sequence[str], largest: float) -> tuple[float, float]:
         """`rtol` and `atol`, given the types on both sides and the largest expected magnitude."""
         default_rtol = max(self.base, *[_BY_TYPE.get(dtype, _COARSEST) for dtype in dtypes])

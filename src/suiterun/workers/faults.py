@@ -10,7 +10,7 @@ _MESSAGE_CHARACTERS = 2000
 
 
 class Fault(Exception):
-    """`lacks` is what the backend itself said is missing: "runtime", "adapter" or "unsupported"."""
+    """`lacks` is what the backend itself said is missing: "runtime", "adapter", "unsupported" or "carrier"."""
 
     def __init__(
         self, cause: Cause, message: str, phase: Phase, log: str = "", signal: str | None = None, lacks: str = ""

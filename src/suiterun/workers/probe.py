@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from suiterun.backends.api import Runtime
+from suiterun.identity import runtime_identity
 from suiterun.models.facts import Facts, Model
 from suiterun.plan.jobs import Limits, LoadSpec
 from suiterun.results import TargetInfo
@@ -74,6 +75,13 @@ def probe(target: Target, slot: WorkerSlot, emit: Callable[[TargetInfo], None]) 
             settings=_settings_digest(target, slot),
         )
     )
+
+
+def identity_of(target: Target, slot: WorkerSlot) -> object:
+    """For the key of what is cached from a target that the run has not started."""
+    if (settings := digest_of(ascii(target))) not in slot.probed:
+        probe(target, slot, lambda info: slot.probed.update({settings: info}))
+    return target.for_backend(), runtime_identity(slot.probed[settings])
 
 
 def _settings_digest(target: Target, slot: WorkerSlot) -> str:

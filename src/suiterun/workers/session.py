@@ -107,6 +107,9 @@ class RemoteSession:
         trace: str | None = self._receive()[0]["trace"]
         return trace
 
+    def resident_bytes(self) -> int:
+        return self.worker.resident_bytes() if self.worker else 0
+
     def take_log(self) -> str:
         return self.worker.take_log() if self.worker else ""
 
@@ -203,7 +206,7 @@ class RemoteSession:
         if self.slot.aborted.wait(0.5 if fault.from_outside and fault.signal != "SIGKILL" else 0):
             return Aborted()
         if fault.cause in ("load", "run") and (
-            fault.lacks == "unsupported" or means_unsupported(str(fault), self.spec)
+            fault.lacks in ("unsupported", "carrier") or means_unsupported(str(fault), self.spec)
         ):
             fault.cause = "unsupported"
         return fault

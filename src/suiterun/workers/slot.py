@@ -1,7 +1,7 @@
 """A place where work runs: one slot of the CPU or of a GPU, with the one worker that it keeps alive."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -38,7 +38,7 @@ class WorkerSlot:
         self.current: Worker | None = None
         self.probed: dict[str, TargetInfo] = {}  # What its work has learnt of targets, by their settings.
         self._ready: tuple[Target, Worker, int] | None = None  # The last answer of `worker`.
-        self._companion: WorkerSlot | None = None
+        self._companions: dict[object, WorkerSlot] = {}
 
     def worker(self, target: Target) -> tuple[Worker, int]:
         """A worker that has this target open, and the backend's number in it."""
@@ -77,17 +77,24 @@ class WorkerSlot:
     def patience(self, seconds: float) -> float:
         return 1e9 if self.on_start else seconds
 
-    def companion(self) -> "WorkerSlot":
-        """A second worker on this slot, for work that needs two targets at hand."""
-        if self._companion is None:
-            self._companion = WorkerSlot(self.cache, self.device)
-            self._companion.aborted = self.aborted
-        self._companion.threads = self.threads
-        return self._companion
+    def companion(self, target: Target) -> "WorkerSlot":
+        """A further worker on this slot, for work that needs two targets at hand."""
+        key = worker_key(target)
+        if key not in self._companions:
+            self._companions[key] = WorkerSlot(self.cache, self.device)
+            self._companions[key].aborted = self.aborted
+        self._companions[key].threads = self.threads
+        return self._companions[key]
+
+    def close_companions(self, keep: Iterable[Target] = ()) -> None:
+        kept = set(map(worker_key, keep))
+        for key, companion in list(self._companions.items()):
+            if key not in kept:
+                companion.close()
 
     def live_workers(self) -> list[Worker]:
         own = [worker] if (worker := self.current) and worker.alive else []
-        return own + (self._companion.live_workers() if self._companion else [])
+        return own + [worker for companion in list(self._companions.values()) for worker in companion.live_workers()]
 
     def drop_worker(self) -> None:
         if self.current:
@@ -96,8 +103,7 @@ class WorkerSlot:
 
     def close(self) -> None:
         self.drop_worker()
-        if self._companion:
-            self._companion.close()
+        self.close_companions()
 
     def abort(self) -> None:
         """From another thread: only kill, and leave closing to the thread that is using the worker."""

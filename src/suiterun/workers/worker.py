@@ -135,7 +135,7 @@ class Worker:
                 raise _Overdue
             if self._memory and time.monotonic() > self._next_weighing:
                 self._next_weighing = time.monotonic() + _MEMORY_TICK
-                if (resident := self._resident_bytes()) > self._memory:
+                if (resident := self.resident_bytes()) > self._memory:
                     raise _Oversize(resident)
 
     def _drain(self) -> bool:
@@ -146,7 +146,7 @@ class Worker:
             return bool(printed)
         return True
 
-    def _resident_bytes(self) -> int:
+    def resident_bytes(self) -> int:
         import psutil
 
         with suppress(psutil.Error):

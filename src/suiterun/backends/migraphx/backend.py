@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.backends.api import Backend, LoadRequest, Runtime, Session, Unsupported, mapped_files
+from suiterun.backends.api import Backend, CannotCarry, LoadRequest, Runtime, Session, Unsupported, mapped_files
 from suiterun.backends.migraphx import c_api
 from suiterun.backends.migraphx.spec import COMPILE_OPTIONS, PARSE_OPTIONS
 from suiterun.tensors.raw import RawTensor
@@ -97,12 +97,17 @@ class MigraphxSession(Session):
             return {name: _read(output, rank) for (name, rank), output in zip(ranks.items(), outputs, strict=True)}
 
     def _checked(self, name: str, value: Any) -> Any:
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+        # The Python module takes its inputs as buffers, whose formats do not tell the narrow floats apart.
+        is_narrow = isinstance(value, RawTensor) and value.dtype in c_api.TYPES.values()
+        array = value.bits if is_narrow and isinstance(self.program, c_api.program) else value
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
             kind = getattr(value, "dtype", "sequence, map or empty optional")
+            if is_narrow:
+                raise CannotCarry(f"MIGraphX's Python module cannot be fed {name} ({kind})")
             raise Unsupported(f"MIGraphX cannot be fed {name} ({'string' if kind == np.object_ else kind})")
-        for size, (low, high, _) in zip(value.shape, self.request.ranges.get(name, ()), strict=False):
+        for size, (low, high, _) in zip(array.shape, self.request.ranges.get(name, ()), strict=False):
             if not low <= size <= high:  # MIGraphX would run it all the same.
-                raise ValueError(f"{name} has shape {list(value.shape)}, outside the compiled range {low}..{high}")
+                raise ValueError(f"{name} has shape {list(array.shape)}, outside the compiled range {low}..{high}")
         return value
 
 
@@ -110,7 +115,7 @@ def _read(argument: Any, rank: int | None) -> Any:
     shape = argument.get_shape()
     name = c_api.TYPES.get(shape.type_string())
     if name is None:
-        raise Unsupported(f"MIGraphX returned a value of type {shape.type_string()}")
+        raise CannotCarry(f"suiterun cannot read MIGraphX's values of type {shape.type_string()}")
     dtype, lengths, strides = bits_type(name), shape.lens(), shape.strides()
     if not lengths or 0 in lengths:
         array = np.empty(lengths or [0], dtype)

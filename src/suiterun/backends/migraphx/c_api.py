@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from suiterun.backends.api import NotInstalled, mapped_files
+from suiterun.tensors.raw import RawTensor
 
 # MIGraphX's types, in the order of its C enumeration, with NumPy's or ml_dtypes' names.
 TYPES = {
@@ -155,10 +156,11 @@ class program(_Handle):
         _call("program_compile", self, t, options)
 
     def run(self, params: dict[str, Any]) -> list[argument]:
-        """The arrays must be in C order, as the wire delivers them."""
+        """The arrays must be in C order, as the wire delivers them. Unlike AMD's, it also takes a RawTensor."""
         parameters = _Handle("program_parameters")
-        for name, array in params.items():
-            number = c_int(_first_type() + list(TYPES.values()).index(array.dtype.name))
+        for name, given in params.items():
+            array = given.bits if isinstance(given, RawTensor) else given
+            number = c_int(_first_type() + list(TYPES.values()).index(str(given.dtype)))
             if array.ndim:
                 layout = _Handle("shape", number, *_sizes(array.shape))
             else:

@@ -29,6 +29,7 @@ class MigraphxSpec(BuiltInSpec):
         {"migraphx-gpu": {"python": _PYTHON, "device": "gpu"}, "migraphx-ref": {"python": _PYTHON, "device": "ref"}}
     )
     aliases = MappingProxyType({"ref": "migraphx-ref", "gpu": "migraphx-gpu"})
+    has_rank_0 = False
     implied_by = "device"
     keys = ("device",)
     options = PARSE_OPTIONS + COMPILE_OPTIONS

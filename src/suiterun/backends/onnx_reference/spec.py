@@ -13,6 +13,7 @@ class ReferenceSpec(BuiltInSpec):
     targets = MappingProxyType({"onnx-reference": {}})
     keys = ()
     options = ()
+    reference_options = MappingProxyType({"as_reference": True})
     unsupported_words = (*BuiltInSpec.unsupported_words, "no implementation for operator")
 
     def precisions(self, target: TargetSettings) -> Sequence[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.backends.api import Unsupported
+from suiterun.backends.api import CannotCarry
 from suiterun.tensors.raw import RawTensor
 from suiterun.tensors.wire import bits_type
 
@@ -41,10 +41,10 @@ def to_feed(ort: Any, value: Any) -> Any:
         return {key: item.item() for key, item in value.items()}
     if isinstance(value, list):
         if any(isinstance(item, RawTensor) for item in value):
-            raise Unsupported(f"ONNX Runtime's Python API cannot carry a sequence of {value[0].dtype}")
+            raise CannotCarry(f"ONNX Runtime's Python API cannot carry a sequence of {value[0].dtype}")
         return [to_feed(ort, item) for item in value]
     if value is not None and value.dtype.kind == "c":
-        raise Unsupported("ONNX Runtime's Python API cannot carry complex tensors")
+        raise CannotCarry("ONNX Runtime's Python API cannot carry complex tensors")
     return value
 
 
@@ -56,7 +56,7 @@ def from_output(value: Any, ort_type: str) -> Any:
     if isinstance(value, list):
         return [from_output(item, ort_type) for item in value]
     if value is not None and not isinstance(value, np.ndarray):
-        raise Unsupported(f"an output of type {ort_type} cannot be read")
+        raise CannotCarry(f"an output of type {ort_type} cannot be read")
     return value
 
 
@@ -64,9 +64,9 @@ def to_ort_value(ort: Any, value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return ort.OrtValue.ortvalue_from_numpy(value)
     if not isinstance(value, RawTensor):
-        raise Unsupported("ONNX Runtime's Python API cannot feed this input to a model with such narrow outputs")
+        raise CannotCarry("ONNX Runtime's Python API cannot feed this input to a model with such narrow outputs")
     if value.dtype not in _RARE:
-        raise Unsupported(f"ONNX Runtime cannot carry {value.dtype}")
+        raise CannotCarry(f"ONNX Runtime cannot carry {value.dtype}")
     number, width = _RARE[value.dtype]
     bits = value.bits
     if width < 8:
@@ -79,11 +79,11 @@ def to_ort_value(ort: Any, value: Any) -> Any:
 
 def from_ort_value(value: Any) -> Any:
     if not value.is_tensor():
-        raise Unsupported(f"ONNX Runtime's Python API cannot return {value.data_type()} beside narrow types")
+        raise CannotCarry(f"ONNX Runtime's Python API cannot return {value.data_type()} beside narrow types")
     name = _BY_NUMBER.get(value.element_type())
     if name is None:
         if is_rare(value.data_type()):
-            raise Unsupported(f"ONNX Runtime cannot carry {value.data_type()}")
+            raise CannotCarry(f"ONNX Runtime cannot carry {value.data_type()}")
         return np.array(value.numpy())
     width, shape, size = _RARE[name][1], value.shape(), value.tensor_size_in_bytes()
     bits = np.frombuffer(ctypes.string_at(value.data_ptr(), size) if size else b"", bits_type(name))

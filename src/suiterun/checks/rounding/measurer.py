@@ -8,12 +8,9 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from suiterun.checks.check import Check, run_check
-from suiterun.checks.feeds import GivenFeeds, Step
-from suiterun.checks.judges import Answer, Observer
-from suiterun.checks.runner import Runner
+from suiterun.checks.check import outputs_of
+from suiterun.checks.feeds import Step
 from suiterun.errors import InputError
-from suiterun.identity import runtime_identity
 from suiterun.models.facts import Model
 from suiterun.plan.jobs import LoadSpec, RoundingSpec
 from suiterun.storage.files import digest_of, digest_of_bytes, own_build
@@ -26,7 +23,7 @@ from suiterun.tensors.raw import Values
 from suiterun.values.allowance import Allowance, Moves, tensors_in
 from suiterun.values.compare import compare
 from suiterun.workers.faults import Fault
-from suiterun.workers.probe import probe
+from suiterun.workers.probe import identity_of
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot, worker_key
 
@@ -80,8 +77,6 @@ class Measurer:
     def close(self) -> None:
         for variants in self._variants.values():
             variants.close()
-        if self._sessions:
-            self._slot.companion().companion().close()  # It may hold a GPU's memory.
 
     def whole(self, step: Step, expected: Values, closer: bool) -> Measurement:
         reusable = expected if self._spec.gives_expected else None
@@ -144,19 +139,12 @@ class Measurer:
     @property
     def _first_runtime(self) -> object:
         target = self._spec.runtimes[0]
-        slot = self._slot_for(target)
-        if (settings := digest_of(ascii(target))) not in slot.probed:
-            probe(target, slot, lambda info: slot.probed.update({settings: info}))
-        return target.for_backend(), runtime_identity(slot.probed[settings])
+        return identity_of(target, self._slot_for(target))
 
     def _slot_for(self, target: Target) -> WorkerSlot:
         """The job's own worker is otherwise busy with the next case."""
-        key, companion = worker_key(target), self._slot.companion()
-        if key != worker_key(self._tested.target):
-            return companion
-        if self._runs_once:
-            return self._slot
-        return companion if key == worker_key(self._spec.runtimes[0]) else companion.companion()
+        is_free = self._runs_once and worker_key(target) == worker_key(self._tested.target)
+        return self._slot if is_free else self._slot.companion(target)
 
     def _variants_of(self, model: Model) -> "Variants":
         from suiterun.models.rounding.variants import Variants  # It imports onnx.
@@ -233,11 +221,7 @@ class Measurer:
                 self._slot_for(load.target), load, "a variant for measuring", may_fall_back=True
             )
             self._sessions[key].deadline = self._deadline
-        answers: list[Answer] = []
-        check = Check(GivenFeeds([step]), judges=[Observer(answers.append)])
-        if error := run_check(check, Runner(self._sessions[key])).error:
-            raise error
-        return answers[0].outputs
+        return outputs_of(self._sessions[key], step)
 
 
 def _paired(moves: dict[str, list[Moves]], drawn: Values) -> Iterator[tuple[Moves, Array]]:

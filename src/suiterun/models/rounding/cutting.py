@@ -9,9 +9,8 @@ from collections.abc import Collection, Mapping
 
 import onnx
 
-from suiterun.backends.weights import subgraphs
-from suiterun.models.graph import reads_of
-from suiterun.models.reading import all_nodes
+from suiterun.backends.weights import all_nodes, subgraphs
+from suiterun.models.graph_order import reads_of
 from suiterun.models.rounding import operators
 from suiterun.models.rounding.traits import FLOAT_BITS, UNKNOWN, Traits, computes, is_cast, jumps
 

@@ -12,8 +12,7 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto
 
-from suiterun.backends.weights import subgraphs
-from suiterun.models.reading import all_nodes
+from suiterun.backends.weights import all_nodes, subgraphs
 from suiterun.models.rounding import noise, operators, sums
 from suiterun.models.rounding.cutting import precision_changes
 from suiterun.models.rounding.nudges import Nudge

@@ -106,3 +106,8 @@ def mixes_only_last_axes(node: onnx.NodeProto) -> bool:
         axes = [axis for item in node.attribute if item.name == "axes" for axis in item.ints]
         return node.op_type.startswith("Global") or axes == [-1]
     return node.op_type in ELEMENTWISE or node.op_type in ("MatMul", "Gemm", "Conv")
+
+
+def gives_positions_or_truths(node: onnx.NodeProto) -> bool:
+    """Then the size of its operands says nothing of that of its result."""
+    return (decides(node) and node.op_type not in ("Ceil", "Floor", "Round")) or node.op_type == "NonMaxSuppression"

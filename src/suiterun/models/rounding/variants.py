@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from suiterun.errors import InputError
 from suiterun.models.facts import Model
-from suiterun.models.graph import execution_order
+from suiterun.models.graph_order import in_execution_order
 from suiterun.models.rankings import rankings_in
 from suiterun.models.reading import load_graph
 from suiterun.models.rounding import cutting
@@ -95,11 +95,7 @@ class Variants:
         for name in self._model.file.companions:
             link_or_copy(os.path.join(source, name), self._folder / name)
         keep_weights_outside(proto, self._folder)
-        nodes = list(proto.graph.node)
-        if (order := execution_order(nodes)) != list(range(len(nodes))):
-            ordered = onnx.GraphProto(node=[nodes[index] for index in order])
-            del proto.graph.node[:]
-            proto.graph.node.extend(ordered.node)
+        in_execution_order(proto.graph)
         return bytes(proto.SerializeToString())
 
     def _copy(self) -> onnx.ModelProto:

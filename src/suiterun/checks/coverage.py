@@ -1,0 +1,74 @@
+"""What a job left untested: branches that it did not take, and outputs that were empty."""
+
+import os
+
+import numpy as np
+from msgspec.structs import replace
+
+from suiterun.checks.feeds import Step
+from suiterun.checks.judges import Answer
+from suiterun.checks.witnesses import Witnesses, on_another
+from suiterun.errors import InputError
+from suiterun.models.opening import open_model
+from suiterun.models.outlines import outline_of
+from suiterun.plan.jobs import JobSpec, LoadSpec
+from suiterun.storage.cache import Cache
+from suiterun.storage.files import digest_of_bytes, link_or_copy, own_build
+from suiterun.tensors import wire
+from suiterun.workers.faults import Fault
+
+_BRANCHES = ("then", "else")
+
+
+class Coverage:
+    """Of a batch so far. What is missing from every job's is what no job tested."""
+
+    def __init__(self, spec: JobSpec, witnesses: Witnesses, cache: Cache) -> None:
+        self._spec, self._witnesses, self._cache = spec, witnesses, cache
+        self._empty = set(spec.load.model.facts.outputs)
+        self._untaken = {(number, side) for number in spec.inputs.uses.branching for side in (0, 1)}
+        self._telling: LoadSpec | None = None
+
+    def see(self, answer: Answer) -> None:
+        outputs = answer.expected or answer.outputs
+        self._empty = {name for name in self._empty if name in outputs and _is_empty(outputs[name])}
+        if self._untaken:
+            try:
+                self._untaken -= self._taken(answer.step)
+            except (Fault, InputError, ValueError):  # Nothing is claimed that cannot be told.
+                self._untaken.clear()
+
+    def gaps(self) -> tuple[str, ...]:
+        if not (self._empty or self._untaken):
+            return ()
+        labels = self._spec.inputs.uses.branching
+        return (
+            *(
+                f"no job took the {_BRANCHES[side]} branch of {labels[number]}"
+                for number, side in sorted(self._untaken)
+            ),
+            *(f"the output {name} was empty in every job" for name in sorted(self._empty)),
+        )
+
+    def _taken(self, step: Step) -> set[tuple[int, int]]:
+        model = self._spec.inputs.model
+        assert model
+        key = digest_of_bytes([f"branches {model.digest} {own_build()}".encode(), *wire.encode({}, step.feeds)])
+        if (stored := self._cache.get(key)) is None:
+            self._telling = self._telling or self._variant()
+            [counts] = self._witnesses.opinion(self._telling, step).values()
+            self._cache.put(key, [stored := memoryview((counts > 0).tobytes())])
+        return {divmod(place, 2) for place, taken in enumerate(bytes(stored)) if taken}
+
+    def _variant(self) -> LoadSpec:
+        model, folder = self._spec.inputs.model, self._cache.new_folder()
+        assert model
+        for name in model.file.companions:
+            link_or_copy(os.path.join(os.path.dirname(model.file.path), name), folder / name)
+        (folder / "model.onnx").write_bytes(outline_of(model).telling_branches().SerializeToString())
+        load = on_another(self._spec.load, self._spec.rounding.runtimes[0])
+        return replace(load, model=open_model(str(folder / "model.onnx"), self._cache))
+
+
+def _is_empty(value: object) -> bool:
+    return value.size == 0 if isinstance(value, np.ndarray) else not value

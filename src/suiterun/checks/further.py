@@ -1,0 +1,129 @@
+"""The judge of wide and special values. It leaves out what the references cannot settle."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from suiterun.checks.judges import NO_OBJECTION, AllOf, Answer, Judge, MatchesExpected, Verdict
+from suiterun.checks.opinions import Panel
+from suiterun.checks.oracles import LeftOut, ReferenceFailed
+from suiterun.checks.rounding.judge import WithinRounding
+from suiterun.errors import InputError
+from suiterun.plan.jobs import InputSpec
+from suiterun.tensors.dtypes import Array, is_float, name_of
+from suiterun.tensors.raw import Values
+from suiterun.values.allowance import tensors_in
+from suiterun.values.compare import differing, same_bits
+from suiterun.values.tolerance import Tolerance
+from suiterun.workers.faults import Fault
+
+_NEAR_END_OF_FP16 = 6e4
+
+
+class ByKindOfDraw(NamedTuple):
+    inputs: InputSpec
+    plain: Judge  # Another branch's draw is plain too.
+    further: Judge
+    properties: Sequence[Judge]
+
+    def judge(self, answer: Answer) -> Verdict:
+        draw = self.inputs.further_at(answer.draw)
+        if draw is None:
+            return self.plain.judge(answer)
+        if draw.style is None:
+            return self._another_branch(answer)
+        return AllOf([self.further, *self._properties_for(answer)]).judge(answer)
+
+    def _another_branch(self, answer: Answer) -> Verdict:
+        try:
+            return self.plain.judge(answer)
+        except ReferenceFailed as error:
+            raise LeftOut(str(error).partition("\n")[0]) from None
+
+    def _properties_for(self, answer: Answer) -> Sequence[Judge]:
+        """`checks` are written for usual inputs. They hold where the reference meets them too."""
+        if answer.expected is None:
+            return ()
+        by_reference = answer._replace(outputs=answer.expected)
+        return [judge for judge in self.properties if not judge.judge(by_reference).cause]
+
+
+class JudgesFurther(NamedTuple):
+    plain: WithinRounding
+    panel: Panel
+    in_fp16: bool
+
+    def judge(self, answer: Answer) -> Verdict:
+        """Raises LeftOut."""
+        expected = answer.expected
+        if expected is None:
+            return NO_OBJECTION
+        if same_bits(answer.outputs, expected):
+            return Verdict(judged=1.0)
+        left_out = {name: _beyond_fp16(want) for name, want in _tensors(expected).items() if self.in_fp16}
+        verdict = self._without(left_out, answer)
+        if verdict.cause == "mismatch" and (disputed := self._disputed(answer)):
+            left_out |= {name: places | left_out.get(name, False) for name, places in disputed.items()}
+            verdict = self._without(left_out, answer)
+        return verdict
+
+    def _without(self, left_out: dict[str, Array], answer: Answer) -> Verdict:
+        expected, outputs, count = answer.expected or {}, dict(answer.outputs), 0
+        for name, places in left_out.items():
+            got, want = outputs.get(name), expected[name]
+            if isinstance(got, np.ndarray) and got.shape == want.shape and places.any():
+                count += int((places & differing(got, want, self._tolerance(name))).sum())
+                outputs[name] = np.where(places, want, got.astype(want.dtype))
+        total = sum(tensor.size for value in expected.values() for tensor in tensors_in(value))
+        verdict = self._measured(answer._replace(outputs=outputs))
+        return replace(
+            verdict,
+            judged=1 - count / max(total, 1),
+            warnings=(),
+            excused=False,
+            message=verdict.message if verdict.cause else "",
+        )
+
+    def _tolerance(self, name: str) -> Tolerance:
+        return self.plain.fixed.tolerances.get(name, Tolerance()).default()
+
+    def _measured(self, answer: Answer) -> Verdict:
+        given = self.plain.fixed._replace(finite_from=None)
+        tolerances = {name: own.for_further_draws() for name, own in given.tolerances.items()}
+        try:
+            return self.plain._replace(fixed=given._replace(tolerances=tolerances)).judge(answer)
+        except ReferenceFailed as error:
+            if not (verdict := _by_numbers(given).judge(answer)).cause:
+                return verdict
+            raise LeftOut(str(error).partition("\n")[0]) from None
+
+    def _disputed(self, answer: Answer) -> dict[str, Array]:
+        """The positions on which the reference and a second opinion disagree."""
+        opinion: Values = {}
+        with suppress(Fault, InputError):
+            opinion = self.panel.witnesses.opinion(self.panel.second, answer.step) if self.panel.second else {}
+        found = {
+            name: differing(other, want, self._tolerance(name))
+            for name, want in _tensors(answer.expected or {}).items()
+            if isinstance(other := opinion.get(name), np.ndarray) and other.shape == want.shape
+        }
+        return {name: places for name, places in found.items() if places.any()}
+
+
+def _by_numbers(fixed: MatchesExpected) -> MatchesExpected:
+    return fixed._replace(
+        tolerances={name: own.default() if own.measured else own for name, own in fixed.tolerances.items()}
+    )
+
+
+def _tensors(values: Values) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if isinstance(value, np.ndarray) and value.dtype != object}
+
+
+def _beyond_fp16(want: Array) -> Array:
+    if not is_float(name_of(want.dtype)):
+        return np.zeros(want.shape, bool)
+    return np.asarray(np.isfinite(want) & (np.abs(want) > np.float32(_NEAR_END_OF_FP16)))

@@ -1,0 +1,117 @@
+"""`stable`: runs a job's first inputs again and again, between other inputs, and holds each run to the first.
+
+Its runs have the negative draw numbers: an odd one has the other inputs, and the even one after it the first ones.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace as with_fields
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from suiterun.checks.check import Check
+from suiterun.checks.feeds import Feeds, Step
+from suiterun.checks.judges import NO_OBJECTION, AllOf, Answer, Judge, Verdict
+from suiterun.checks.oracles import Oracle
+from suiterun.errors import some
+from suiterun.plan.jobs import InputSpec, Stability
+from suiterun.tensors.raw import Values
+from suiterun.values.allowance import tensors_in
+from suiterun.values.compare import same_bits
+
+_WARM_UP = 2  # Runs in which a healthy runtime's arenas still grow.
+_USUAL_GROWTH = 64 << 20
+
+
+def with_reruns(check: Check, wanted: Stability, inputs: InputSpec, is_stored: bool, reruns: Sequence[Judge]) -> Check:
+    """`reruns` judge the runs that differ from the first."""
+    return with_fields(
+        check,
+        feeds=_Feeds(check.feeds, inputs.draws, is_stored),
+        oracle=_OnlyOwnDraws(check.oracle),
+        judges=[_Steady(wanted, AllOf(check.judges), reruns, inputs.facts.random)],
+        draws=[*check.draws, *range(-1, -2 * wanted.runs - 1, -1)],
+        may_refuse=_is_between,  # No reference has found them valid.
+        weighs=True,
+    )
+
+
+def _is_between(draw: int) -> bool:
+    return draw < 0 and draw % 2 == 1
+
+
+def describe_run(draw: int, wanted: Stability) -> str:
+    return f"{'before' if _is_between(draw) else 'in'} run {(1 - draw) // 2} of {wanted.runs} with the same inputs"
+
+
+class _Feeds(NamedTuple):
+    own: Feeds
+    draws: int
+    is_stored: bool
+
+    def step(self, draw: int) -> Step:
+        first = self.own.step(max(draw, 0))
+        if not _is_between(draw):
+            return first
+        other = first if self.is_stored else self.own.step(self.draws - draw)
+        if same_bits(other.feeds, first.feeds):  # Nothing is drawn, so its floats change places.
+            return first._replace(feeds={name: _rolled(value) for name, value in first.feeds.items()})
+        return other
+
+
+def _rolled(value: Any) -> Any:
+    return np.roll(value, 1) if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.ndim else value
+
+
+class _OnlyOwnDraws(Oracle):
+    def __init__(self, own: Oracle) -> None:
+        self._own, self.name = own, own.name
+
+    def prepare(self, draw: int) -> None:
+        if draw >= 0:
+            self._own.prepare(draw)
+            self.notes = self._own.notes
+
+    def expected(self, draw: int) -> Values | None:
+        return self._own.expected(draw) if draw >= 0 else None
+
+
+class _Steady:
+    def __init__(self, wanted: Stability, usual: Judge, reruns: Sequence[Judge], is_random: bool) -> None:
+        self._wanted, self._usual, self._reruns, self._is_random = wanted, usual, reruns, is_random
+        self._first: Answer | None = None
+        self._sizes: list[int] = []  # The worker's, after each run.
+
+    def judge(self, answer: Answer) -> Verdict:
+        if answer.draw == 0:
+            self._first, self._sizes = answer, [answer.resident]
+        if answer.draw >= 0:
+            return self._usual.judge(answer)
+        if _is_between(answer.draw):
+            return NO_OBJECTION
+        self._sizes.append(answer.resident)
+        objection = self._against_first(answer) or (len(self._sizes) > self._wanted.runs and self._growth(answer))
+        return replace(objection, cause="unstable") if objection else NO_OBJECTION
+
+    def _against_first(self, answer: Answer) -> Verdict | None:
+        first = self._first
+        assert first
+        changed = [name for name, value in first.outputs.items() if not same_bits(answer.outputs.get(name), value)]
+        expected = first.outputs if first.expected is None and not self._is_random else first.expected
+        for judge in self._reruns if changed else ():
+            if (verdict := judge.judge(answer._replace(draw=0, expected=expected))).cause:
+                return verdict
+        if changed and self._wanted.exact:
+            return Verdict(message=f"{some(changed)} is within the tolerance, but not the first run's, bit for bit")
+        return None
+
+    def _growth(self, answer: Answer) -> Verdict | None:
+        carried = sum(own.nbytes for side in (answer.step.feeds, answer.outputs) for own in tensors_in(side))
+        most = self._wanted.max_growth or max(_USUAL_GROWTH, 4 * carried)
+        sizes = self._sizes
+        warm = sizes[min(_WARM_UP, self._wanted.runs // 2)]
+        if sizes[-1] - warm <= most:
+            return None
+        grown, allowed = (f"{size / 2**20:,.1f} MiB" for size in (sizes[-1] - warm, most))
+        return Verdict(message=f"the worker has grown by {grown} since it was warm, over the `max_growth` of {allowed}")

@@ -1,0 +1,75 @@
+"""A check's outcome as a job's result."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from suiterun.checks.check import Outcome
+from suiterun.checks.stability import describe_run
+from suiterun.plan.jobs import Batch, Case, JobSpec
+from suiterun.results import Result
+from suiterun.workers.slot import WorkerSlot
+
+
+def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stand_in_note: str) -> Result:
+    spec, judged, draw = batch.spec, _share_judged(outcome, batch.spec), outcome.draw
+    warnings = [*outcome.warnings, *_left_out(outcome, spec, judged)]
+    result = replace(
+        batch.result(case, outcome.cause, "\n".join(filter(None, [_message(outcome, spec), stand_in_note]))),
+        reference=outcome.check.oracle.name if outcome.had_inputs else None,
+        margin=outcome.margin,
+        rounding=outcome.rounding,
+        excused=outcome.excused and not outcome.cause,
+        earlier_cause=outcome.verdict.earlier_cause
+        or ("reference" if stand_in_note and outcome.cause == "unsupported" else None),
+        draw=draw if draw is not None and spec.inputs.further_at(draw) else None,
+        judged=judged,
+        histogram=outcome.verdict.histogram,
+        log=outcome.log if outcome.cause else "",
+        warnings=(*spec.warnings, *dict.fromkeys(warnings)),
+        retries=outcome.earlier_tries,
+        flaky=bool(outcome.earlier_tries) and not outcome.cause,
+    )
+    if (fault := outcome.fault) and fault.cause != "cancelled" and outcome.cause != "reference":
+        result = replace(result, phase=fault.phase, signal=fault.signal)
+    if outcome.placement is None:
+        return result
+    return replace(
+        result,
+        seconds=round(outcome.seconds, 6),
+        compiled=outcome.load_seconds is not None,
+        load_seconds=round(outcome.load_seconds or 0.0, 6),
+        nodes=outcome.placement.nodes,
+        shapes=spec.load.shapes,
+        shapes_reason=spec.load.shapes_reason,
+        host=slot.host,
+        device=slot.device.label if slot.device else None,
+    )
+
+
+def _message(outcome: Outcome, spec: JobSpec) -> str:
+    draw, inputs, message = outcome.draw, spec.inputs, outcome.verdict.message
+    if not outcome.cause or draw is None:
+        return message if outcome.cause else outcome.note
+    if draw < 0 and spec.stable:
+        return f"{describe_run(draw, spec.stable)}: {message}"
+    if further := inputs.further_at(draw):
+        return f"with {further}: {message}"
+    return f"{message} (draw {draw + 1} of {inputs.repeats})" if inputs.repeats > 1 and not outcome.fault else message
+
+
+def _share_judged(outcome: Outcome, spec: JobSpec) -> float | None:
+    """Each draw of wide or special values counts alike."""
+    styled = [draw for draw in outcome.left_out if (further := spec.inputs.further_at(draw)) and further.style]
+    shares = outcome.judged + [0.0] * len(styled)
+    return int(sum(shares) / len(shares) * 1000) / 1000 if shares else None
+
+
+def _left_out(outcome: Outcome, spec: JobSpec, judged: float | None) -> Iterator[str]:
+    for draw, reason in outcome.left_out.items():
+        yield f"the draw with {spec.inputs.further_at(draw)} was left out: {reason}"
+    if judged is not None and min(outcome.judged, default=1) < 1:
+        yield (
+            f"{judged:.1%} of the further values were judged: on others the two references disagree"
+            + (", or fp16 cannot hold them" if spec.inputs.in_fp16 else "")
+        )

@@ -1,0 +1,135 @@
+"""A model without its weights, and what ONNX's own tools can tell of it."""
+
+import functools
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx.version_converter
+
+from suiterun.backends.weights import all_nodes, external_place, subgraphs
+from suiterun.models.graph_order import in_execution_order
+from suiterun.models.reading import load_graph
+from suiterun.models.validity import branches
+from suiterun.models.validity.tracing import trace
+from suiterun.models.validity.uses import Sizes, Uses
+from suiterun.tensors.protos import value_type
+from suiterun.tensors.raw import Values
+from suiterun.tensors.types import ValueType
+
+_SMALL = 64  # Values, in a tensor that may give axes or sizes.
+_FOLLOWS_SHAPES = 14  # The first opset in which inference sees through a Reshape to a computed shape.
+_REFUSALS = (
+    RuntimeError,
+    ValueError,
+    LookupError,
+    onnx.version_converter.ConvertError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+)
+
+
+class Outline:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        model = load_graph(path)
+        self._inputs = [value.name for value in model.graph.input]
+        self._weights = {name for graph in _graphs(model.graph) for name in _drop_weights(graph, model.graph)}
+        self._as_written = model.SerializeToString()  # Or the weights' memory would stay with it.
+        self._content = _flattened(onnx.ModelProto.FromString(self._as_written)).SerializeToString()
+
+    def uses(self) -> Uses:
+        model = self._copy()
+        declared = _types_in(model)
+        return trace(model, self._inputs, self._weights, declared | _inferred(self._copy(), declared), declared)
+
+    def shapes_for(self, feeds: Values, unsettled: frozenset[str] = frozenset()) -> dict[str, Sizes]:
+        """By inference alone: the shapes that the file declares inside the graph and for its outputs do not count."""
+        model = onnx.ModelProto.FromString(self._for_inference)
+        graph = model.graph
+        fed = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
+        kept = [tensor for tensor in graph.initializer if tensor.name not in feeds]
+        known = [name for name, value in fed.items() if value.size <= _SMALL and name not in unsettled]
+        graph.ClearField("initializer")
+        graph.initializer.extend([*kept, *(onnx.numpy_helper.from_array(fed[name], name) for name in known)])
+        for value in graph.input:
+            if value.name in fed and value.type.HasField("tensor_type"):
+                number = value.type.tensor_type.elem_type
+                value.type.CopyFrom(onnx.helper.make_tensor_type_proto(number, fed[value.name].shape))
+        return {
+            name: tuple(size if isinstance(size, int) else None for size in kind.shape)
+            for name, kind in _inferred(model, {}).items()
+            if kind.shape is not None and not kind.wrappers
+        }
+
+    def complaint(self) -> str | None:
+        """Why ONNX's checker refuses it."""
+        try:
+            onnx.checker.check_model(self._as_written, full_check=True)
+        except _REFUSALS as error:
+            return " ".join(str(error).split())
+        return None
+
+    def telling_branches(self) -> onnx.ModelProto:
+        """The model, weights included, cut down to what `branches.tell_branches` needs."""
+        return branches.tell_branches(_flattened(load_graph(self._path)))
+
+    @functools.cached_property
+    def _for_inference(self) -> bytes:
+        model = self._copy()
+        if any(opset.domain in ("", "ai.onnx") and opset.version < _FOLLOWS_SHAPES for opset in model.opset_import):
+            with suppress(*_REFUSALS):
+                return bytes(onnx.version_converter.convert_version(model, _FOLLOWS_SHAPES).SerializeToString())
+        return self._content
+
+    def _copy(self) -> onnx.ModelProto:
+        return onnx.ModelProto.FromString(self._content)
+
+
+def _graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
+    return [graph, *(inner for node in all_nodes(graph.node) for inner in subgraphs(node))]
+
+
+def _drop_weights(graph: onnx.GraphProto, main: onnx.GraphProto) -> Iterator[str]:
+    """Each becomes an input of the main graph, so that its type and shape stay known."""
+    inputs = {value.name for value in main.input}
+    for position in reversed(range(len(graph.initializer))):
+        tensor = graph.initializer[position]
+        if math.prod(tensor.dims) > _SMALL or external_place(tensor):
+            if tensor.name not in inputs:
+                main.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+            yield tensor.name
+            del graph.initializer[position]
+
+
+def _flattened(model: onnx.ModelProto) -> onnx.ModelProto:
+    with suppress(*_REFUSALS):
+        model = onnx.inliner.inline_local_functions(model) if model.functions else model
+    in_execution_order(model.graph)
+    return model
+
+
+def _types_in(model: onnx.ModelProto) -> dict[str, ValueType]:
+    types = {}
+    for graph in _graphs(model.graph):
+        for tensor in graph.initializer:
+            types[tensor.name] = value_type(onnx.helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
+        types |= {value.name: value_type(value.type) for value in (*graph.value_info, *graph.output, *graph.input)}
+    return types
+
+
+def _inferred(model: onnx.ModelProto, declared: dict[str, ValueType]) -> dict[str, ValueType]:
+    """Less those of which more is `declared`. This changes `model`."""
+    for graph in _graphs(model.graph):
+        graph.ClearField("value_info")
+        for output in graph.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
+    try:
+        found = _types_in(onnx.shape_inference.infer_shapes(model, data_prop=True))
+    except _REFUSALS:
+        return {}
+    return {name: kind for name, kind in found.items() if kind.dtype or name not in declared}

@@ -1,0 +1,1 @@
+"""What reads a model's inputs, and so which values are valid for them."""

@@ -1,0 +1,83 @@
+"""How far each input's further draws may go before they leave what ONNX defines."""
+
+from collections import Counter, defaultdict
+
+import onnx
+
+from suiterun.models.rounding import operators
+from suiterun.models.validity.uses import Reach
+from suiterun.tensors.dtypes import integer_bounds, is_float, is_integer
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+#: A NaN has no place in their order.
+_RANKING = _names("ArgMax ArgMin GlobalMaxPool Hardmax MaxPool MaxRoiPool Sign TopK Unique")
+#: Alone, they hand a NaN on. After arithmetic they are fused into it, and runtimes rightly differ.
+_CLAMPING = _names("Clip HardSigmoid HardSwish Max Min ReduceMax ReduceMin Relu Shrink ThresholdedRelu")
+#: They turn floats into places or steps, or may be computed by a transform that spreads one value over its neighbours.
+_FINITE_ONLY = operators.RECURRENT | _names("""
+    Conv ConvTranspose DFT DeformConv Det GridSample NonMaxSuppression Resize RoiAlign STFT Upsample
+""")
+#: The bits that each can add to an integer's magnitude, and how many factors it multiplies.
+_GROWTH = {
+    **dict.fromkeys(_names("Abs Div Mod Neg"), (0.01, 0)),
+    **dict.fromkeys(_names("Add Sub"), (1, 0)),
+    **dict.fromkeys(_names("CumSum Mean ReduceL1 ReduceMean ReduceSum Scatter ScatterElements ScatterND Sum"), (12, 0)),
+    **dict.fromkeys(_names("Mul PRelu"), (0, 1)),
+    **dict.fromkeys(_names("ConvInteger Einsum Gemm MatMul MatMulInteger ReduceL2 ReduceSumSquare"), (12, 1)),
+    **dict.fromkeys(_names("CumProd Pow ReduceLogSumExp ReduceProd"), (64, 0)),
+}
+
+
+class Reaches:
+    def __init__(self) -> None:
+        self._decides: dict[str, dict[str, str]] = defaultdict(dict)
+        self._arithmetic: dict[str, Counter[str]] = defaultdict(Counter)  # On integers.
+        self._least_bits: dict[str, int] = {}  # Of its types.
+        self._usual: set[str] = set()
+        self._no_nan: set[str] = set()
+        self._finite: set[str] = set()
+        self._in_floats: set[str] = set()
+
+    def at_rule(self, op: str, what: str, dtype: str, inputs: frozenset[str], unruled: frozenset[str]) -> None:
+        """`unruled` are the inputs that reach this operand by no route."""
+        for name in inputs if what else ():
+            self._decides[name].setdefault(op, what)
+        if what or not is_float(dtype) or op.startswith("Cast"):
+            self._usual |= unruled
+
+    def at_node(self, node: onnx.NodeProto, dtype: str, moved: frozenset[str], computed: frozenset[str]) -> None:
+        op, computes, inputs = node.op_type, not operators.only_moves(node), moved | computed
+        if op in _FINITE_ONLY or operators.quantizes(node) or node.domain not in ("", "ai.onnx"):
+            self._finite |= inputs
+        elif op in _RANKING or op in _CLAMPING:
+            self._finite |= computed
+            self._no_nan |= moved if op in _RANKING else frozenset()
+        if computes and is_float(dtype) and not op.startswith("Cast"):
+            self._in_floats |= inputs
+        if is_integer(dtype) and op in _GROWTH and (computes or op in ("Abs", "Neg")):
+            bits = integer_bounds(dtype)[1].bit_length()
+            for name in inputs:
+                self._arithmetic[name][op] += 1
+                self._least_bits[name] = min(self._least_bits.get(name, bits), bits)
+
+    def repeated(self, inputs: frozenset[str]) -> None:
+        self._least_bits |= dict.fromkeys(inputs & self._least_bits.keys(), 0)
+
+    def of(self, name: str) -> Reach:
+        return Reach(
+            decides=self._decides[name],
+            must_stay_usual=name in self._usual,
+            takes_nan=name not in self._finite and name not in self._no_nan,
+            takes_infinity=name not in self._finite,
+            integer_bits=self._integer_bits(name) if name in self._least_bits else None,
+            meets_floats=name in self._in_floats,
+        )
+
+    def _integer_bits(self, name: str) -> float:
+        added = sum(_GROWTH[op][0] * times for op, times in self._arithmetic[name].items())
+        factors = 1 + sum(_GROWTH[op][1] * times for op, times in self._arithmetic[name].items())
+        return (self._least_bits[name] - added) / factors
