@@ -18,6 +18,7 @@ x-small-shapes: &small-shapes {dims: {batch_size: [1, 2], sequence_length: 7}}
 
 defaults:
   tolerance: measured
+  values: [wide, special]
 
 models:
   minilm:

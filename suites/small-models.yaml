@@ -22,4 +22,3 @@ models:
     <<: *small
     path: models/control-flow.onnxtxt
     dims: {batch: [1, 5]}
-    repeats: 2   # one draw for each branch

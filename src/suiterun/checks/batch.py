@@ -83,10 +83,11 @@ class _Checks:
         rounding = WithinRounding(fixed, self.measurer, other_step)
         panel = Panel(spec.load.target.name, oracle, reference, self._second_opinion(reference), self.witnesses)
         properties = [HasProperties(spec.checks)] if spec.checks else []
-        judges: list[Judge] = [Observer(self.coverage.see), Doubting(rounding, fixed, panel), *properties]
+        judges: list[Judge] = [Doubting(rounding, fixed, panel), *properties]
         if spec.inputs.further:
             further = Doubting(JudgesFurther(rounding, panel, spec.inputs.in_fp16), fixed, panel)
             judges = [ByKindOfDraw(spec.inputs, AllOf(judges), further, properties)]
+        judges.insert(0, Observer(self.coverage.see))
         if self.work.show:
             shown = Observer(lambda answer: self.emit(Shown(self.work.batch.job_id(case), _as_text(answer))))
             judges.insert(0, shown)
@@ -126,6 +127,8 @@ class _Checks:
         """It runs the reference's file."""
         spec = self.spec
         sides = {load.target.name for load in (reference, None if spec.variant else spec.load) if load}
+        if spec.reference and reference and reference.target is spec.stand_in:
+            sides.add(spec.reference.target.name)
         target = next((target for target in spec.opinions if target.name not in sides), None)
         return on_another(reference or spec.reference or spec.load, target) if target else None
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from suiterun.checks.judges import NO_OBJECTION, AllOf, Answer, Judge, MatchesExpected, Verdict
 from suiterun.checks.opinions import Panel
 from suiterun.checks.oracles import LeftOut, ReferenceFailed
-from suiterun.checks.rounding.judge import WithinRounding
+from suiterun.checks.rounding.judge import SUSPICIOUS, WithinRounding
 from suiterun.errors import InputError
 from suiterun.plan.jobs import InputSpec
 from suiterun.tensors.dtypes import Array, is_float, name_of
@@ -94,11 +94,15 @@ class JudgesFurther(NamedTuple):
         given = self.plain.fixed._replace(finite_from=None)
         tolerances = {name: own.for_further_draws() for name, own in given.tolerances.items()}
         try:
-            return self.plain._replace(fixed=given._replace(tolerances=tolerances)).judge(answer)
+            verdict = self.plain._replace(fixed=given._replace(tolerances=tolerances)).judge(answer)
         except ReferenceFailed as error:
             if not (verdict := _by_numbers(given).judge(answer)).cause:
                 return verdict
             raise LeftOut(str(error).partition("\n")[0]) from None
+        # As in a second look, a tolerance that nobody asked for fails no rough function that the default passes.
+        is_slight = 1 < (verdict.rounding or 0) <= SUSPICIOUS
+        is_unasked = all(name in given.tolerances and given.tolerances[name].is_default for name in verdict.wrong)
+        return NO_OBJECTION if is_slight and is_unasked and not _by_numbers(given).judge(answer).cause else verdict
 
     def _disputed(self, answer: Answer) -> dict[str, Array]:
         """The positions on which the reference and a second opinion disagree."""

@@ -16,7 +16,7 @@ from suiterun.errors import InputError, count, some
 from suiterun.values.compare import Comparison, listing
 from suiterun.values.tolerance import Tolerance
 
-_SUSPICIOUS = 10  # Times the allowance, for an error that the default passes.
+SUSPICIOUS = 10  # Times the allowance, for an error that the default passes.
 _FP32_DEFAULT = Tolerance().base
 
 
@@ -151,9 +151,9 @@ class _Look:
         except CannotMeasure:
             return verdict
         warnings = [
-            f"{name}: it is within the default tolerance, but off by over {_SUSPICIOUS} times what rounding explains; "
+            f"{name}: it is within the default tolerance, but off by over {SUSPICIOUS} times what rounding explains; "
             "`tolerance: measured` would fail it"
-            for name in _unexplained(measurement, readings).beyond(_SUSPICIOUS)
+            for name in _unexplained(measurement, readings).beyond(SUSPICIOUS)
         ]
         share = as_margin(max(readings.share, verdict.rounding or 0))
         return replace(verdict, rounding=share, warnings=(*verdict.warnings, *warnings))

@@ -59,6 +59,7 @@ class Reaches:
         if computes and is_float(dtype) and not op.startswith("Cast"):
             self._in_floats |= inputs
         if is_integer(dtype) and op in _GROWTH and (computes or op in ("Abs", "Neg")):
+            self._usual |= inputs if op == "Pow" else frozenset()  # Its exponent may be a float.
             bits = integer_bounds(dtype)[1].bit_length()
             for name in inputs:
                 self._arithmetic[name][op] += 1
