@@ -22,7 +22,6 @@
 - {match: "node/test_attention_3d_attn_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_3d_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_3d_causal_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
-- {match: "node/test_attention_3d_causal_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
 - {match: "node/test_attention_3d_diff_heads_sizes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_3d_diff_heads_sizes_attn_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_3d_diff_heads_sizes_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
@@ -53,10 +52,9 @@
 - {match: "node/test_attention_4d_attn_mask_bool::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_attn_mask_bool_4d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_attn_mask_causal_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
-- {match: "node/test_attention_4d_attn_mask_causal_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
 - {match: "node/test_attention_4d_causal::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_causal_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
-- {match: "node/test_attention_4d_causal_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
+- {match: "node/test_attention_4d_causal_bf16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "Y: 1 of 192 values differ; the worst, at [1, 1, 3, 1], is 0.134766 but should be 0.137695 (tolerance: rtol 0.0156, atol…"}
 - {match: "node/test_attention_4d_causal_fp16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_causal_fp16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "Y: 28 of 192 values differ; the worst, at [1, 0, 3, 5], is 0.1425 but should be 0.1427 (tolerance: rtol 0.001, atol 1e-…"}
 - {match: "node/test_attention_4d_causal_nonpad_attn_mask_composition::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
@@ -64,7 +62,6 @@
 - {match: "node/test_attention_4d_causal_nonpad_continued_prefill::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_causal_nonpad_negative_offset_structural_empty::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_causal_padded_kv_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
-- {match: "node/test_attention_4d_causal_padded_kv_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
 - {match: "node/test_attention_4d_causal_with_past_and_present::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_diff_heads_mask4d_padded_kv::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_diff_heads_sizes::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
@@ -89,7 +86,6 @@
 - {match: "node/test_attention_4d_gqa_with_past_and_present_fp16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_gqa_with_past_and_present_fp16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "Y: 81 of 576 values differ; the worst, at [0, 1, 0, 2], is 0.504 but should be 0.505 (tolerance: rtol 0.001, atol 1e-07…"}
 - {match: "node/test_attention_4d_padded_kv_bf16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
-- {match: "node/test_attention_4d_padded_kv_bf16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed Q (bfloat16)"}
 - {match: "node/test_attention_4d_scaled::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_softcap::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
 - {match: "node/test_attention_4d_softcap_neginf_mask::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: handle_attributes: PARSE_ATTENTION: num_heads attribute required"}
@@ -188,13 +184,12 @@
 - {match: "node/test_blackmanwindow_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
 - {match: "node/test_blackmanwindow_symmetric::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: BlackmanWindow"}
 - {match: "node/test_blackmanwindow_symmetric_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_RANGE: limit arg dynamic shape is not supported"}
-- {match: "node/test_cast_BFLOAT16_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (bfloat16)"}
+- {match: "node/test_cast_BFLOAT16_to_FLOAT::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.3895314e+38 but should be inf; no tolerance passes a NaN or…"}
 - {match: "node/test_cast_DOUBLE_to_FLOAT::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028235e+38 but should be inf; no tolerance passes a NaN or a…"}
 - {match: "node/test_cast_DOUBLE_to_FLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 6.55e+04 but should be inf; no tolerance passes a NaN or an inf…"}
 - {match: "node/test_cast_FLOAT4E2M1_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
 - {match: "node/test_cast_FLOAT4E2M1_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
-- {match: "node/test_cast_FLOAT8E4M3FNUZ_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
-- {match: "node/test_cast_FLOAT8E4M3FNUZ_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
+- {match: "node/test_cast_FLOAT8E4M3FNUZ_to_FLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 1 of 15 values differ; the worst, at [1, 3], is inf but should be nan; no tolerance passes a NaN or an infinity…"}
 - {match: "node/test_cast_FLOAT8E4M3FN_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
 - {match: "node/test_cast_FLOAT8E4M3FN_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
 - {match: "node/test_cast_FLOAT8E5M2FNUZ_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
@@ -244,8 +239,8 @@
 - {match: "node/test_cast_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 2 of 15 values differ; the worst, at [1, 1], is 240 but should be nan; no tolerance passes a NaN or an infinity…"}
 - {match: "node/test_cast_no_saturate_FLOAT_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
 - {match: "node/test_cast_no_saturate_FLOAT_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
-- {match: "node/test_castlike_BFLOAT16_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (bfloat16)"}
-- {match: "node/test_castlike_BFLOAT16_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (bfloat16)"}
+- {match: "node/test_castlike_BFLOAT16_to_FLOAT::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.3895314e+38 but should be inf; no tolerance passes a NaN or…"}
+- {match: "node/test_castlike_BFLOAT16_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.3895314e+38 but should be inf; no tolerance passes a NaN or…"}
 - {match: "node/test_castlike_DOUBLE_to_FLOAT::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028235e+38 but should be inf; no tolerance passes a NaN or a…"}
 - {match: "node/test_castlike_DOUBLE_to_FLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 6.55e+04 but should be inf; no tolerance passes a NaN or an inf…"}
 - {match: "node/test_castlike_DOUBLE_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 6.55e+04 but should be inf; no tolerance passes a NaN or an inf…"}
@@ -254,10 +249,8 @@
 - {match: "node/test_castlike_FLOAT4E2M1_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
 - {match: "node/test_castlike_FLOAT4E2M1_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
 - {match: "node/test_castlike_FLOAT4E2M1_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float4_e2m1fn)"}
-- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
-- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
-- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
-- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 1 of 15 values differ; the worst, at [1, 3], is inf but should be nan; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 1 of 15 values differ; the worst, at [1, 3], is inf but should be nan; no tolerance passes a NaN or an infinity…"}
 - {match: "node/test_castlike_FLOAT8E4M3FN_to_FLOAT::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
 - {match: "node/test_castlike_FLOAT8E4M3FN_to_FLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
 - {match: "node/test_castlike_FLOAT8E4M3FN_to_FLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
@@ -273,8 +266,8 @@
 - {match: "node/test_castlike_FLOAT16_to_FLOAT4E2M1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float4_e2m1fn)"}
 - {match: "node/test_castlike_FLOAT16_to_FLOAT4E2M1_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float4_e2m1fn)"}
 - {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
-- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
-- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is nan but should be 240; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is nan but should be 240; no tolerance passes a NaN or an infinity…"}
 - {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FN_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
 - {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
 - {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
@@ -288,13 +281,13 @@
 - {match: "node/test_castlike_FLOAT16_to_UINT2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 25 not supported"}
 - {match: "node/test_castlike_FLOAT16_to_UINT4::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (uint4)"}
 - {match: "node/test_castlike_FLOAT16_to_UINT4_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (uint4)"}
-- {match: "node/test_castlike_FLOAT_to_BFLOAT16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (bfloat16)"}
-- {match: "node/test_castlike_FLOAT_to_BFLOAT16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (bfloat16)"}
+- {match: "node/test_castlike_FLOAT_to_BFLOAT16::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.38953e+38 but should be inf; no tolerance passes a NaN or an…"}
+- {match: "node/test_castlike_FLOAT_to_BFLOAT16_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.38953e+38 but should be inf; no tolerance passes a NaN or an…"}
 - {match: "node/test_castlike_FLOAT_to_FLOAT4E2M1::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float4_e2m1fn)"}
 - {match: "node/test_castlike_FLOAT_to_FLOAT4E2M1_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float4_e2m1fn)"}
 - {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
-- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
-- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 15 values differ; the worst, at [1, 4], is nan but should be 240; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 3 of 15 values differ; the worst, at [1, 4], is nan but should be 240; no tolerance passes a NaN or an infinity…"}
 - {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FN_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
 - {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
 - {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
@@ -335,16 +328,14 @@
 - {match: "node/test_castlike_UINT4_to_UINT8::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
 - {match: "node/test_castlike_UINT4_to_UINT8_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed input (uint4)"}
 - {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
-- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
-- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
 - {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FN_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
 - {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
 - {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
 - {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
 - {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
 - {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FN::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
-- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
-- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed like (float8_e4m3fnuz)"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 2 of 15 values differ; the worst, at [1, 1], is 240 but should be nan; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ_expanded::migraphx-ref::test_data_set_0", cause: mismatch, reason: "output: 2 of 15 values differ; the worst, at [1, 1], is 240 but should be nan; no tolerance passes a NaN or an infinity…"}
 - {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FN_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 17 not supported"}
 - {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E5M2::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 19 not supported"}
 - {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E5M2FNUZ::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 20 not supported"}
@@ -370,7 +361,6 @@
 - {match: "node/test_causal_conv_with_state_with_bias_and_past_state::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
 - {match: "node/test_causal_conv_with_state_with_past_state::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: CausalConvWithState"}
 - {match: "node/test_celu_bfloat16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: celu op_builder: input tensor not float type"}
-- {match: "node/test_celu_bfloat16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed X (bfloat16)"}
 - {match: "node/test_celu_bfloat16_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
 - {match: "node/test_celu_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
 - {match: "node/test_celu_float16::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: insert: celu op_builder: input tensor not float type"}
@@ -454,10 +444,7 @@
 - {match: "node/test_dynamicquantizelinear_min_adjusted::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y_scale: the shape is [1, 1], expected [] y_zero_point: the shape is [1, 1], expected []"}
 - {match: "node/test_dynamicquantizelinear_zero_input::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 6 of 6 values differ; the worst, at [0, 0], is 255 but should be 0 (tolerance: exact); it would pass with atol: 255 …"}
 - {match: "node/test_edge_pad::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_PAD: `pads` input must be constant"}
-- {match: "node/test_einsum_batch_matmul_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed x (bfloat16)"}
 - {match: "node/test_einsum_scalar::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: parse_equation: einsum op_builder: No term specified before '->' symbol"}
-- {match: "node/test_einsum_sum_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed x (bfloat16)"}
-- {match: "node/test_einsum_transpose_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed x (bfloat16)"}
 - {match: "node/test_elu_default_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
 - {match: "node/test_elu_example_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
 - {match: "node/test_elu_expanded_ver29::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: Expm1"}
@@ -491,7 +478,6 @@
 - {match: "node/test_geglu::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
 - {match: "node/test_geglu_approximate_none::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
 - {match: "node/test_geglu_bfloat16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
-- {match: "node/test_geglu_bfloat16_expanded::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed a (bfloat16)"}
 - {match: "node/test_geglu_double::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
 - {match: "node/test_geglu_float16::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
 - {match: "node/test_geglu_tanh::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: parse_graph: Unknown operator: GeGLU"}
@@ -736,7 +722,6 @@
 - {match: "node/test_nonmaxsuppression_two_batches::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [12, 3], expected [4, 3]"}
 - {match: "node/test_nonmaxsuppression_two_classes::migraphx-ref::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [6, 3], expected [4, 3]"}
 - {match: "node/test_nonzero_example::migraphx-ref::test_data_set_0", cause: mismatch, reason: "result: the shape is [2, 4], expected [2, 3]"}
-- {match: "node/test_onehot_with_bfloat16_values::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed values (bfloat16)"}
 - {match: "node/test_optional_get_element_optional_sequence::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
 - {match: "node/test_optional_get_element_optional_tensor::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
 - {match: "node/test_optional_get_element_sequence::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: get_type: Prototensor data type 0 not supported"}
@@ -1096,7 +1081,6 @@
 - {match: "node/test_triu_pos::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
 - {match: "node/test_triu_square_neg::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
 - {match: "node/test_triu_zero::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
-- {match: "node/test_unique_bfloat16_sorted_without_axis::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX cannot be fed X (bfloat16)"}
 - {match: "node/test_unique_not_sorted_with_axis::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: Unique: Only supports axis = 0 or None"}
 - {match: "node/test_unique_sorted_with_axis_3d::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: Unique: Only supports axis = 0 or None"}
 - {match: "node/test_unique_sorted_with_negative_axis::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: compute_shape: Unique: Only supports axis = 0 or None"}

@@ -13,6 +13,11 @@ wrong_after    ...and the session has run this size before
 flood          bytes that each run prints, for ever if negative
 poisoned_by    a graph after which the next model crashes the worker
 fail_once      a file: while it is absent, a run makes it and then does what `fail_how` says
+stale_every    each so many runs of a session, it gives the last run's outputs
+jitter         each run's outputs are larger than the last one's by this share
+leak           bytes that each run keeps
+wrong_beyond   outputs are doubled where an input has a magnitude over this
+longer         outputs get a further axis
 dead_devices   a folder: a device named in it fails everything; a graph called `breaker` adds the first
 """
 
@@ -55,7 +60,7 @@ class RigSession(Session):
         kept = ("dead_devices",) if self.graph == "probe" else options
         self.options = {name: options[name] for name in kept if name in options}
         self.faulty = self.with_fault(request.path) if "wrong_node" in self.options else None
-        self.seen = set()
+        self.seen, self.earlier, self.kept = set(), [], []
         self.note("load", ranges=request.ranges, blas=os.environ.get("OPENBLAS_NUM_THREADS"))
         self.trace = f"{request.profile_prefix}.json"
         if self.options.get("leaves_all"):
@@ -94,6 +99,19 @@ class RigSession(Session):
         Path(self.trace).write_text(self.options["trace"])
         return self.trace
 
+    def unsteadily(self, outputs, feeds):
+        options = self.options
+        self.kept.append(b"x" * options.get("leak", 0))
+        last, self.earlier = self.earlier, outputs
+        if len(self.kept) % options.get("stale_every", 10**9) == 0:
+            return last
+        factor = 1 + options.get("jitter", 0) * len(self.kept)
+        if "wrong_beyond" in options and any((np.abs(x) > options["wrong_beyond"]).any() for x in feeds.values()):
+            factor = 2
+        if options.get("longer"):
+            return {name: value[None] for name, value in outputs.items()}
+        return outputs if factor == 1 else {name: value * value.dtype.type(factor) for name, value in outputs.items()}
+
     def run(self, feeds):
         options = self.options
         self.note("start")
@@ -120,6 +138,7 @@ class RigSession(Session):
             if options["fail_how"] == "crash":
                 os.abort()
             outputs = {name: value + 1 for name, value in outputs.items()}
+        outputs = self.unsteadily(outputs, feeds)
         until = began + (time.perf_counter() - began) * options.get("stretch", 1)
         while time.perf_counter() < until:
             pass

@@ -117,6 +117,8 @@ class BuiltInSpec(Spec):
     reference_options: Mapping[str, Any] = MappingProxyType({})
     #: False where a scalar has the shape [1].
     has_rank_0 = True
+    #: How the types begin that suiterun 0.1.0 could not feed to it, and called `unsupported`.
+    once_not_carried: tuple[str, ...] = ()
     #: An expression for what stands before the reason in its errors.
     error_preamble = "(?!)"
 

@@ -65,11 +65,9 @@ class Doubting(NamedTuple):
                 f"the outputs differ, but the reference ({panel.oracle.name}) failed with `{fault.cause}` when it was "
                 f"asked again: {fault.message}"
             ) from None
-        if self._stands_for(again, answer):
-            return None
         if not self._stands_for(again, answer._replace(expected=fresh)):
             raise ReferenceFailed(
-                f"the reference ({panel.oracle.name}) gave three answers in three runs, so it cannot judge the target"
+                f"the reference ({panel.oracle.name}) gives other outputs each time, so it cannot judge the target"
             )
         panel.oracle.correct(answer.draw, fresh)
         return fresh

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from suiterun.backends.registry import BUILT_IN
 from suiterun.checks.check import Outcome
 from suiterun.checks.stability import describe_run
 from suiterun.plan.jobs import Batch, Case, JobSpec
-from suiterun.results import Result
+from suiterun.results import Cause, Result
 from suiterun.workers.slot import WorkerSlot
 
 
@@ -20,8 +21,7 @@ def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stan
         margin=outcome.margin,
         rounding=outcome.rounding,
         excused=outcome.excused and not outcome.cause,
-        earlier_cause=outcome.verdict.earlier_cause
-        or ("reference" if stand_in_note and outcome.cause == "unsupported" else None),
+        earlier_cause=_earlier_cause(outcome, spec, bool(stand_in_note)),
         draw=draw if draw is not None and spec.inputs.further_at(draw) else None,
         judged=judged,
         histogram=outcome.verdict.histogram,
@@ -56,6 +56,17 @@ def _message(outcome: Outcome, spec: JobSpec) -> str:
     if further := inputs.further_at(draw):
         return f"with {further}: {message}"
     return f"{message} (draw {draw + 1} of {inputs.repeats})" if inputs.repeats > 1 and not outcome.fault else message
+
+
+def _earlier_cause(outcome: Outcome, spec: JobSpec, stood_in: bool) -> Cause | None:
+    """Never for a wrong answer or a crash, which an entry that was written for less must not hide."""
+    if outcome.cause:
+        return "reference" if stood_in and outcome.cause == "unsupported" else outcome.verdict.earlier_cause
+    runtime = BUILT_IN.get(spec.load.target.backend)
+    types = (kind.dtype or "" for kind in spec.load.model.facts.inputs.values())
+    if runtime and runtime.once_not_carried and any(name.startswith(runtime.once_not_carried) for name in types):
+        return "unsupported"
+    return None
 
 
 def _share_judged(outcome: Outcome, spec: JobSpec) -> float | None:

@@ -1,19 +1,26 @@
 """Runs a job's model on other targets, beside the job's own worker, to check a mismatch."""
 
+import functools
 import time
+from importlib.metadata import version
 
 from msgspec.structs import replace
 
+from suiterun.backends.registry import EVALUATOR
 from suiterun.checks.check import outputs_of
 from suiterun.checks.feeds import Step
 from suiterun.plan.jobs import LoadSpec
+from suiterun.storage.files import digest_of, digest_of_bytes, own_build
 from suiterun.suite.targets import Target
+from suiterun.tensors import wire
+from suiterun.tensors.dtypes import from_bits
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Fault
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
 _SECONDS_FOR_AN_OPINION = 30.0
+_LASTING = ("unsupported", "load", "run")
 
 
 def on_another(load: LoadSpec, target: Target) -> LoadSpec:
@@ -26,7 +33,7 @@ class Witnesses:
     def __init__(self, slot: WorkerSlot) -> None:
         self._slot = slot
         self._sessions: dict[tuple[str, str], RemoteSession] = {}
-        self._given_up: dict[str, Fault] = {}  # By target: it is slow, or cannot load the model.
+        self._given_up: dict[tuple[str, str], Fault] = {}  # It is slow, or cannot load the model.
 
     def afresh(self, load: LoadSpec, step: Step, seconds: float | None = None) -> Values:
         key = load.model.digest, load.target.name
@@ -37,15 +44,41 @@ class Witnesses:
         return outputs_of(self._sessions[key], step)
 
     def opinion(self, load: LoadSpec, step: Step) -> Values:
-        """Within a time limit."""
+        """Within a time limit. The evaluator's is cached, since a known mismatch comes back every night."""
+        target, cache = load.target, self._slot.cache
+        if target.backend != EVALUATOR or target.python or load.model.facts.random:
+            return self._in_time(load, step)
+        about = digest_of("opinion", load.model.digest, target.for_backend(), _evaluator_versions(), own_build())
+        key = digest_of_bytes([about.encode(), *wire.encode({}, step.feeds)])
+        if (stored := cache.get(key)) is None:
+            try:
+                outputs = self._in_time(load, step)
+            except Fault as fault:
+                if fault.cause in _LASTING:
+                    cache.put(key, wire.encode({"cause": fault.cause, "message": fault.message}))
+                raise
+            cache.put(key, wire.encode({}, outputs))
+            return outputs
+        refusal, outputs = wire.decode(stored, from_bits)
+        if refusal:
+            raise Fault(refusal["cause"], refusal["message"], "run")
+        return outputs
+
+    def _in_time(self, load: LoadSpec, step: Step) -> Values:
         target = load.target
-        if target.name in self._given_up:
-            raise self._given_up[target.name]
+        key = load.model.digest, target.name
+        if key in self._given_up:
+            raise self._given_up[key]
         if target.unset:
             raise Fault("unavailable", target.unset, "start")
         try:
             return self.afresh(load, step, _SECONDS_FOR_AN_OPINION)
         except Fault as fault:
             if fault.cause == "timeout" or (fault.phase != "run" and load.shapes != "static"):
-                self._given_up[target.name] = fault
+                self._given_up[key] = fault
             raise
+
+
+@functools.cache
+def _evaluator_versions() -> list[str]:
+    return [version(package) for package in ("onnx", "numpy", "ml-dtypes")]

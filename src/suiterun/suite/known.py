@@ -100,8 +100,8 @@ class KnownFailures:
                     f"{entry.place} expects a mismatch ({entry.reason}), but the answer is allowed; remove that entry"
                 )
                 return replace(result, warnings=(*result.warnings, note))
-            if result.status == "passed" and "reference" in entry.causes:  # It was never the target's failure.
-                note = f"{entry.place} expects the reference to fail ({entry.reason}), but it works; remove that entry"
+            if result.status == "passed" and {"reference", result.earlier_cause} & {*entry.causes}:
+                note = f"{entry.place} expects a failure that was not the target's ({entry.reason}); remove that entry"
                 return replace(result, warnings=(*result.warnings, note))
             if result.status == "passed" and entry.forbids_pass(result) and all(other.strict for other in entries):
                 message = (
