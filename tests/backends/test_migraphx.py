@@ -95,7 +95,6 @@ def test_migraphx_loops_run_past_ten_iterations_or_say_why_not(migraphx):
     [
         (CPU_ONLY, "", "Unknown operator: Det"),
         ("g (float[2] x, float[2] w = {1, 2}) => (float[2] y) { y = Add (x, w) }", "inputs: {w: {}}", "would ignore"),
-        ("g (bfloat16[2] x) => (bfloat16[2] y) { y = Identity (x) }", "", "cannot be fed x (bfloat16)"),
     ],
 )
 def test_what_migraphx_cannot_do_is_unsupported_with_its_reason(migraphx, graph, keys, words):

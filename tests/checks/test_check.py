@@ -7,7 +7,7 @@ from support import DENSE, DIVIDE
 from suiterun.checks.check import Check, Retries, run_check, run_checks
 from suiterun.checks.feeds import GivenFeeds, Step
 from suiterun.checks.judges import HasProperties, MatchesExpected, Observer
-from suiterun.checks.oracles import Expected, GivenOutputs, ReferenceOutputs
+from suiterun.checks.oracles import GivenOutputs, NoAnswers
 from suiterun.checks.runner import RecoveringRunner, Runner
 from suiterun.values.properties import Properties
 from suiterun.values.tolerance import Tolerance
@@ -44,7 +44,7 @@ def test_a_check_ends_at_the_first_draw_that_a_judge_objects_to(session):
 
 
 def test_each_check_gets_its_own_outcome_whatever_its_neighbours_do(session):
-    broken = ReferenceOutputs("judge", Expected("", problem="it failed"))
+    broken = NoAnswers("judge", "it failed", "")
     checks = [
         Check(dividing((4, 2)), expecting(2), [EXACT]),
         Check(dividing((-(2**63), -1))),
@@ -55,8 +55,7 @@ def test_each_check_gets_its_own_outcome_whatever_its_neighbours_do(session):
     ]
     outcomes = list(run_checks(checks, RecoveringRunner(session())))
     assert [outcome.cause for outcome in outcomes] == [None, "crash", "reference", "mismatch", "run", None]
-    assert [outcome.load_seconds is not None for outcome in outcomes[2:]] == [False, True, False, False]
-    assert outcomes[2].placement is None
+    assert [outcome.load_seconds is not None for outcome in outcomes[2:]] == [True, False, False, False]
 
 
 @pytest.mark.parametrize(("target", "overlaps"), [("", True), ("shapes: static", False)])

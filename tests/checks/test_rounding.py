@@ -150,7 +150,7 @@ def pair(project, tested, right, keys="tolerance: measured"):
 
 def test_the_advised_factor_passes(project):
     pair(project, *SMALL_FAULTS["fourth-digit"])
-    advice = project.run().only["message"].split("it would pass with ")[1]
+    advice = project.run().only["message"].split("it would pass with ")[1].splitlines()[0]
     pair(project, *SMALL_FAULTS["fourth-digit"], f"tolerance: {{{advice}}}")
     assert 0.8 < project.run().green().only["rounding"] <= 1
 

@@ -105,7 +105,10 @@ class RigSession(Session):
         last, self.earlier = self.earlier, outputs
         if len(self.kept) % options.get("stale_every", 10**9) == 0:
             return last
-        factor = 1 + options.get("jitter", 0) * len(self.kept)
+        factor = 1
+        if "jitter" in options:
+            with open("jittered", "ab") as runs:  # It counts those of every process.
+                factor += options["jitter"] * (runs.tell() + runs.write(b"."))
         if "wrong_beyond" in options and any((np.abs(x) > options["wrong_beyond"]).any() for x in feeds.values()):
             factor = 2
         if options.get("longer"):

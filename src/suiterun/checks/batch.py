@@ -124,13 +124,14 @@ class _Checks:
         return ReferenceOutputs(reference.target.name, expected), reference
 
     def _second_opinion(self, reference: LoadSpec | None) -> LoadSpec | None:
-        """It runs the reference's file."""
+        """It runs the file that gave the expected outputs."""
         spec = self.spec
         sides = {load.target.name for load in (reference, None if spec.variant else spec.load) if load}
         if spec.reference and reference and reference.target is spec.stand_in:
             sides.add(spec.reference.target.name)
         target = next((target for target in spec.opinions if target.name not in sides), None)
-        return on_another(reference or spec.reference or spec.load, target) if target else None
+        model = reference.model if reference else spec.rounding.model
+        return replace(on_another(spec.load, target), model=model) if target and model else None
 
 
 def _as_text(answer: Answer) -> str:

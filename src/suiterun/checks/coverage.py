@@ -13,7 +13,7 @@ from suiterun.models.opening import open_model
 from suiterun.models.outlines import outline_of
 from suiterun.plan.jobs import JobSpec, LoadSpec
 from suiterun.storage.cache import Cache
-from suiterun.storage.files import digest_of_bytes, link_or_copy, own_build
+from suiterun.storage.files import digest_of_bytes, own_build, share_weights
 from suiterun.tensors import wire
 from suiterun.workers.faults import Fault
 
@@ -64,7 +64,7 @@ class Coverage:
         model, folder = self._spec.inputs.model, self._cache.new_folder()
         assert model
         for name in model.file.companions:
-            link_or_copy(os.path.join(os.path.dirname(model.file.path), name), folder / name)
+            share_weights(os.path.join(os.path.dirname(model.file.path), name), folder / name)
         (folder / "model.onnx").write_bytes(outline_of(model).telling_branches().SerializeToString())
         load = on_another(self._spec.load, self._spec.rounding.runtimes[0])
         return replace(load, model=open_model(str(folder / "model.onnx"), self._cache))

@@ -38,7 +38,12 @@ class Doubting(NamedTuple):
         verdict = self.first.judge(answer)
         if verdict.cause != "mismatch":
             return verdict
-        if (corrected := self._computed_afresh(answer)) is not None:
+        try:
+            corrected = self._computed_afresh(answer)
+        except Fault as fault:
+            corrected, doubt = None, f"the reference ({self.panel.oracle.name}) failed on a second run: {fault.message}"
+            verdict = replace(verdict, warnings=(*verdict.warnings, doubt))
+        if corrected is not None:
             answer = answer._replace(expected=corrected)
             verdict = self.first.judge(answer)
             warning = f"the reference ({self.panel.oracle.name}) had given other outputs before; it may have a race"
@@ -55,16 +60,10 @@ class Doubting(NamedTuple):
         panel, reference = self.panel, self.panel.reference
         if reference is None or not isinstance(panel.oracle, ReferenceOutputs):
             return None
-        try:
-            fresh = panel.witnesses.afresh(reference, answer.step)
-            if self._stands_for(fresh, answer):
-                return None
-            again = panel.witnesses.afresh(reference, answer.step)
-        except Fault as fault:
-            raise ReferenceFailed(
-                f"the outputs differ, but the reference ({panel.oracle.name}) failed with `{fault.cause}` when it was "
-                f"asked again: {fault.message}"
-            ) from None
+        fresh = panel.witnesses.afresh(reference, answer.step)
+        if self._stands_for(fresh, answer):
+            return None
+        again = panel.witnesses.afresh(reference, answer.step)
         if not self._stands_for(again, answer._replace(expected=fresh)):
             raise ReferenceFailed(
                 f"the reference ({panel.oracle.name}) gives other outputs each time, so it cannot judge the target"

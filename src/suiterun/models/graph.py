@@ -14,7 +14,7 @@ from suiterun.models.opening import open_model
 from suiterun.models.reading import load_graph
 from suiterun.models.sameness import node_label, tensor_digest
 from suiterun.storage.cache import Cache
-from suiterun.storage.files import link_or_copy
+from suiterun.storage.files import share_weights
 from suiterun.tensors.raw import Values
 
 _SHAPE_READERS = ("Shape", "Size")
@@ -88,7 +88,7 @@ class Graph:
         folder = cache.new_folder()
         if self.model.facts.external:
             for name in {place["location"] for place in map(external_place, all_tensors(piece)) if place}:
-                link_or_copy(os.path.join(self.folder, name), folder / name)
+                share_weights(os.path.join(self.folder, name), folder / name)
         (folder / "model.onnx").write_bytes(piece.SerializeToString())
         return open_model(str(folder / "model.onnx"), cache)
 

@@ -13,6 +13,7 @@ from typing import BinaryIO
 import msgspec
 import xxhash
 
+_WORTH_A_LINK = 128 << 20
 _SMALL = 1 << 14
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -114,4 +115,13 @@ def link_or_copy(source: str | Path, destination: str | Path) -> None:
     try:
         os.link(os.path.realpath(source), destination)
     except OSError:
+        shutil.copyfile(source, destination)
+
+
+def share_weights(source: str | Path, destination: Path) -> None:
+    """Only large ones are linked, since onnx's loader refuses a file for as long as it has a second name."""
+    if os.path.getsize(source) > _WORTH_A_LINK:
+        link_or_copy(source, destination)
+    else:
+        destination.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, destination)

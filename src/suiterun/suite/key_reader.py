@@ -35,7 +35,7 @@ def flag_keys(
     shapes: dict[str, list[SizeRange]],
     runs: int | None,
     threads: int | None,
-    values: tuple[str, ...] | None,
+    values: tuple[str, ...] | None = None,
 ) -> ModelKeys | None:
     """The model keys that flags stand for, if any."""
 

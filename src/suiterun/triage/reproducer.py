@@ -67,6 +67,8 @@ def write_reproducer(pieces: Pieces, trial: Trial, judges: list[LoadSpec], folde
     if tolerances:
         target["tolerance"] = {"outputs": tolerances}
     entry: dict[str, Any] = {"path": ".", "reference": "none"}
+    if spec.variant:  # It would run the changed file, and so agree with the target.
+        entry["second_opinion"] = "none"
     if spec.rounding.precision != spec.load.target.precision:
         entry["precision"] = spec.rounding.precision
     if ranged := dict(_ranged_inputs(pieces, model.facts.inputs)):

@@ -22,7 +22,7 @@ from suiterun.models.rounding.nudging import Steps, nudge_graph
 from suiterun.models.rounding.traits import FLOAT_BITS, Analysis, Trait, Traits, declared, is_whole
 from suiterun.models.rounding.weights import keep_weights_outside
 from suiterun.storage.cache import Cache
-from suiterun.storage.files import File, digest_of, link_or_copy
+from suiterun.storage.files import File, digest_of, share_weights
 from suiterun.tensors.dtypes import Array
 from suiterun.tensors.protos import value_type
 from suiterun.tensors.rankings import Ranking
@@ -93,7 +93,7 @@ class Variants:
         """The model, with its large tensors outside it, its small ones inside, and its nodes in order."""
         proto, source = load_graph(self._model.file.path), os.path.dirname(self._model.file.path)
         for name in self._model.file.companions:
-            link_or_copy(os.path.join(source, name), self._folder / name)
+            share_weights(os.path.join(source, name), self._folder / name)
         keep_weights_outside(proto, self._folder)
         in_execution_order(proto.graph)
         return bytes(proto.SerializeToString())
