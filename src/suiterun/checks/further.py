@@ -16,11 +16,12 @@ from suiterun.plan.jobs import InputSpec
 from suiterun.tensors.dtypes import Array, is_float, name_of
 from suiterun.tensors.raw import Values
 from suiterun.values.allowance import tensors_in
-from suiterun.values.compare import differing, same_bits
-from suiterun.values.tolerance import Tolerance
+from suiterun.values.positions import as_far_off, differing, same_bits
+from suiterun.values.tolerance import Bound, Tolerance
 from suiterun.workers.faults import Fault
 
 _NEAR_END_OF_FP16 = 6e4
+_EXACT = Tolerance(rtol=Bound(0), atol=Bound(0))
 
 
 class ByKindOfDraw(NamedTuple):
@@ -75,7 +76,7 @@ class JudgesFurther(NamedTuple):
         for name, places in left_out.items():
             got, want = outputs.get(name), expected[name]
             if isinstance(got, np.ndarray) and got.shape == want.shape and places.any():
-                count += int((places & differing(got, want, self._tolerance(name))).sum())
+                count += int((places & differing(got, want, _EXACT)).sum())
                 outputs[name] = np.where(places, want, got.astype(want.dtype))
         total = sum(tensor.size for value in expected.values() for tensor in tensors_in(value))
         verdict = self._measured(answer._replace(outputs=outputs))
@@ -105,15 +106,19 @@ class JudgesFurther(NamedTuple):
         return NO_OBJECTION if is_slight and is_unasked and not _by_numbers(given).judge(answer).cause else verdict
 
     def _disputed(self, answer: Answer) -> dict[str, Array]:
-        """The positions on which the reference and a second opinion disagree."""
+        """Where a second opinion differs from the reference: beyond the default, or about as much as the target."""
         opinion: Values = {}
         with suppress(Fault, InputError):
             opinion = self.panel.witnesses.opinion(self.panel.second, answer.step) if self.panel.second else {}
-        found = {
-            name: differing(other, want, self._tolerance(name))
-            for name, want in _tensors(answer.expected or {}).items()
-            if isinstance(other := opinion.get(name), np.ndarray) and other.shape == want.shape
-        }
+        found = {}
+        for name, want in _tensors(answer.expected or {}).items():
+            other, got = opinion.get(name), answer.outputs.get(name)
+            if not (isinstance(other, np.ndarray) and isinstance(got, np.ndarray)):
+                continue
+            if other.shape != want.shape != got.shape:
+                raise LeftOut(f"the two references disagree on the shape of {name}")
+            if other.shape == want.shape == got.shape:
+                found[name] = differing(other, want, self._tolerance(name)) | as_far_off(other, got, want)
         return {name: places for name, places in found.items() if places.any()}
 
 

@@ -18,7 +18,7 @@ from suiterun.errors import some
 from suiterun.plan.jobs import InputSpec, Stability
 from suiterun.tensors.raw import Values
 from suiterun.values.allowance import tensors_in
-from suiterun.values.compare import same_bits
+from suiterun.values.positions import same_bits
 
 _WARM_UP = 2  # Runs in which a healthy runtime's arenas still grow.
 _USUAL_GROWTH = 64 << 20

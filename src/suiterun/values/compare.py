@@ -189,32 +189,6 @@ class _Judge:
         return f"{label}: {'; '.join(failures)}" if failures else None
 
 
-def same_bits(first: Any, second: Any) -> bool:
-    """Of two values, or of two runs' outputs."""
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        if first.dtype != second.dtype or first.shape != second.shape:
-            return False
-        if first.dtype == object:
-            return bool(np.array_equal(first, second))
-        return all(ours.tobytes() == theirs.tobytes() for _, _, ours, theirs in measures.chunks(None, first, second))
-    if type(first) is not type(second) or len(first or ()) != len(second or ()):
-        return False
-    if isinstance(first, dict):
-        return all(key in second and same_bits(value, second[key]) for key, value in first.items())
-    return all(map(same_bits, first or (), second or ()))
-
-
-def differing(got: Array, want: Array, tolerance: Tolerance) -> Array:
-    """The positions at which two tensors of one shape are further apart than `rtol` and `atol`."""
-    types, found = (name_of(got.dtype), name_of(want.dtype)), np.zeros(want.size, bool)
-    with np.errstate(all="ignore"):
-        rtol, atol = tolerance.for_floats(types, measures.spread(want).largest) if is_float(types[1]) else (0, 0)
-        for start, _, ours, theirs in measures.chunks(None, got, want):
-            errors, sizes = measures.errors_between(ours, theirs, None)
-            found[start : start + errors.size] = errors > atol + rtol * sizes
-    return found.reshape(want.shape)
-
-
 def shown_positions(tolerance: Tolerance, feeds: Values, label: str, shape: tuple[int, ...]) -> Array | None:
     """Those that the mask does not hide; None for all."""
     if not tolerance.mask_axes:

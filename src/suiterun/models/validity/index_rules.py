@@ -119,5 +119,7 @@ def place_in_sequence(node: Node) -> Need:
 
 
 def shift(node: Node) -> Need:
+    if node.use.opset >= 28:  # It defines every shift.
+        return Need(role="data")
     low, high = integer_bounds(node.use.operands[0].dtype or "uint8")
     return Need(0, (high - low).bit_length() - 1, role="index")
