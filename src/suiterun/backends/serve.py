@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import Any
 
 from suiterun.backends import registry
@@ -78,7 +78,7 @@ class Server:
             samples = timed(request["runs"])
         else:
             shares = [len(range(caller, request["runs"], threads)) for caller in range(threads)]
-            with ThreadPoolExecutor(threads) as callers:
+            with futures.ThreadPoolExecutor(threads) as callers:
                 samples = [sample for share in callers.map(timed, shares) for sample in share]
         return {"samples": samples, "wall": time.perf_counter() - start}, {}
 

@@ -10,7 +10,7 @@ from suiterun.checks.check import Check, Retries, run_checks
 from suiterun.checks.coverage import Coverage
 from suiterun.checks.feeds import feeds_of
 from suiterun.checks.further import ByKindOfDraw, JudgesFurther
-from suiterun.checks.judges import AllOf, Answer, HasProperties, Judge, Observer, fixed_judge
+from suiterun.checks.judges import AllOf, Answer, HasProperties, Judge, MatchesExpected, Observer, lacks_rank_0
 from suiterun.checks.opinions import Doubting, Panel
 from suiterun.checks.oracles import NO_ORACLE, Expected, NoAnswers, Oracle, ReferenceOutputs, StoredOutputs
 from suiterun.checks.profiles import Remark, Trace, collect_profile
@@ -77,11 +77,13 @@ class _Checks:
         feeds, (oracle, reference) = feeds_of(spec.inputs, case, self.slot.cache.contents), self._oracle(case)
         if oracle.failure:
             return Check(feeds, oracle)
-        fixed = fixed_judge(spec, spec.tolerances, reference)
-        fixed = fixed._replace(finite_from=None if case.data else oracle.name, must_compare=not spec.checks)
+        finite_from, unordered = None if case.data else oracle.name, spec.inputs.facts.unordered
+        fixed = MatchesExpected(
+            spec.tolerances, spec.variant, finite_from, not spec.checks, unordered, lacks_rank_0(spec.load, reference)
+        )
         other_step = None if case.data else lambda draw: feeds.step(spec.inputs.draws + draw)
         rounding = WithinRounding(fixed, self.measurer, other_step)
-        panel = Panel(spec.load.target.name, oracle, reference, self._second_opinion(reference), self.witnesses)
+        panel = Panel(spec.load.target.name, oracle, reference, lambda: self._second_opinion(reference), self.witnesses)
         properties = [HasProperties(spec.checks)] if spec.checks else []
         judges: list[Judge] = [Doubting(rounding, fixed, panel), *properties]
         if spec.inputs.further:

@@ -35,7 +35,7 @@ class Coverage:
         if self._untaken:
             try:
                 self._untaken -= self._taken(answer.step)
-            except (Fault, InputError, ValueError):  # Nothing is claimed that cannot be told.
+            except (Fault, InputError, ValueError, LookupError):  # Nothing is claimed that cannot be told.
                 self._untaken.clear()
 
     def gaps(self) -> tuple[str, ...]:

@@ -109,7 +109,7 @@ class JudgesFurther(NamedTuple):
         """Where a second opinion differs from the reference: beyond the default, or about as much as the target."""
         opinion: Values = {}
         with suppress(Fault, InputError):
-            opinion = self.panel.witnesses.opinion(self.panel.second, answer.step) if self.panel.second else {}
+            opinion = self.panel.witnesses.opinion(second, answer.step) if (second := self.panel.second()) else {}
         found = {}
         for name, want in _tensors(answer.expected or {}).items():
             other, got = opinion.get(name), answer.outputs.get(name)

@@ -10,13 +10,15 @@ from suiterun.backends.registry import BUILT_IN
 from suiterun.checks.feeds import Step
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.errors import InputError
-from suiterun.plan.jobs import JobSpec, LoadSpec
+from suiterun.plan.jobs import LoadSpec
 from suiterun.results import Cause
 from suiterun.tensors.rankings import Ranking, in_usual_order
 from suiterun.tensors.raw import Values
 from suiterun.values.compare import Comparison, compare
 from suiterun.values.properties import Properties, broken_checks
 from suiterun.values.tolerance import Tolerance
+
+_WITHOUT_RANK_0 = {name for name, runtime in BUILT_IN.items() if not runtime.has_rank_0}
 
 
 class Answer(NamedTuple):
@@ -97,10 +99,8 @@ class MatchesExpected(NamedTuple):
         return compare(outputs, expected, self.tolerances, answer.step.feeds, self.any_float_width)
 
 
-def fixed_judge(spec: JobSpec, tolerances: dict[str, Tolerance], reference: LoadSpec | None) -> MatchesExpected:
-    runtimes = (BUILT_IN.get(load.target.backend) for load in (spec.load, reference) if load)
-    lacks_rank_0 = any(runtime and not runtime.has_rank_0 for runtime in runtimes)
-    return MatchesExpected(tolerances, spec.variant, unordered=spec.inputs.facts.unordered, lacks_rank_0=lacks_rank_0)
+def lacks_rank_0(*sides: LoadSpec | None) -> bool:
+    return any(load and load.target.backend in _WITHOUT_RANK_0 for load in sides)
 
 
 def _scalars_like(outputs: Values, expected: Values) -> Values:

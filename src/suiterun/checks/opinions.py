@@ -1,6 +1,7 @@
 """The judge that doubts the expected outputs before it blames the target."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ class Panel(NamedTuple):
     target: str
     oracle: Oracle
     reference: LoadSpec | None  # What gave the expected outputs, unless they were stored.
-    second: LoadSpec | None
+    second: Callable[[], LoadSpec | None]
     witnesses: Witnesses
 
 
@@ -89,7 +90,7 @@ class Doubting(NamedTuple):
 
     def _second_opinion(self, answer: Answer, wrong: tuple[str, ...]) -> str:
         """It changes no verdict, since two runtimes often share a fault."""
-        panel, second = self.panel, self.panel.second
+        panel, second = self.panel, self.panel.second()
         if second is None or answer.expected is None:
             return ""
         try:

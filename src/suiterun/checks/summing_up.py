@@ -14,7 +14,7 @@ from suiterun.workers.slot import WorkerSlot
 
 def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stand_in_note: str) -> Result:
     spec, judged, draw = batch.spec, _share_judged(outcome, batch.spec), outcome.draw
-    warnings = [*outcome.warnings, *_left_out(outcome, spec, judged)]
+    warnings = [*outcome.warnings, *_left_out(outcome, spec, judged)] if spec.inputs.further else outcome.warnings
     result = replace(
         batch.result(case, outcome.cause, "\n".join(filter(None, [_message(outcome, spec), stand_in_note]))),
         reference=outcome.check.oracle.name if outcome.had_inputs else None,
@@ -71,6 +71,8 @@ def _earlier_cause(outcome: Outcome, spec: JobSpec, stood_in: bool) -> Cause | N
 
 def _share_judged(outcome: Outcome, spec: JobSpec) -> float | None:
     """Each draw of wide or special values counts alike."""
+    if not spec.inputs.further:
+        return None
     styled = [draw for draw in outcome.left_out if (further := spec.inputs.further_at(draw)) and further.style]
     shares = outcome.judged + [0.0] * len(styled)
     return int(sum(shares) / len(shares) * 1000) / 1000 if shares else None

@@ -46,7 +46,7 @@ class Witnesses:
     def opinion(self, load: LoadSpec, step: Step) -> Values:
         """Within a time limit. The evaluator's is cached, since a known mismatch comes back every night."""
         target, cache = load.target, self._slot.cache
-        if target.backend != EVALUATOR or target.python or load.model.facts.random:
+        if target.backend != EVALUATOR or target.python:
             return self._in_time(load, step)
         about = digest_of("opinion", load.model.digest, target.for_backend(), _evaluator_versions(), own_build())
         key = digest_of_bytes([about.encode(), *wire.encode({}, step.feeds)])

@@ -15,6 +15,7 @@ import numpy as np
 from suiterun.tensors.raw import RawTensor, Values
 
 _SIZES = struct.Struct("<QQ")
+_to_json, _from_json = json.JSONEncoder(check_circular=False).encode, json.JSONDecoder().raw_decode
 _ALIGNMENT = 64
 _SMALL = 1 << 14
 _PLAIN = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
@@ -34,7 +35,7 @@ def bits_type(name: str) -> np.dtype[Any]:
 
 def encode(header: dict[str, Any], values: Values | None = None) -> list[bytes | memoryview]:
     body = _Body()
-    text = json.dumps([header, {name: body.add(value) for name, value in (values or {}).items()}]).encode()
+    text = _to_json([header, {name: body.add(value) for name, value in (values or {}).items()}]).encode()
     text += b" " * (-(_SIZES.size + len(text)) % _ALIGNMENT)
     parts = [_SIZES.pack(len(text), body.size) + text, *body.parts]
     return [b"".join(parts)] if body.size < _SMALL else parts
@@ -74,7 +75,7 @@ class _Body:
 def decode(message: memoryview, rare: Callable[[str, Any], Any] = RawTensor) -> tuple[dict[str, Any], Values]:
     """The tensors are views of `message`. `rare` wraps those of a type that NumPy lacks."""
     start = _SIZES.size + _SIZES.unpack_from(message)[0]
-    header, entries = json.loads(str(message[_SIZES.size : start], "ascii"))
+    header, entries = _from_json(str(message[_SIZES.size : start], "ascii"))[0]
     return header, {name: _value(entry, message[start:], rare) for name, entry in entries.items()}
 
 

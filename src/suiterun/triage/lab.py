@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from suiterun.checks.check import Check, run_check
 from suiterun.checks.feeds import GivenFeeds, Step
-from suiterun.checks.judges import Answer, Judge, Observer, fixed_judge
+from suiterun.checks.judges import Answer, Judge, MatchesExpected, Observer, lacks_rank_0
 from suiterun.checks.oracles import GivenOutputs, ReferenceFailed
 from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.checks.rounding.measurer import Measurer
@@ -67,8 +67,11 @@ class Lab:
 
     def differing(self, outputs: Values, right: Expectation, step: Step) -> list[str]:
         """For outputs that are at hand, by fixed tolerances."""
-        fixed = fixed_judge(self.spec, right.tolerances, self.spec.reference)._replace(unordered=())
-        return list(fixed.judge(Answer(0, step, outputs, right.outputs)).wrong)
+        return list(self._fixed(right).judge(Answer(0, step, outputs, right.outputs)).wrong)
+
+    def _fixed(self, right: Expectation) -> MatchesExpected:
+        spec = self.spec
+        return MatchesExpected(right.tolerances, spec.variant, lacks_rank_0=lacks_rank_0(spec.load, spec.reference))
 
     def _observe(self, session: RemoteSession, steps: list[Step], right: Expectation | None) -> Observation:
         self.time_left()
@@ -80,8 +83,7 @@ class Lab:
         with closing(Measurer(rounding, session.spec, self.slot, self.deadline)) as measurer:
             if right:
                 check.oracle = GivenOutputs({len(steps) - 1: right.outputs})
-                fixed = fixed_judge(self.spec, right.tolerances, self.spec.reference)
-                fixed = fixed._replace(unordered=session.spec.model.facts.unordered)
+                fixed = self._fixed(right)._replace(unordered=session.spec.model.facts.unordered)
                 judges.append(WithinRounding(fixed, measurer, explains=False))
             outcome = run_check(check, Runner(session))
         if outcome.error or outcome.cause:  # Measuring that was cut short must not count as a failure.

@@ -87,7 +87,7 @@ class WorkerSlot:
         return self._companions[key]
 
     def close_companions(self, keep: Iterable[Target] = ()) -> None:
-        kept = set(map(worker_key, keep))
+        kept = set(map(worker_key, keep)) if self._companions else ()
         for key, companion in list(self._companions.items()):
             if key not in kept:
                 companion.close()
