@@ -71,14 +71,16 @@ def test_a_second_opinion_says_who_agrees_and_changes_no_verdict(project):
           shared: {second_opinion: alike}
           late: {second_opinion: slow, timeout: 2}
           none: {second_opinion: none}
+          idle: {second_opinion: cpu-unoptimized}
           file: {path: altered.onnx, reference: {path: dense.onnx}, targets: [cpu]}
     """)
     outcome = project.run()
     assert set(outcome.causes.values()) == {"mismatch"}
-    usual, shared, late, none, file = (job["message"] for job in outcome.jobs.values())
+    usual, shared, late, none, _, file = (job["message"] for job in outcome.jobs.values())
     assert "onnx-reference agrees with cpu-unoptimized, and not with wrong" in usual
     assert "alike agrees with wrong, and not with cpu-unoptimized" in shared
     assert "no second opinion" in late and "opinion" not in none
+    assert "names the reference itself" in outcome.of("idle")[0]["warnings"][-1]
     assert "onnx-reference agrees with cpu-unoptimized" in file
 
 

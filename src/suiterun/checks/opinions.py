@@ -83,7 +83,7 @@ class Doubting(NamedTuple):
         """In default tolerances, which weigh all measures alike."""
         kept = {name: own for name, own in self.fixed.tolerances.items() if name in names}
         plain = {name: own if own.mode in ("ignore", "shape") else own.default() for name, own in kept.items()}
-        fixed = self.fixed._replace(tolerances=plain, any_float_width=True, finite_from=None, must_compare=False)
+        fixed = self.fixed._replace(tolerances=plain, finite_from=None, must_compare=False)
         ours, theirs = ({name: side[name] for name in names if name in side} for side in (first, second))
         found = fixed.compared(answer._replace(outputs=ours, expected=theirs))[1]
         return math.inf if found.malformed else found.margin

@@ -8,7 +8,7 @@ from suiterun.models.recordings import Note
 from suiterun.plan.cases import Cases
 from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.plan.space import SHARED
-from suiterun.suite.keys import EVERY_MODEL, ModelSettings
+from suiterun.suite.keys import EVERY_MODEL, NO_REFERENCE, ModelSettings
 from suiterun.suite.known import KnownFailures
 from suiterun.suite.loader import Suite
 
@@ -19,6 +19,9 @@ def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool) -> 
     settings = cases.settings
     if settings.retry_on and not settings.retries:
         yield "`retry_on` has no effect without `retries`"
+    opinion = settings.second_opinion
+    if opinion and not cases.data and opinion.value == settings.reference_target != NO_REFERENCE:
+        yield "`second_opinion` names the reference itself, so there is none"
     if _asks_for_values(settings) and not any(draw.style for draw in cases.inputs.further):
         why = "the stored data gives the inputs" if cases.data else "every input has a rule, or must keep usual values"
         yield f"`values` adds no draw, because {why}"
