@@ -179,6 +179,11 @@ def test_further_values_stay_within_what_onnx_defines(project):
     assert 1e4 < max(np.abs(feeds["factor"]).max() for feeds in made) < 2**15.5
 
 
+def test_no_draw_is_spent_on_values_that_cannot_vary(project):
+    graph = one_node("int64[20] ids", "y = Gather (table, ids)", constants="<float[3] table = {1, 2, 3}>")
+    assert further(project, graph, "special") == []
+
+
 def test_further_values_stay_within_fp16(project):
     for graph, keys in (("float16[99] y", ""), ("float[99] y", "precision: fp16")):
         made = further(project, f"g ({graph}) => ({graph}) {{ }}", "wide", keys)

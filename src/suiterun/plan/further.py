@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from suiterun.models.validity.uses import Reach, Uses
+from suiterun.tensors.dtypes import is_integer
 from suiterun.values.further import STYLES, Room, Style
 from suiterun.values.inputs import InputRule
 
@@ -53,6 +54,8 @@ def varies(style: Style, name: str, rule: InputRule, uses: Uses) -> bool:
     if rule.kind == "mask":
         return style == "large" and len(rule.shape) > 1
     reach, dtype = uses.reach.get(name, Reach()), rule.type.dtype or "float32"
+    if reach.decides and not (style == "large" and is_integer(dtype)):  # Indices may only count from the end.
+        return False
     return not reach.must_stay_usual and not dtype.startswith("complex") and room_for(reach, False).fits(style, dtype)
 
 
