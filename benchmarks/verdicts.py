@@ -63,7 +63,7 @@ def raw_outputs(folder, name, job_ids):
     with Cache(folder / "cache") as cache, closing(WorkerSlot(cache)) as slot:
         for batch in make_plan(load_suite(str(folder / f"{name}.yaml")), Selection(), cache).batches:
             spec = batch.spec
-            sides = RemoteSession(slot, spec.load), RemoteSession(slot.companion(), spec.reference)
+            sides = RemoteSession(slot, spec.load), RemoteSession(slot.companion(spec.reference.target), spec.reference)
             for case in batch.only(job_ids.__contains__).cases:
                 for step in map(feeds_of(spec.inputs, case, cache.contents).step, range(spec.inputs.repeats)):
                     yield batch.job_id(case), *(side.run(step.feeds, step.dims) for side in sides)
