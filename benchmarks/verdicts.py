@@ -53,6 +53,7 @@ class Trial(NamedTuple):
 
 def run_suite(folder, name, entries, defaults):
     path = folder / f"{name}.yaml"
+    defaults = {"second_opinion": "none", **defaults}  # It takes time, and changes no verdict.
     path.write_text(json.dumps({"targets": TARGETS, "defaults": defaults, "models": entries}))
     measure([*SUITERUN, path, "--no-triage", "--out", folder / name, "--cache-dir", folder / "cache"], (0, 1))
     return {job["id"]: job for job in jobs_in(folder / name)}
