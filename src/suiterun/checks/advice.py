@@ -1,10 +1,10 @@
 """What to write under `inputs`, where the reference refuses generated values."""
 
-import json
 import re
 from collections.abc import Iterator
 
 from suiterun.plan.jobs import InputSpec
+from suiterun.suite.starter import quoted
 from suiterun.tensors.dtypes import is_integer
 
 _MOST = 3
@@ -25,5 +25,4 @@ def advice_on(inputs: InputSpec, refusal: str) -> Iterator[str]:
 
 
 def _entry(name: str, rule: str) -> str:
-    key = name if re.fullmatch(r"[A-Za-z_][\w./-]*", name) else json.dumps(name, ensure_ascii=False)
-    return f"`inputs: {{{key}: {{{rule}}}}}`"
+    return f"`inputs: {{{quoted(name)}: {{{rule}}}}}`"

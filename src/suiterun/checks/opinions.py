@@ -104,8 +104,9 @@ class Doubting(NamedTuple):
             return f"{words} {expected}, and not with {panel.target}"
         if _sides_with(to_target, to_expected):
             return f"{words} {panel.target}, and not with {expected}; either side may be the wrong one"
-        both = f"both {expected} and" if max(to_expected, to_target) <= 1 else f"neither {expected} nor"
-        return f"{words} {both} {panel.target}" + (", within the default tolerance" if "both" in both else "")
+        if max(to_expected, to_target) <= 1:
+            return f"{words} both {expected} and {panel.target}, within the default tolerance"
+        return f"{words} neither {expected} nor {panel.target}"
 
     def _contradiction(self, answer: Answer, wrong: tuple[str, ...]) -> str:
         """Of the reference's shapes, with what ONNX itself infers."""

@@ -11,6 +11,7 @@ from suiterun.checks.feeds import Step, feeds_of
 from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict
 from suiterun.checks.oracles import Expected, ReferenceFailed
 from suiterun.checks.runner import RecoveringRunner, Runner
+from suiterun.checks.witnesses import on_another
 from suiterun.errors import InputError
 from suiterun.plan.job_specs import ALWAYS_RETRIED
 from suiterun.plan.jobs import Case, InputSpec, LoadSpec
@@ -52,7 +53,7 @@ def compute_references(work: ReferenceWork, slot: WorkerSlot, emit: Callable[[Ex
     companion = slot.companion(work.stand_in)
     instead = replace(
         work,
-        load=replace(work.load, target=work.stand_in, shapes=None, ranges={}),
+        load=on_another(work.load, work.stand_in),
         cases=tuple(case for case in work.cases if case.name in beyond_it),
         runtime=digest_of(identity_of(work.stand_in, companion), own_build()),
     )

@@ -14,7 +14,7 @@ from suiterun.backends.weights import all_nodes, external_place, subgraphs
 from suiterun.models.graph_order import in_execution_order
 from suiterun.models.reading import load_graph
 from suiterun.models.validity import branches
-from suiterun.models.validity.tracing import trace
+from suiterun.models.validity.tracing import known_sizes, trace
 from suiterun.models.validity.uses import Sizes, Uses
 from suiterun.tensors.protos import value_type
 from suiterun.tensors.raw import Values
@@ -59,11 +59,8 @@ class Outline:
             if value.name in fed and value.type.HasField("tensor_type"):
                 number = value.type.tensor_type.elem_type
                 value.type.CopyFrom(onnx.helper.make_tensor_type_proto(number, fed[value.name].shape))
-        return {
-            name: tuple(size if isinstance(size, int) else None for size in kind.shape)
-            for name, kind in _inferred(model, {}).items()
-            if kind.shape is not None and not kind.wrappers
-        }
+        sizes = {name: known_sizes(kind) for name, kind in _inferred(model, {}).items() if not kind.wrappers}
+        return {name: shape for name, shape in sizes.items() if shape is not None}
 
     def complaint(self) -> str | None:
         """Why ONNX's checker refuses it."""

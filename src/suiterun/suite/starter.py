@@ -16,7 +16,7 @@ from suiterun.tensors.dtypes import is_float, is_integer
 from suiterun.tensors.types import ValueType
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return text if re.fullmatch(r"[A-Za-z_][\w./-]*", text) else json.dumps(text, ensure_ascii=False)
 
 
@@ -42,7 +42,7 @@ def starter_suite(sources: Sequence[str], cache: Cache) -> str:
     ]
     for name, source in model_names(sources).items():
         path = source if "://" in source else os.path.abspath(source)
-        lines += [f"  {_quoted(name)}:", f"    path: {_quoted(path)}"]
+        lines += [f"  {quoted(name)}:", f"    path: {quoted(path)}"]
         if not os.path.isdir(source) and not source.startswith("onnx://"):  # Those bring their own data.
             facts = facts_of(source, cache)
             lines += [f"    {line}" for line in (*_dims_section(facts), *_inputs_section(facts))]
@@ -67,7 +67,7 @@ def _dims_section(facts: Facts) -> Iterator[str]:
             sizes = "3" if re.search("chan", axis, re.IGNORECASE) else "224"
         else:
             sizes = "{min: 1, max: 4}" if axis in leading else "{min: 1, max: 32}" if len(free) < 4 else "8"
-        yield f"  {_quoted(axis)}: {sizes}"
+        yield f"  {quoted(axis)}: {sizes}"
 
 
 def _inputs_section(facts: Facts) -> Iterator[str]:
@@ -87,11 +87,11 @@ def _inputs_section(facts: Facts) -> Iterator[str]:
         yield "inputs:" if lengths else "# inputs:"
     for name in names[:20]:
         if name in lengths:
-            yield f"  {_quoted(name)}: {{fill: {counted[0]}}}   # a guess from its name"
+            yield f"  {quoted(name)}: {{fill: {counted[0]}}}   # a guess from its name"
         else:
             rows = facts.table_sizes.get(name)
             how = "{value: [...]}" if name in knobs else f"{{range: [0, {rows - 1}]}}" if rows else "{}"
-            yield "  " + _comment(f"{_quoted(name)}: {how}") + "   " + _comment(str(facts.inputs[name]))
+            yield "  " + _comment(f"{quoted(name)}: {how}") + "   " + _comment(str(facts.inputs[name]))
 
 
 def _is_knob(declared: ValueType) -> bool:

@@ -3,12 +3,12 @@
 import onnx
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 #: They move or select values, and round nothing.
-_MOVING = _names("""
+_MOVING = names("""
     Abs CenterCropPad Clip Compress Concat ConcatFromSequence ConstantOfShape DepthToSpace Dropout Expand EyeLike
     Flatten Gather GatherElements GatherND GlobalMaxPool Identity Max MaxPool MaxUnpool Min Neg OneHot Optional
     OptionalGetElement Pad ReduceMax ReduceMin Relu Reshape ReverseSequence Scatter ScatterElements ScatterND SequenceAt
@@ -16,37 +16,37 @@ _MOVING = _names("""
     TopK Transpose Trilu Unique Unsqueeze Where
 """)
 #: Their result jumps, and is exact for the operands that they are given.
-_DECIDING = _names("""
+_DECIDING = names("""
     ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual Hardmax IsInf IsNaN Less LessOrEqual NonZero Round Sign
 """)
 #: They round to steps far coarser than a float's.
-QUANTIZING = _names("QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM QGemm QAttention")
-_ALSO_JUMPING = _names("TopK Unique ThresholdedRelu Shrink Mod NonMaxSuppression")
-READING_SHAPES = _names("Shape Size")
-CONTROL_FLOW = _names("If Loop Scan SequenceMap")
+QUANTIZING = names("QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM QGemm QAttention")
+_ALSO_JUMPING = names("TopK Unique ThresholdedRelu Shrink Mod NonMaxSuppression")
+READING_SHAPES = names("Shape Size")
+CONTROL_FLOW = names("If Loop Scan SequenceMap")
 #: Whole numbers in give whole numbers out.
-KEEPING_WHOLE = _names("Add CumSum MatMul Mod Mul Range ReduceSum Sub Sum")
+KEEPING_WHOLE = names("Add CumSum MatMul Mod Mul Range ReduceSum Sub Sum")
 #: An operand's relative error is their result's, so one nudge serves both.
-SCALING = _names("Div Mul Reciprocal Sqrt")
-MATRIX_PRODUCTS = _names("Conv ConvTranspose Einsum FusedConv FusedMatMul Gemm MatMul")
-LAYERS = MATRIX_PRODUCTS | _names("AveragePool BatchNormalization GlobalAveragePool LayerNormalization Sigmoid Tanh")
-RECURRENT = _names("GRU LSTM RNN")
-SUMMING = _names("""
+SCALING = names("Div Mul Reciprocal Sqrt")
+MATRIX_PRODUCTS = names("Conv ConvTranspose Einsum FusedConv FusedMatMul Gemm MatMul")
+LAYERS = MATRIX_PRODUCTS | names("AveragePool BatchNormalization GlobalAveragePool LayerNormalization Sigmoid Tanh")
+RECURRENT = names("GRU LSTM RNN")
+SUMMING = names("""
     GlobalAveragePool GlobalLpPool ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd ReduceSum
     ReduceSumSquare
 """)
-LOSSES = _names("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+LOSSES = names("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
 #: Each result takes in a sum along an axis, or over a whole channel.
-SUMMING_AN_AXIS = _names("""
+SUMMING_AN_AXIS = names("""
     CumSum Einsum Gemm LayerNormalization LogSoftmax LpNormalization MatMul RMSNormalization Softmax
 """)
-SUMMING_A_CHANNEL = _names("GroupNormalization InstanceNormalization MeanVarianceNormalization")
+SUMMING_A_CHANNEL = names("GroupNormalization InstanceNormalization MeanVarianceNormalization")
 #: Runtimes approximate these to an absolute error, however near zero the result is.
-APPROXIMATED = RECURRENT | _names("Acos Asin Celu Cos Elu Erf Gelu LogSoftmax Mish Selu Sigmoid Sin Softplus Tanh")
+APPROXIMATED = RECURRENT | names("Acos Asin Celu Cos Elu Erf Gelu LogSoftmax Mish Selu Sigmoid Sin Softplus Tanh")
 ELEMENTWISE = (
     SCALING
     | (APPROXIMATED - RECURRENT - {"LogSoftmax"})
-    | _names("""
+    | names("""
     Add BatchNormalization Cast Clip Exp HardSigmoid HardSwish LeakyRelu Log PRelu Pow Relu Sub Sum
 """)
 )

@@ -5,30 +5,26 @@ from collections import Counter, defaultdict
 import onnx
 
 from suiterun.models.rounding import operators
+from suiterun.models.rounding.operators import names
 from suiterun.models.validity.uses import Reach
 from suiterun.tensors.dtypes import integer_bounds, is_float, is_integer
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 #: A NaN has no place in their order.
-_RANKING = _names("ArgMax ArgMin GlobalMaxPool Hardmax MaxPool MaxRoiPool Sign TopK Unique")
+_RANKING = names("ArgMax ArgMin GlobalMaxPool Hardmax MaxPool MaxRoiPool Sign TopK Unique")
 #: Alone, they hand a NaN on. After arithmetic they are fused into it, and runtimes rightly differ.
-_CLAMPING = _names("Clip HardSigmoid HardSwish Max Min ReduceMax ReduceMin Relu Shrink ThresholdedRelu")
+_CLAMPING = names("Clip HardSigmoid HardSwish Max Min ReduceMax ReduceMin Relu Shrink ThresholdedRelu")
 #: They turn floats into places or steps, or may be computed by a transform that spreads one value over its neighbours.
-_FINITE_ONLY = operators.RECURRENT | _names("""
+_FINITE_ONLY = operators.RECURRENT | names("""
     Conv ConvTranspose DFT DeformConv Det GridSample NonMaxSuppression Resize RoiAlign STFT Upsample
 """)
 #: The bits that each can add to an integer's magnitude, and how many factors it multiplies.
 _GROWTH = {
-    **dict.fromkeys(_names("Abs Div Mod Neg"), (0.01, 0)),
-    **dict.fromkeys(_names("Add Sub"), (1, 0)),
-    **dict.fromkeys(_names("CumSum Mean ReduceL1 ReduceMean ReduceSum Scatter ScatterElements ScatterND Sum"), (12, 0)),
-    **dict.fromkeys(_names("Mul PRelu"), (0, 1)),
-    **dict.fromkeys(_names("ConvInteger Einsum Gemm MatMul MatMulInteger ReduceL2 ReduceSumSquare"), (12, 1)),
-    **dict.fromkeys(_names("CumProd Pow ReduceLogSumExp ReduceProd"), (64, 0)),
+    **dict.fromkeys(names("Abs Div Mod Neg"), (0.01, 0)),
+    **dict.fromkeys(names("Add Sub"), (1, 0)),
+    **dict.fromkeys(names("CumSum Mean ReduceL1 ReduceMean ReduceSum Scatter ScatterElements ScatterND Sum"), (12, 0)),
+    **dict.fromkeys(names("Mul PRelu"), (0, 1)),
+    **dict.fromkeys(names("ConvInteger Einsum Gemm MatMul MatMulInteger ReduceL2 ReduceSumSquare"), (12, 1)),
+    **dict.fromkeys(names("CumProd Pow ReduceLogSumExp ReduceProd"), (64, 0)),
 }
 
 

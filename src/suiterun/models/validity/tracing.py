@@ -121,19 +121,19 @@ class _Tracer:
             if flow.routes:
                 operands = tuple(self._operand(name, own) for name, own in zip(node.input, flows, strict=True))
                 attributes = _attributes(node) | ({"to": self._dtype(node.output)} if "Cast" in node.op_type else {})
-                declared = tuple(_sizes(self.declared.get(name, _UNKNOWN)) for name in node.output)
+                declared = tuple(known_sizes(self.declared.get(name, _UNKNOWN)) for name in node.output)
                 self.uses.append(Use(_operator(node), self.opsets.get("", 1), position, operands, attributes, declared))
 
     def _operand(self, name: str, flow: _Flow) -> Operand:
         kind = self.types.get(name, _UNKNOWN)
-        return Operand(as_text(name), kind.dtype, _sizes(kind), flow.is_constant, flow.values, flow.routes)
+        return Operand(as_text(name), kind.dtype, known_sizes(kind), flow.is_constant, flow.values, flow.routes)
 
     def _result(self, node: onnx.NodeProto, flows: list[_Flow], rules: dict[int, Rule]) -> _Flow:
         op = node.op_type
         if op == "Constant":
             return _Flow(values=_constant_values(node))
         if op in operators.READING_SHAPES:
-            shape = _sizes(self.types.get(node.input[0], _UNKNOWN))
+            shape = known_sizes(self.types.get(node.input[0], _UNKNOWN))
             return _Flow(varies=flows[0].varies and (shape is None or None in shape), is_constant=False)
         bare = _Flow(varies=any(own.varies for own in flows), is_constant=all(own.is_constant for own in flows))
         data = [own for at, own in enumerate(flows) if not (at in rules and rules[at].what)]
@@ -238,7 +238,7 @@ def _scaled(routes: tuple[Route, ...], scale: float, offset: float) -> list[Rout
     return [route for route in scaled if route.scale and math.isfinite(route.scale + route.offset)]
 
 
-def _sizes(kind: ValueType) -> Sizes | None:
+def known_sizes(kind: ValueType) -> Sizes | None:
     return None if kind.shape is None else tuple(size if isinstance(size, int) else None for size in kind.shape)
 
 
