@@ -129,7 +129,7 @@ class _Timer:
     def _measure(self, step: Step, baseline: float | None) -> _Samples:
         samples, feeds = _Samples(), step.feeds
         if self.rival:
-            with _as_baseline(self.rival):
+            with _as_baseline(self.plan.rival_name):
                 _first_run(self.rival, step)
                 self._time(self.rival, feeds, 1, self.plan.warmup)
         with _paused(self.rival):
@@ -157,7 +157,7 @@ class _Timer:
                     if ours:
                         self._add_own(samples, feeds, runs, 1 if pair else max(warmup, 1))
                     else:
-                        with _as_baseline(self.rival):
+                        with _as_baseline(self.plan.rival_name):
                             samples.rival += self._time(self.rival, feeds, runs, 1).samples
             samples.ratios.append(statistics.median(samples.own[-runs:]) / statistics.median(samples.rival[-runs:]))
 
@@ -177,7 +177,7 @@ class _Timer:
             yield _Limit(own, plan.max_latency, f"{median}, over `max_latency` of {plan.max_latency * 1000:g} ms")
         if plan.max_slowdown and (plan.against or baseline):
             ratio = median_interval(samples.ratios or [sample * 1000 / (baseline or 1) for sample in samples.own])
-            other = f"{plan.against.target.name}'s" if plan.against else f"the baseline of {baseline:.3g} ms"
+            other = f"{plan.rival_name}'s" if plan.against else f"the baseline of {baseline:.3g} ms"
             words = f"{median}, {ratio.median:.2f} times {other} ({ratio.low:.2f} to {ratio.high:.2f})"
             yield _Limit(ratio, plan.max_slowdown, f"{words}, over `max_slowdown` of {plan.max_slowdown:g}")
 
@@ -188,7 +188,7 @@ class _Timer:
         own, against = median_interval(samples.own), self.plan.against
         baseline_name, slowdown = None, None
         if against:
-            baseline_name, slowdown = against.target.name, statistics.median(samples.ratios)
+            baseline_name, slowdown = self.plan.rival_name, statistics.median(samples.ratios)
         elif baseline:
             baseline_name, slowdown = "history", ms(own.median) / baseline
         return Latency(
@@ -220,12 +220,12 @@ def _first_run(session: RemoteSession, step: Step) -> None:
 
 
 @contextmanager
-def _as_baseline(rival: RemoteSession) -> Iterator[None]:
+def _as_baseline(name: str) -> Iterator[None]:
     """What goes wrong there is not the target's fault."""
     try:
         yield
     except Fault as fault:
-        words = f"the baseline ({rival.spec.target.name}) failed with `{fault.cause}`, so nothing was compared"
+        words = f"the baseline ({name}) failed with `{fault.cause}`, so nothing was compared"
         raise Fault("reference", f"{words}: {fault.message}", fault.phase, fault.log, fault.signal) from None
 
 

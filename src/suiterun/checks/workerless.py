@@ -1,11 +1,14 @@
-"""The jobs that start no runtime. `structure` asks whether the graph is what the suite says."""
+"""The jobs that start no runtime. They ask whether the graph is what the suite says, or the last release was."""
 
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from suiterun.errors import InputError, count
 from suiterun.models.facts import Facts
-from suiterun.plan.jobs import StructureCheck, WorkerlessJob
+from suiterun.models.interface import breaking_changes, lesser_changes
+from suiterun.plan.jobs import InterfaceCheck, StructureCheck, WorkerlessJob
 from suiterun.results import Result
 from suiterun.storage.contents import Contents
 from suiterun.suite.keys import StructureKeys
@@ -17,6 +20,11 @@ _ALIASES = {"float": "float32", "double": "float64", "half": "float16"}
 def run_workerless(job: WorkerlessJob, contents: Contents) -> Result:
     if not job.structure:
         return job.result("input", job.unreadable)
+    if isinstance(job.structure, InterfaceCheck):
+        old, new = job.structure.previous.facts, job.structure.model.facts
+        broken = list(breaking_changes(old, new))
+        result = job.result("structure" if broken else None, "\n".join(broken))
+        return replace(result, warnings=tuple(lesser_changes(old, new)))
     try:
         found = [*_differences(job.structure.model.facts, job.structure.wanted), *_unlike(job.structure, contents)]
     except InputError as error:

@@ -16,6 +16,7 @@ from suiterun.plan.unused import unused_keys
 from suiterun.suite.keys import NO_REFERENCE, ModelSettings, given_keys
 from suiterun.suite.targets import Target
 from suiterun.tensors.precision import coarser
+from suiterun.values.tolerance import Tolerance
 
 ALWAYS_RETRIED = ("crash", "timeout", "memory")
 _USUAL_LIMITS = Limits()
@@ -39,7 +40,7 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
         general_tolerance=tolerances.general,
         rounding=_rounding(materials, target, reference, context),
         checks=checks_for(materials.model.facts, settings, cases, context.diagnostics),
-        benchmark=_benchmark(materials, context),
+        benchmark=_benchmark(materials, target, context),
         stable=Stability(**given_keys(settings.stable)) if settings.stable and settings.stable.runs != 0 else None,
         stand_in=_stand_in(reference, context),
         opinions=_opinions(settings, context),
@@ -110,6 +111,9 @@ def _tolerances(materials: Materials, target: Target, context: Context) -> Toler
     facts, stored = materials.cases.inputs.facts, materials.stored_tolerance
     on_target = context.suite.target_tolerances.get(target.name)
     tolerances = tolerances_for(facts, materials.settings, stored, target, on_target, context.diagnostics)
+    if materials.settings.previous:  # A release may add outputs.
+        added = materials.model.facts.outputs.keys() - facts.outputs.keys()
+        tolerances.by_output.update(dict.fromkeys(sorted(added), Tolerance(mode="ignore")))
     if stored.tightening and not tolerances.tightened:
         context.remark(
             f"the tolerance in {stored.tightening_file} is not used, because it would loosen the test or change "
@@ -131,9 +135,13 @@ def _rounding(materials: Materials, target: Target, reference: LoadSpec | None, 
     )
 
 
-def _benchmark(materials: Materials, context: Context) -> Benchmark | None:
+def _benchmark(materials: Materials, target: Target, context: Context) -> Benchmark | None:
     if not (keys := materials.settings.benchmark):
         return None
-    rival = context.target(keys.against.value, keys.against.place) if keys.against else None
-    against = _load_spec(materials.rival_model, rival, materials) if rival else None
-    return Benchmark(**given_keys(replace(keys, against=None)), against=against)
+    benchmark = Benchmark(**given_keys(replace(keys, against=None)))
+    if keys.against:
+        rival = context.target(keys.against.value, keys.against.place)
+        return replace(benchmark, against=_load_spec(materials.rival_model, rival, materials) if rival else None)
+    if materials.settings.previous:
+        return replace(benchmark, against=_load_spec(materials.rival_model, target, materials), against_previous=True)
+    return benchmark

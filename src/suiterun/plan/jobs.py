@@ -92,6 +92,12 @@ class Benchmark(Struct, frozen=True, repr_omit_defaults=True):
     max_latency: float | None = None
     max_slowdown: float | None = None
     against: LoadSpec | None = None
+    against_previous: bool = False  # That is the last release, on the job's own target.
+
+    @property
+    def rival_name(self) -> str:
+        assert self.against
+        return "previous" if self.against_previous else self.against.target.name
 
 
 class RoundingSpec(Struct, frozen=True):
@@ -163,14 +169,19 @@ class StructureCheck(Struct, frozen=True):
     same_as: Model | None
 
 
+class InterfaceCheck(Struct, frozen=True):
+    model: Model
+    previous: Model
+
+
 class WorkerlessJob(Struct, frozen=True):
-    """A structure check, or a model that cannot be read."""
+    """A check of the graph, or a model that cannot be read."""
 
     model: str
     target: str
     case: str
     tags: tuple[str, ...]
-    structure: StructureCheck | None = None
+    structure: StructureCheck | InterfaceCheck | None = None
     unreadable: str = ""
 
     @property

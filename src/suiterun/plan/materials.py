@@ -19,7 +19,7 @@ class Materials(NamedTuple):
 
     model: Model
     reference_model: Model | None
-    rival_model: Model  # What the target under `against` runs.
+    rival_model: Model  # What the baseline for latency runs.
     cases: Cases
     stored_tolerance: StoredTolerance
     settings: ModelSettings
@@ -33,8 +33,15 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
     model = rival = _model_for(member, settings, context)
     reference = None
     if settings.reference and settings.reference.source:
+        if settings.previous:
+            context.diagnostics.add(
+                settings.place_of("previous"), "`previous` is the reference's `path`; give only one"
+            )
         reference = context.one_model(settings.reference.source)
         _require_same_inputs(model, reference, "reference")
+    elif settings.previous:
+        reference = rival = context.one_model(settings.previous, "previous")
+        _require_same_inputs(model, reference, "previous release")
     if settings.benchmark and settings.benchmark.against:
         rival = _model_for(member, settings.without_overrides().on_target(settings.benchmark.against.value), context)
         _require_same_inputs(model, rival, "baseline")

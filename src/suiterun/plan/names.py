@@ -10,7 +10,10 @@ from suiterun.suite.loader import Suite
 
 STRUCTURE_TARGET = "graph"
 _TREE_KEYS = ("exclude", "each", "min_models")
-_NOT_INSIDE = {"each": (*_TREE_KEYS, "path"), "overrides": (*_TREE_KEYS, "targets", "overrides", "structure")}
+_NOT_INSIDE = {
+    "each": (*_TREE_KEYS, "path"),
+    "overrides": (*_TREE_KEYS, "targets", "overrides", "structure", "previous"),
+}
 
 
 def check_names(selection: Selection, context: Context) -> None:

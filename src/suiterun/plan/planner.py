@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from suiterun.plan.context import Context
 from suiterun.plan.diagnostics import Reported
 from suiterun.plan.identities import identity_of
 from suiterun.plan.job_specs import build_batch
-from suiterun.plan.jobs import Batch, Plan, StructureCheck, WorkerlessJob, job_ids
+from suiterun.plan.jobs import Batch, InterfaceCheck, Plan, StructureCheck, WorkerlessJob, job_ids
 from suiterun.plan.materials import Materials, data_folder, gather
 from suiterun.plan.members import layers_by_member, members_of
 from suiterun.plan.names import STRUCTURE_TARGET, all_layers, check_names
@@ -157,8 +157,10 @@ class _Planner:
             self.diagnostics.add(settings.place, f"two models are named '{model.name}'")
         self.names.add(model.name)
         if settings.structure:
-            self._add_structure(model, member)
-        elif settings.targets == ():
+            self._add_graph_check(model, member, "structure", self._structure_check)
+        if settings.previous:
+            self._add_graph_check(model, member, "interface", self._interface_check)
+        if settings.targets == () and not (settings.structure or settings.previous):
             words = f"{model.name} has no targets and no `structure`: nothing tests it"
             self.diagnostics.add(settings.place_of("targets"), words)
         shared: Materials | None = None
@@ -188,30 +190,42 @@ class _Planner:
             self.diagnostics.excuse(EVERY_MODEL)
             raise SuiteError(self.diagnostics.all())
 
-    def _add_unreadable(self, model: _Model, targets: list[str], error: InputError) -> None:
+    def _add_unreadable(
+        self, model: _Model, targets: list[str], error: InputError, on_graph: str = "structure"
+    ) -> None:
         self.diagnostics.excuse(model.entry)
         self.diagnostics.excuse(FLAGS)
         message = str(error).encode(errors="backslashreplace").decode()
         self.unreadable.append(Problem(model.settings.place_of("path"), f"{model.name}: {message}"))
-        for target, case in [(target, "default") for target in targets] or [(STRUCTURE_TARGET, "structure")]:
+        for target, case in [(target, "default") for target in targets] or [(STRUCTURE_TARGET, on_graph)]:
             self.drafts.append(WorkerlessJob(model.name, target, case, model.settings.tags, unreadable=message))
 
-    def _add_structure(self, model: _Model, member: Member) -> None:
-        wanted = model.settings.structure
-        assert wanted
+    def _add_graph_check(
+        self, model: _Model, member: Member, case: str, make: Callable[[_Model, Model], StructureCheck | InterfaceCheck]
+    ) -> None:
         try:
             if member.problem:
                 raise InputError(member.problem)
-            opened = self.context.open_model(member.path)
-            other = self.context.one_model(wanted.same_as, "same_as") if wanted.same_as else None
+            check = make(model, self.context.open_model(member.path))
         except InputError as error:
-            self._add_unreadable(model, [], error)
+            self._add_unreadable(model, [], error, case)
         except Reported:
             self.diagnostics.excuse(model.entry)
         else:
-            self._describe(model, opened, model.settings, other and other.digest)
-            check = StructureCheck(opened, wanted, other)
-            self.drafts.append(WorkerlessJob(model.name, STRUCTURE_TARGET, "structure", model.settings.tags, check))
+            self.drafts.append(WorkerlessJob(model.name, STRUCTURE_TARGET, case, model.settings.tags, check))
+
+    def _structure_check(self, model: _Model, opened: Model) -> StructureCheck:
+        wanted = model.settings.structure
+        assert wanted
+        other = self.context.one_model(wanted.same_as, "same_as") if wanted.same_as else None
+        self._describe(model, opened, model.settings, other and other.digest)
+        return StructureCheck(opened, wanted, other)
+
+    def _interface_check(self, model: _Model, opened: Model) -> InterfaceCheck:
+        assert model.settings.previous
+        previous = self.context.one_model(model.settings.previous, "previous")
+        self._describe(model, opened, model.settings, previous.digest)
+        return InterfaceCheck(opened, previous)
 
     def _expanded(self) -> Iterator[Batch | WorkerlessJob]:
         for draft in self.drafts:

@@ -76,6 +76,7 @@ class KeyReader:
             data=self._placed(keys, "data", str),
             targets=_read(keys, "targets", self._names),
             reference=_read(keys, "reference", self._reference),
+            previous=self._previous(keys),
             dims={name: Placed(_sizes(dims.get(name, 1)), place, self.scope) for name, place in dims.places.items()},
             sweep=_read(keys, "sweep", self._sweep),
             inputs=self._by_name(keys.get("inputs", {}), self._input),
@@ -132,6 +133,12 @@ class KeyReader:
     def _source(self, keys: Mapping, key: str) -> Source | None:
         path = self._placed(keys, key, str)
         return Source(path, self._sha256(keys)) if path else None
+
+    def _previous(self, keys: Mapping) -> Source | None:
+        if isinstance(given := keys.get("previous"), Mapping):
+            return self._source(given, "path")
+        path = self._placed(keys, "previous", str)
+        return Source(path) if path else None
 
     def _reference(self, given: Any) -> ReferenceKeys:
         if not isinstance(given, Mapping):

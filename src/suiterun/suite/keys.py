@@ -101,6 +101,7 @@ class ModelKeys(Struct, frozen=True, kw_only=True):
     data: Placed[str] | None = None
     targets: tuple[Placed[str], ...] | None = None
     reference: ReferenceKeys | None = None
+    previous: Source | None = None
     dims: dict[str, Placed[Sizes]] = {}
     sweep: SweepKeys | None = None
     inputs: dict[str, Placed[InputKeys]] = {}
