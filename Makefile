@@ -30,7 +30,7 @@ environment: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --editable '.[webgpu$(CUDA)]'
+	$(VENV)/bin/pip install --quiet --editable '.[text,webgpu$(CUDA)]'
 	touch $@
 
 $(VENV)/with-%: $(VENV)/installed

@@ -18,7 +18,7 @@ from measuring import SUITERUN, jobs_in, measure, verdict
 from polygraphy.comparator import IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
-from suiterun.checks.feeds import feeds_of
+from suiterun.checks.choosing import feeds_of
 from suiterun.plan.planner import make_plan
 from suiterun.plan.selection import Selection
 from suiterun.storage.cache import Cache

@@ -1,6 +1,7 @@
 """Errors that are the user's to fix. None of them is shown with a traceback."""
 
 import difflib
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -55,3 +56,8 @@ def some(names: Iterable[str], most: int = 5) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that nothing short of all reads as 100%."""
+    return f"{math.floor(share * 10_000 + 1e-6) / 100:g}%"

@@ -64,12 +64,16 @@ class Latency(Record, frozen=True):
 
 
 class Jump(Record, frozen=True):
-    """A node at which the relative error against the reference grows."""
+    """A node at which the relative error against the reference grows.
+
+    For a quantized file it is the float model's node, and `loss` is the relative error that this layer adds.
+    """
 
     node: str
     op: str
     before: float
     after: float
+    loss: float | None = None
 
 
 class Finding(Record, frozen=True):
@@ -106,6 +110,37 @@ class KnownAs(Record, frozen=True):
     versions: tuple[str, ...] = ()
 
 
+class WorstSample(Record, frozen=True):
+    """`number` counts from 1."""
+
+    number: int
+    name: str
+    note: str = ""
+
+
+class Samples(Record, frozen=True):
+    """Of the `count` samples that were judged. Each share is null where no output's best entries were counted."""
+
+    count: int
+    agree: float | None
+    accuracy: float | None
+    reference_accuracy: float | None
+    worst: tuple[WorstSample, ...]
+    top: int = 1
+
+
+class Stepped(Record, frozen=True):
+    """Of a job with `steps`. `wrong` is the first wrong step, from 1, in the draw or batch of samples numbered `start`.
+
+    `tokens` are those that the reference chose there, for each row.
+    """
+
+    count: int
+    wrong: int | None = None
+    start: int = 0
+    tokens: tuple[tuple[int, ...], ...] = ()
+
+
 class Result(Record, frozen=True):
     """The one verdict of one job.
 
@@ -137,6 +172,8 @@ class Result(Record, frozen=True):
     draw: int | None = None
     judged: float | None = None
     gaps: tuple[str, ...] = ()
+    samples: Samples | None = None
+    steps: Stepped | None = None
     histogram: tuple[int, ...] = ()
     phase: Literal["start", "load", "run"] | None = None
     signal: str | None = None

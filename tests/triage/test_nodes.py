@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from suiterun.checks.feeds import feeds_of
+from suiterun.checks.choosing import feeds_of
 from suiterun.triage.lab import Lab
 from suiterun.triage.nodes import NodeSearch
 from suiterun.triage.pieces import Pieces

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from support import DENSE
 
-from suiterun.checks.feeds import feeds_of
+from suiterun.checks.choosing import feeds_of
 from suiterun.storage.contents import Contents
 
 

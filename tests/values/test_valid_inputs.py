@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import Project, parse
 
-from suiterun.checks.feeds import feeds_of
+from suiterun.checks.choosing import feeds_of
 from suiterun.storage.contents import Contents
 from suiterun.values.inputs import make_inputs
 

@@ -1,23 +1,27 @@
 """Runs a batch, here or on a cluster's node. It gives exactly one Result a case."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.checks.check import Check, Retries, run_checks
+from suiterun.checks.choosing import feeds_of
 from suiterun.checks.coverage import Coverage
-from suiterun.checks.feeds import feeds_of
+from suiterun.checks.feeds import Feeds
 from suiterun.checks.further import ByKindOfDraw, JudgesFurther
 from suiterun.checks.judges import AllOf, Answer, HasProperties, Judge, MatchesExpected, Observer, lacks_rank_0
 from suiterun.checks.opinions import Doubting, Panel
 from suiterun.checks.oracles import NO_ORACLE, Expected, NoAnswers, Oracle, ReferenceOutputs, StoredOutputs
 from suiterun.checks.profiles import Remark, Trace, collect_profile
+from suiterun.checks.ranked import Ranked
 from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.checks.rounding.measurer import Measurer
-from suiterun.checks.runner import RecoveringRunner
+from suiterun.checks.runner import RecoveringRunner, Runner
 from suiterun.checks.stability import with_reruns
+from suiterun.checks.streams.job import Advanced, StreamedJob
+from suiterun.checks.streams.live import LiveReference
 from suiterun.checks.summing_up import result_of
 from suiterun.checks.witnesses import Witnesses, on_another
 from suiterun.plan.jobs import Batch, Case, LoadSpec
@@ -40,14 +44,16 @@ class Shown(Struct, frozen=True):
     text: str
 
 
-def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[Result | Trace | Remark | Shown], None]) -> None:
-    batch, spec = work.batch, work.batch.spec
+BatchEvent = Result | Trace | Remark | Shown | Advanced
+
+
+def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], None]) -> None:
+    spec = work.batch.spec
+    if spec.inputs.is_streamed and slot.current and slot.current.served:
+        slot.drop_worker()  # Or a crash would have to be confirmed in a fresh one, by running all draws again.
     session = RemoteSession(slot, spec.load, spec.name, work.profile)
     with closing(_Checks(work, slot, emit)) as checks:
-        retries = Retries(spec.retries, spec.retry_on)
-        outcomes = run_checks(map(checks.of, batch.cases), RecoveringRunner(session), retries)
-        for case, outcome in zip(batch.cases, outcomes, strict=True):
-            result = result_of(outcome, batch, case, slot, checks.stand_in_note(case))
+        for result in checks.results(RecoveringRunner(session)):
             gaps = checks.coverage.gaps() if result.cause in ANSWERED else ()
             emit(replace(result, gaps=gaps) if gaps else result)
     if work.profile and (found := collect_profile(session, spec.name)):
@@ -57,7 +63,7 @@ def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[Result | Trace 
 class _Checks:
     """Puts each case's feeds, oracle and judges together."""
 
-    def __init__(self, work: BatchWork, slot: WorkerSlot, emit: Callable[[Shown], None]) -> None:
+    def __init__(self, work: BatchWork, slot: WorkerSlot, emit: Callable[[Shown | Advanced], None]) -> None:
         self.work, self.spec, self.slot, self.emit = work, work.batch.spec, slot, emit
         spec, rounding = self.spec, self.spec.rounding
         is_watched = work.profile or spec.load.limits.memory or spec.stable
@@ -67,63 +73,103 @@ class _Checks:
         self.measurer = Measurer(rounding, spec.load, slot, runs_once=runs_once)
         self.witnesses = Witnesses(slot)
         self.coverage = Coverage(spec, self.witnesses, slot.cache)
+        self.live = LiveReference(spec, slot) if spec.reference and spec.inputs.is_streamed else None
+        self.tolerances = spec.tolerances
+        if spec.ranked:
+            self.tolerances = spec.tolerances | {spec.ranked: spec.tolerances[spec.ranked].uncounted()}
 
     def close(self) -> None:
+        if self.live:
+            self.live.close()
         self.measurer.close()
         self.slot.close_companions(keep=self.spec.rounding.runtimes)  # The others may hold a GPU's memory.
 
-    def of(self, case: Case) -> Check:
-        spec = self.spec
-        feeds, (oracle, reference) = feeds_of(spec.inputs, case, self.slot.cache.contents), self._oracle(case)
-        if oracle.failure:
+    def results(self, runner: Runner) -> Iterator[Result]:
+        batch, spec, slot = self.work.batch, self.spec, self.slot
+        retries = Retries(spec.retries, spec.retry_on)
+        if not spec.inputs.is_streamed:
+            checks = (self._check(case, self._feeds(case)) for case in batch.cases)
+            for case, outcome in zip(batch.cases, run_checks(checks, runner, retries), strict=True):
+                yield result_of(outcome, batch, case, slot, self._stand_in_note(case))
+            return
+        for case in batch.cases:  # One at a time, since they share the reference's worker.
+            job = StreamedJob(batch.job_id(case), spec.inputs, self._feeds(case), self._tell)
+            [outcome] = run_checks([self._check(case, job)], runner, retries)
+            yield job.completed(result_of(outcome, batch, case, slot, self._stand_in_note(case)), outcome)
+
+    def _tell(self, news: Advanced) -> None:
+        if self.slot.host is None:  # A cluster's node hands its events over only at the end.
+            self.emit(news)
+
+    def _feeds(self, case: Case) -> Feeds:
+        return feeds_of(self.spec.inputs, case, self.slot.cache.contents)
+
+    def _check(self, case: Case, feeds: Feeds) -> Check:
+        spec, oracle = self.spec, self._oracle(case)
+        if isinstance(oracle, NoAnswers):
             return Check(feeds, oracle)
         finite_from, unordered = None if case.data else oracle.name, spec.inputs.facts.unordered
         fixed = MatchesExpected(
-            spec.tolerances, spec.variant, finite_from, not spec.checks, unordered, lacks_rank_0(spec.load, reference)
+            self.tolerances, spec.variant, finite_from, not spec.checks, unordered, lacks_rank_0(spec.load, oracle.load)
         )
-        other_step = None if case.data else lambda draw: feeds.step(spec.inputs.draws + draw)
+        has_no_others = bool(case.data) or spec.inputs.is_streamed
+        other_step = None if has_no_others else lambda draw: feeds.step(spec.inputs.draws + draw)
         rounding = WithinRounding(fixed, self.measurer, other_step)
-        panel = Panel(spec.load.target.name, oracle, reference, lambda: self._second_opinion(reference), self.witnesses)
         properties = [HasProperties(spec.checks)] if spec.checks else []
-        judges: list[Judge] = [Doubting(rounding, fixed, panel), *properties]
-        if spec.inputs.further:
-            further = Doubting(JudgesFurther(rounding, panel, spec.inputs.in_fp16), fixed, panel)
-            judges = [ByKindOfDraw(spec.inputs, AllOf(judges), further, properties)]
-        judges.insert(0, Observer(self.coverage.see))
-        if self.work.show:
-            shown = Observer(lambda answer: self.emit(Shown(self.work.batch.job_id(case), _as_text(answer))))
-            judges.insert(0, shown)
+        judges = [*self._observers(case), *self._judges(feeds, oracle, rounding, properties)]
         check = Check(feeds, oracle, judges, range(spec.inputs.draws))
-        if spec.stable:
-            return with_reruns(check, spec.stable, spec.inputs, bool(case.data), [rounding, *properties])
-        return check
+        if not spec.stable:
+            return check
+        if spec.ranked and not spec.inputs.is_streamed:
+            rounding = rounding._replace(fixed=fixed._replace(tolerances=spec.tolerances))
+        return with_reruns(check, spec.stable, spec.inputs, has_no_others, [rounding, *properties])
 
-    def stand_in_note(self, case: Case) -> str:
-        expected = self.work.expected.get(case.name)
-        if not (expected and expected.stood_in and self.spec.stand_in and self._may_stand_in):
+    def _observers(self, case: Case) -> Iterator[Judge]:
+        if self.work.show:
+            yield Observer(lambda answer: self.emit(Shown(self.work.batch.job_id(case), _as_text(answer))))
+        yield Observer(self.coverage.see)
+
+    def _judges(
+        self, feeds: Feeds, oracle: Oracle, rounding: WithinRounding, properties: Sequence[Judge]
+    ) -> list[Judge]:
+        spec, fixed = self.spec, rounding.fixed
+        panel = Panel(spec.load.target.name, oracle, lambda: self._second_opinion(oracle.load), self.witnesses)
+        ranked = None
+        if spec.ranked and (spec.inputs.samples or spec.tolerances[spec.ranked].by_rank):
+            ranked = Ranked(spec.ranked, spec.tolerances[spec.ranked], spec.inputs.draws)
+        if isinstance(feeds, StreamedJob):
+            return [*feeds.judges(rounding, panel, ranked), *properties]
+        judges: list[Judge] = [Doubting(rounding, fixed, panel), *([ranked] if ranked else []), *properties]
+        if not spec.inputs.further:
+            return judges
+        further = Doubting(JudgesFurther(rounding, panel, spec.inputs.in_fp16), fixed, panel)
+        return [ByKindOfDraw(spec.inputs, AllOf(judges), further, properties)]
+
+    def _stand_in_note(self, case: Case) -> str:
+        source = self.live or self.work.expected.get(case.name)
+        if not (source and source.stood_in and self.spec.stand_in and self._may_stand_in):
             return ""
-        return f"{self.spec.stand_in.name} stood in as the reference, because {expected.stood_in}"
+        return f"{self.spec.stand_in.name} stood in as the reference, because {source.stood_in}"
 
     @property
     def _may_stand_in(self) -> bool:
         return self.spec.stand_in is not None and self.spec.stand_in.backend != self.spec.load.target.backend
 
-    def _oracle(self, case: Case) -> tuple[Oracle, LoadSpec | None]:
-        """And what it runs."""
+    def _oracle(self, case: Case) -> Oracle:
         spec, reference = self.spec, self.spec.reference
         if case.data and case.has_outputs:
-            return StoredOutputs(case.data, spec.inputs.facts, self.slot.cache.contents), None
-        if reference is None:
-            return NO_ORACLE, None
+            return StoredOutputs(case.data, spec.inputs.facts, self.slot.cache.contents)
+        if reference is None or self.live:
+            return self.live or NO_ORACLE
         expected = self.work.expected[case.name]
         if expected.problem:
-            return NoAnswers(reference.target.name, expected.problem, expected.log), None
+            return NoAnswers(reference.target.name, expected.problem, expected.log)
         if expected.stood_in and spec.stand_in:
             if not self._may_stand_in:
                 problem = f"the reference {expected.stood_in}\nnothing was tested, since a target cannot judge itself"
-                return NoAnswers(reference.target.name, problem, ""), None
+                return NoAnswers(reference.target.name, problem, "")
             reference = on_another(reference, spec.stand_in)
-        return ReferenceOutputs(reference.target.name, expected), reference
+        return ReferenceOutputs(reference, expected)
 
     def _second_opinion(self, reference: LoadSpec | None) -> LoadSpec | None:
         """It runs the file that gave the expected outputs."""

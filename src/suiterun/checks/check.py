@@ -18,6 +18,7 @@ from suiterun.workers.session import RemoteSession
 
 _FAILURES = (Fault, InputError, ReferenceFailed, ExpressionError)
 _EVEN_WITHOUT_REFERENCE = ("crash", "timeout", "cancelled")
+_MOST_WARNINGS = 50
 
 
 @dataclass
@@ -69,6 +70,11 @@ class Outcome:
     @property
     def fault(self) -> Fault | None:
         return self.error if isinstance(self.error, Fault) else None
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            if warning not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
+                self.warnings.append(warning)
 
 
 def run_checks(checks: Iterable[Check], runner: Runner, retries: Retries = _NO_RETRIES) -> Iterator[Outcome]:
@@ -128,7 +134,7 @@ class _Try:
 
     def __init__(self, check: Check) -> None:
         self.check, self.outcome = check, Outcome(check)
-        self._remaining = list(reversed(check.draws))
+        self._position = 0  # Of the next draw.
         self._unjudged: tuple[Draw, Values, int] | None = None
         self._loads_before = 0
         self._draw = self._next_draw()
@@ -146,7 +152,7 @@ class _Try:
         while self._draw:
             self._receive(self._draw, runner)
             self._draw = None
-            if self._remaining:
+            if self._position < len(self.check.draws):
                 self.conclude()
                 self._draw = self._next_draw()
                 self.start(runner)
@@ -161,23 +167,25 @@ class _Try:
             except _FAILURES as error:
                 self._blame(error)
             if self.outcome.cause:
-                self.outcome.draw = answered[0].number
+                blamed = self.outcome.verdict.draw
+                self.outcome.draw = answered[0].number if blamed is None else blamed
         return self.outcome
 
     def _next_draw(self) -> Draw | None:
         check, outcome = self.check, self.outcome
-        while self._remaining and not outcome.cause:
-            number = self._remaining.pop()
+        while self._position < len(check.draws) and not outcome.cause:
+            number = check.draws[self._position]
+            self._position += 1
             try:
                 step = check.made.pop(number, None) or check.feeds.step(number)
                 outcome.had_inputs = True
-                check.oracle.prepare(number)
+                check.oracle.prepare(number, step)
             except LeftOut as reason:
                 outcome.left_out[number] = str(reason)
             except _FAILURES as error:
                 self._blame(error)
             else:
-                outcome.warnings += [*step.notes, *check.oracle.notes]
+                outcome.warn([*step.notes, *check.oracle.notes])
                 return Draw(check.feeds, number, step)
         return None
 
@@ -194,14 +202,14 @@ class _Try:
         outcome.placement = session.placement
         if session.loads > self._loads_before:
             outcome.load_seconds = session.load_seconds
-        outcome.warnings += runner.take_warnings()
+        outcome.warn(runner.take_warnings())
 
     def _judge(self, draw: Draw, outputs: Values, resident: int) -> None:
         outcome = self.outcome
         answer = Answer(draw.number, draw.step, outputs, self.check.oracle.expected(draw.number), resident)
         for judge in self.check.judges:
             verdict = judge.judge(answer)
-            outcome.warnings += verdict.warnings
+            outcome.warn(verdict.warnings)
             if verdict.margin is not None:
                 outcome.margin = max(outcome.margin or 0, verdict.margin)
             if verdict.rounding is not None:
@@ -218,7 +226,7 @@ class _Try:
         outcome = self.outcome
         outcome.error = error.with_traceback(None)  # Its frames would keep the tensors.
         if isinstance(error, Fault):
-            failure = self.check.oracle.failure
+            failure = self.check.oracle.failure()
             outcome.verdict = _verdict_on(error, failure)
             outcome.log = failure.log if failure and outcome.cause == "reference" else error.log
         elif isinstance(error, ReferenceFailed):

@@ -1,6 +1,6 @@
 """Feeds: where a check's inputs come from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from suiterun.checks.drawing import draw_inputs
@@ -8,6 +8,7 @@ from suiterun.models.stored import read_stored
 from suiterun.plan.jobs import Case, InputSpec
 from suiterun.storage.contents import Contents
 from suiterun.tensors.raw import Values
+from suiterun.values.rows import Rows
 
 
 class Step(NamedTuple):
@@ -17,15 +18,16 @@ class Step(NamedTuple):
     dims: dict[str, int]
     feeds: Values
     notes: Sequence[str] = ()
+    rows: Rows | None = None  # Of a batch of samples.
+    for_reference: Values | None = None  # Where it has a state of its own.
+
+    def as_reference(self) -> "Step":
+        return self._replace(feeds=self.for_reference, for_reference=None) if self.for_reference else self
 
 
 class Feeds(Protocol):
     def step(self, draw: int) -> Step:
         """The same values whenever it is asked. Raises InputError."""
-
-
-def feeds_of(inputs: InputSpec, case: Case, contents: Contents) -> Feeds:
-    return StoredFeeds(inputs, case, contents) if case.data else GeneratedFeeds(inputs, case, contents)
 
 
 class GeneratedFeeds(NamedTuple):
@@ -58,3 +60,14 @@ class GivenFeeds(NamedTuple):
 
     def step(self, draw: int) -> Step:
         return self.steps[draw]
+
+
+def sizes_in(axes: Mapping[str, Sequence[int | str]], feeds: Values) -> tuple[dict[str, int], set[str]]:
+    """The size of each dimension that `axes` name in these inputs, and the names that have more than one."""
+    sizes: dict[str, int] = {}
+    uneven = set()
+    for name, value in feeds.items():
+        for axis, size in zip(axes.get(name, ()), getattr(value, "shape", ()), strict=False):
+            if isinstance(axis, str) and sizes.setdefault(axis, size) != size:
+                uneven.add(axis)
+    return sizes, uneven

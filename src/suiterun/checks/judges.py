@@ -16,6 +16,7 @@ from suiterun.tensors.rankings import Ranking, in_usual_order
 from suiterun.tensors.raw import Values
 from suiterun.values.compare import Comparison, compare
 from suiterun.values.properties import Properties, broken_checks
+from suiterun.values.rows import compare_rows
 from suiterun.values.tolerance import Tolerance
 
 _WITHOUT_RANK_0 = {name for name, runtime in BUILT_IN.items() if not runtime.has_rank_0}
@@ -41,6 +42,7 @@ class Verdict(Struct, frozen=True):
     sizes: dict[str, tuple[float, float]] = {}  # Of a measured output at fault: its largest allowance and error.
     judged: float | None = None  # The share of a further draw's values.
     earlier_cause: Cause | None = None  # As in a Result.
+    draw: int | None = None  # For a verdict on all of them, the one to look at first.
 
 
 NO_OBJECTION = Verdict()
@@ -63,7 +65,10 @@ class MatchesExpected(NamedTuple):
         return NO_OBJECTION if answer.expected is None else self.compared(answer)[2]
 
     def compared(self, answer: Answer) -> tuple[Answer, Comparison, Verdict]:
-        """The answer comes back with both sides in one order."""
+        """The answer comes back with both sides in one order, and with the same padding."""
+        assert answer.expected is not None
+        if answer.step.rows:
+            answer = answer._replace(outputs=answer.step.rows.without_padding(answer.outputs, answer.expected))
         assert answer.expected is not None
         scalars = _scalars_like(answer.outputs, answer.expected) if self.lacks_rank_0 else {}
         answer = answer._replace(outputs=answer.outputs | scalars) if scalars else answer
@@ -96,7 +101,10 @@ class MatchesExpected(NamedTuple):
         return answer, found, verdict
 
     def _compare(self, outputs: Values, expected: Values, answer: Answer) -> Comparison:
-        return compare(outputs, expected, self.tolerances, answer.step.feeds, self.any_float_width)
+        feeds, rows = answer.step.feeds, answer.step.rows
+        if rows:
+            return compare_rows(outputs, expected, self.tolerances, feeds, self.any_float_width, rows)
+        return compare(outputs, expected, self.tolerances, feeds, self.any_float_width)
 
 
 def lacks_rank_0(*sides: LoadSpec | None) -> bool:

@@ -16,7 +16,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.checks.check import Check, run_check
-from suiterun.checks.feeds import GivenFeeds, Step, feeds_of
+from suiterun.checks.choosing import feeds_of
+from suiterun.checks.feeds import GivenFeeds, Step
 from suiterun.checks.runner import Runner
 from suiterun.errors import InputError
 from suiterun.plan.jobs import Batch, Benchmark, Case

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from suiterun.checks.judges import Answer, Judge, MatchesExpected, Verdict
-from suiterun.checks.oracles import Oracle, ReferenceFailed, ReferenceOutputs
+from suiterun.checks.oracles import Oracle, ReferenceFailed
 from suiterun.checks.witnesses import Witnesses
 from suiterun.errors import InputError
 from suiterun.models.outlines import outline_of
@@ -25,7 +25,6 @@ class Panel(NamedTuple):
 
     target: str
     oracle: Oracle
-    reference: LoadSpec | None  # What gave the expected outputs, unless they were stored.
     second: Callable[[], LoadSpec | None]
     witnesses: Witnesses
 
@@ -39,6 +38,7 @@ class Doubting(NamedTuple):
         verdict = self.first.judge(answer)
         if verdict.cause != "mismatch":
             return verdict
+        answer = answer._replace(step=answer.step.as_reference())
         try:
             corrected = self._computed_afresh(answer)
         except Fault as fault:
@@ -58,8 +58,8 @@ class Doubting(NamedTuple):
 
     def _computed_afresh(self, answer: Answer) -> Values | None:
         """The reference's outputs, if they are not those that it gave before."""
-        panel, reference = self.panel, self.panel.reference
-        if reference is None or not isinstance(panel.oracle, ReferenceOutputs):
+        panel, reference = self.panel, self.panel.oracle.load
+        if reference is None:
             return None
         fresh = panel.witnesses.afresh(reference, answer.step)
         if self._stands_for(fresh, answer):
@@ -69,7 +69,7 @@ class Doubting(NamedTuple):
             raise ReferenceFailed(
                 f"the reference ({panel.oracle.name}) gives other outputs each time, so it cannot judge the target"
             )
-        panel.oracle.correct(answer.draw, fresh)
+        panel.oracle.correct(answer.draw, answer.step, fresh)
         return fresh
 
     def _stands_for(self, other: Values, answer: Answer) -> bool:
@@ -110,7 +110,7 @@ class Doubting(NamedTuple):
 
     def _contradiction(self, answer: Answer, wrong: tuple[str, ...]) -> str:
         """Of the reference's shapes, with what ONNX itself infers."""
-        reference, expected = self.panel.reference, answer.expected or {}
+        reference, expected = self.panel.oracle.load, answer.expected or {}
         tensors = [name for name in wrong if isinstance(expected.get(name), np.ndarray)]
         unlike = [name for name in tensors if getattr(answer.outputs.get(name), "shape", None) != expected[name].shape]
         if reference is None or not unlike:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from suiterun.checks.feeds import Step
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts
 from suiterun.models.stored import read_stored
+from suiterun.plan.jobs import LoadSpec
 from suiterun.storage.cache_entries import read_file, write_file
 from suiterun.storage.contents import Contents
 from suiterun.storage.files import File
@@ -31,9 +33,16 @@ class Oracle:
 
     name = NO_REFERENCE  # What the reports say that the job was judged against.
     notes: Sequence[str] = ()
-    failure: ReferenceFailed | None = None  # Why it has no answers. The target then runs only to show a crash.
+    load: LoadSpec | None = None  # What computes the outputs, unless they are stored.
 
-    def prepare(self, draw: int) -> None:
+    def failure(self) -> ReferenceFailed | None:
+        """Why it has no answer for the draw that was prepared last."""
+        return None
+
+    def correct(self, draw: int, step: Step, outputs: Values) -> None:
+        """The reference has repeated these, and not the outputs that it gave before."""
+
+    def prepare(self, draw: int, step: Step) -> None:
         """Called before the target runs, so that it is never blamed. Raises InputError, ReferenceFailed or LeftOut."""
 
     def expected(self, draw: int) -> Values | None:
@@ -50,7 +59,7 @@ class StoredOutputs(Oracle):
         self._data, self._facts, self._contents = data, facts, contents
         self._outputs: Values | None = None
 
-    def prepare(self, draw: int) -> None:
+    def prepare(self, draw: int, step: Step) -> None:
         self.notes = notes = list[str]()
         self._outputs = read_stored(self._data, "output", self._facts, self._contents, notes)
 
@@ -71,19 +80,23 @@ class Expected(Struct, frozen=True):
 
 
 class NoAnswers(Oracle):
+    """The target then runs only to show a crash."""
+
     def __init__(self, target: str, problem: str, log: str) -> None:
-        self.name, self.failure = target, ReferenceFailed(problem, log)
+        self.name, self._failure = target, ReferenceFailed(problem, log)
+
+    def failure(self) -> ReferenceFailed:
+        return self._failure
 
     def expected(self, draw: int) -> Values:
-        assert self.failure
-        raise self.failure
+        raise self._failure
 
 
 class ReferenceOutputs(Oracle):
-    def __init__(self, target: str, expected: Expected) -> None:
-        self.name, self._expected = target, expected
+    def __init__(self, load: LoadSpec, expected: Expected) -> None:
+        self.name, self.load, self._expected = load.target.name, load, expected
 
-    def prepare(self, draw: int) -> None:
+    def prepare(self, draw: int, step: Step) -> None:
         if draw in self._expected.refused:
             raise LeftOut(self._expected.refused[draw])
 
@@ -93,7 +106,7 @@ class ReferenceOutputs(Oracle):
             raise ReferenceFailed("the reference's outputs were removed from the cache, or damaged, during this run")
         return wire.decode(content, from_bits)[1]
 
-    def correct(self, draw: int, outputs: Values) -> None:
+    def correct(self, draw: int, step: Step, outputs: Values) -> None:
         write_file(self._expected.draws[draw].path, wire.encode({}, outputs))
 
 

@@ -1,18 +1,21 @@
 """Computes reference outputs once, into the cache, for every target to be judged against."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.checks.advice import advice_on
 from suiterun.checks.check import Check, Outcome, Retries, run_check, run_checks
-from suiterun.checks.feeds import Step, feeds_of
+from suiterun.checks.choosing import feeds_of
+from suiterun.checks.feeds import Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict
 from suiterun.checks.oracles import Expected, ReferenceFailed
 from suiterun.checks.runner import RecoveringRunner, Runner
 from suiterun.checks.witnesses import on_another
 from suiterun.errors import InputError
+from suiterun.models.baked import baked_batch_in
 from suiterun.plan.job_specs import ALWAYS_RETRIED
 from suiterun.plan.jobs import Case, InputSpec, LoadSpec
 from suiterun.storage.cache import Cache
@@ -28,6 +31,7 @@ from suiterun.workers.probe import identity_of
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
+NEEDS_STAND_IN = ("unsupported", "crash")
 _NO_INPUTS = "its inputs could not be made"
 
 
@@ -44,7 +48,7 @@ class ReferenceWork(Struct, frozen=True):
 def compute_references(work: ReferenceWork, slot: WorkerSlot, emit: Callable[[Expected], None]) -> None:
     beyond_it: dict[str, tuple[Expected, Fault]] = {}
     for expected, fault in _Computation(work, slot).results():
-        if work.stand_in and fault and fault.cause in ("unsupported", "crash"):
+        if work.stand_in and fault and fault.cause in NEEDS_STAND_IN:
             beyond_it[expected.case] = expected, fault
         else:
             emit(expected)
@@ -69,10 +73,8 @@ class _Computation:
     """By one target."""
 
     def __init__(self, work: ReferenceWork, slot: WorkerSlot) -> None:
-        self.work, self.slot, load = work, slot, work.load
-        loading = load.target.for_backend(), load.shapes, load.ranges, load.fed_initializers
-        self.common = digest_of("reference", load.model.digest, loading, work.runtime)
-        self.session = RemoteSession(slot, load, work.label)
+        self.work, self.slot, self.prefix = work, slot, key_prefix(work.load, work.runtime)
+        self.session = RemoteSession(slot, work.load, work.label)
 
     def results(self) -> Iterator[tuple[Expected, Fault | None]]:
         """One for each case, as soon as it is known."""
@@ -130,8 +132,7 @@ class _Computation:
         made: dict[int, Step] = {}
         for draw in draws:
             step = feeds.step(draw)
-            # Keyed by the inputs' own bytes, so that no change of rule, file or generator can go unnoticed.
-            keys[draw] = digest_of_bytes([self.common.encode(), *wire.encode({}, step.feeds)])
+            keys[draw] = key_of(self.prefix, step.feeds)
             if cache.get(keys[draw]) is None:
                 made = made or {draw: step}
                 missing += [draw, draw] if is_random else [draw]
@@ -139,14 +140,33 @@ class _Computation:
         return check, tuple(File(cache.path(key)) for key in keys.values())
 
     def _problem(self, outcome: Outcome) -> str:
-        target = self.work.load.target.name
-        if fault := outcome.fault:
-            problem = f"the reference ({target}) failed with `{fault.cause}`, so nothing was tested: {fault.message}"
-            is_drawn = fault.cause == "run" and not self.work.cases[0].data
-            return "\n".join([problem, *(advice_on(self.work.inputs, fault.message) if is_drawn else ())])
-        if isinstance(outcome.error, ReferenceFailed):
-            return f"the reference ({target}) {outcome.error}"
+        if outcome.fault or isinstance(outcome.error, ReferenceFailed):
+            return problem_of(outcome, self.work.load, None if self.work.cases[0].data else self.work.inputs)
         return str(outcome.error) if isinstance(outcome.error, FileChanged) else _NO_INPUTS
+
+
+def problem_of(outcome: Outcome, load: LoadSpec, drawn: InputSpec | None) -> str:
+    """Why a reference gave nothing, with advice if the inputs were `drawn`."""
+    target = load.target.name
+    if not (fault := outcome.fault):
+        return f"the reference ({target}) {outcome.error}"
+    problem = f"the reference ({target}) failed with `{fault.cause}`, so nothing was tested: {fault.message}"
+    if fault.cause != "run" or outcome.draw is None:
+        return problem
+    with suppress(InputError):
+        if baked := baked_batch_in(load.model, outcome.check.feeds.step(outcome.draw).feeds):
+            return f"{problem}\n{baked}"
+    return "\n".join([problem, *(advice_on(drawn, fault.message) if drawn else ())])
+
+
+def key_prefix(load: LoadSpec, runtime: str) -> str:
+    loading = load.target.for_backend(), load.shapes, load.ranges, load.fed_initializers
+    return digest_of("reference", load.model.digest, loading, runtime)
+
+
+def key_of(prefix: str, feeds: Values) -> str:
+    """By the inputs' own bytes, so that no change of rule, file or generator can go unnoticed."""
+    return digest_of_bytes([prefix.encode(), *wire.encode({}, feeds)])
 
 
 class _Caching:
@@ -161,12 +181,12 @@ class _Caching:
             if answer.draw not in self._first:
                 self._first[answer.draw] = answer.outputs
                 return NO_OBJECTION
-            _require_repeat(self._first.pop(answer.draw), answer.outputs)
+            require_repeat(self._first.pop(answer.draw), answer.outputs)
         self._cache.put(self._keys[answer.draw], wire.encode({}, answer.outputs))
         return NO_OBJECTION
 
 
-def _require_repeat(first: Values, second: Values) -> None:
+def require_repeat(first: Values, second: Values) -> None:
     if differing := compare(second, first, dict.fromkeys(first, Tolerance()), {}).wrong:
         raise ReferenceFailed(
             f"gives another {', '.join(differing)} each time, because the model has random operators. Under `inputs`, "

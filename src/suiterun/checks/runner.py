@@ -81,7 +81,8 @@ class RecoveringRunner(Runner):
             self._last_fault = fault
             self._after(fault)
             raise
-        self._history.append((draw.source, draw.number))
+        if self.session.earlier_models:  # Only then is a crash tried again.
+            self._history.append((draw.source, draw.number))
         self._timeouts = self._kills = 0
         return outputs
 

@@ -68,10 +68,10 @@ class _OnlyOwnDraws(Oracle):
     def __init__(self, own: Oracle) -> None:
         self._own, self.name = own, own.name
 
-    def prepare(self, draw: int) -> None:
+    def prepare(self, draw: int, step: Step) -> None:
         if draw >= 0:
-            self._own.prepare(draw)
-            self.notes = self._own.notes
+            self._own.prepare(draw, step)
+        self.name, self.notes = self._own.name, self._own.notes
 
     def expected(self, draw: int) -> Values | None:
         return self._own.expected(draw) if draw >= 0 else None

@@ -26,7 +26,7 @@ def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stan
         judged=judged,
         histogram=outcome.verdict.histogram,
         log=outcome.log if outcome.cause else "",
-        warnings=(*spec.warnings, *dict.fromkeys(warnings)),
+        warnings=(*spec.warnings, *warnings),
         retries=outcome.earlier_tries,
         flaky=bool(outcome.earlier_tries) and not outcome.cause,
     )
@@ -51,11 +51,15 @@ def _message(outcome: Outcome, spec: JobSpec) -> str:
     draw, inputs, message = outcome.draw, spec.inputs, outcome.verdict.message
     if not outcome.cause or draw is None:
         return message if outcome.cause else outcome.note
+    if outcome.cause == "mismatch" and spec.changed_since_recording:
+        message += "\nthe model file has changed since this data was recorded; `suiterun record --force` accepts that"
     if draw < 0 and spec.stable:
         return f"{describe_run(draw, spec.stable)}: {message}"
     if further := inputs.further_at(draw):
         return f"with {further}: {message}"
-    return f"{message} (draw {draw + 1} of {inputs.repeats})" if inputs.repeats > 1 and not outcome.fault else message
+    if inputs.repeats == 1 or outcome.fault or (outcome.verdict.draw is not None and not inputs.steps):
+        return message
+    return f"{message} (draw {draw // (inputs.steps.count if inputs.steps else 1) + 1} of {inputs.repeats})"
 
 
 def _earlier_cause(outcome: Outcome, spec: JobSpec, stood_in: bool) -> Cause | None:

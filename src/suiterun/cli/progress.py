@@ -5,15 +5,16 @@ import time
 from typing import Any
 
 from suiterun.checks.batch import Shown
+from suiterun.checks.streams.job import Advanced
 from suiterun.cli.console import say
 from suiterun.cli.summary import summarize
 from suiterun.errors import count
-from suiterun.report.text import first_line
+from suiterun.report.text import first_line, printable
 from suiterun.results import Result
 from suiterun.run.events import Began, Ended, Narrowing, RunEvent, Unreported
 
 _EVERY_JOB_UP_TO = 300
-_PROGRESS_SECONDS = 10
+_PROGRESS_SECONDS, _FIRST_NEWS_SECONDS = 10, 2
 _COLOURS = {"passed": "green", "failed": "red", "error": "red", "skipped": "yellow", "xfailed": "yellow"}
 
 
@@ -21,6 +22,7 @@ class Progress:
     def __init__(self) -> None:
         self.total = self.done = self.failing = 0
         self.next_line = 0.0
+        self.next_news: dict[str, float] = {}  # By long job.
         self.bar: Any = None
 
     def show(self, event: RunEvent) -> None:
@@ -31,6 +33,8 @@ class Progress:
                 self._begin(event.jobs)
             case Shown():
                 self._line(f"{event.job}\n{event.text}")
+            case Advanced():
+                self._advance(event)
             case Narrowing():
                 self._line(f"narrowing {count(event.groups, 'group')} of failures")
             case Ended():
@@ -66,6 +70,14 @@ class Progress:
         elif not lists_all and time.monotonic() > self.next_line:
             self.next_line = time.monotonic() + _PROGRESS_SECONDS
             say(f"[{self.done}/{self.total}] {self.failing} failing so far")
+
+    def _advance(self, news: Advanced) -> None:
+        words = f"{news.job}: {news.done:,} of {news.total:,} {news.unit}"
+        if self.bar is not None:
+            self.bar.set_postfix_str(printable(words))
+        elif time.monotonic() > self.next_news.setdefault(news.job, time.monotonic() + _FIRST_NEWS_SECONDS):
+            self.next_news[news.job] = time.monotonic() + _PROGRESS_SECONDS
+            say(f"[{self.done}/{self.total}] {words}")
 
     def _line(self, text: str, colour: str | None = None) -> None:
         if self.bar is not None:

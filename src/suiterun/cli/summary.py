@@ -9,6 +9,7 @@ from suiterun.report.text import duration, first_line, shortened
 from suiterun.results import Run
 
 _MOST_LISTED = 20
+_WORST_SAMPLES = 5
 
 
 def summarize(run: Run) -> None:
@@ -21,6 +22,7 @@ def summarize(run: Run) -> None:
         )
         lines = [job.triage.summary] if job.triage else []
         lines.append(f"{job.case}: {shortened(job.message, 1200)}")
+        lines += overview.sample_lines(job, _WORST_SAMPLES)
         if job.since:
             lines.append(f"failing since {job.since.started}: {'; '.join(job.since.differences)}")
         if job.cause != "cancelled":
@@ -31,6 +33,8 @@ def summarize(run: Run) -> None:
     for error in run.errors:
         say(f"\nERROR {error.message}", "red")
     say("")
+    for job in [job for job in run.jobs if job.samples and not job.red][:_MOST_LISTED]:
+        say(f"{job.id}: " + "\n".join(overview.sample_lines(job, 1)))
     _latencies(run)
     for target in overview.skipped_targets(run):
         say(f"SKIPPED {target.name} ({count(target.jobs, 'job')}): {target.reason}", "yellow")
@@ -45,10 +49,11 @@ def _latencies(run: Run) -> None:
         timed, model = job.benchmark, run.models.get(job.model)
         assert timed
         graph = f"graph {shortened(model.graph, 80)}, version {model.version}, " if model else ""
+        ratio = f", {timed.slowdown:.2f} times {timed.baseline}'s" if timed.slowdown else ""
         say(
             f"{job.id}: {graph}{count(timed.runs, 'run')} on "
             f"{count(timed.threads, 'thread')}, mean {timed.mean_ms:.4g} ms, median {timed.median_ms:.4g} ms, "
-            f"p99 {timed.p99_ms:.4g} ms"
+            f"p99 {timed.p99_ms:.4g} ms{ratio}"
         )
 
 

@@ -15,6 +15,7 @@ from suiterun.models.reading import load_graph
 from suiterun.models.sameness import node_label, tensor_digest
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import share_weights
+from suiterun.tensors.dtypes import Array
 from suiterun.tensors.raw import Values
 
 _SHAPE_READERS = ("Shape", "Size")
@@ -27,6 +28,7 @@ class Graph:
         self.model = model
         self.proto = load_graph(model.file.path)
         self.folder = os.path.dirname(model.file.path)
+        self._weights = {tensor.name: tensor for tensor in self.proto.graph.initializer}
         stored = list(self.proto.graph.node)
         order = execution_order(stored)
         self.nodes = [stored[index] for index in order]
@@ -84,6 +86,22 @@ class Graph:
             graph.output.append(declared[name] if name in declared else _described(name, values, sized=False))
         return piece
 
+    def cut_apart(self, given: Values, feeds: Values) -> tuple[onnx.ModelProto, dict[str, str]]:
+        """A model whose nodes read the `given` tensors as inputs, and the names under which it gives its own."""
+        piece, own_names = self.cut(self.needed_for(given), [], [feeds]), {name: f"{name}/own" for name in given}
+        for node in piece.graph.node:
+            node.output[:] = [own_names.get(name, name) for name in node.output]
+        piece.graph.input.extend(_described(name, [value], sized=True) for name, value in given.items())
+        piece.graph.output.extend(_described(own_names[name], [value], sized=False) for name, value in given.items())
+        return piece, own_names
+
+    def constant(self, name: str) -> Array | None:
+        tensor = self._weights.get(name)
+        return None if tensor is None or external_place(tensor) else onnx.numpy_helper.to_array(tensor)
+
+    def has_weights(self, index: int) -> bool:
+        return any(len(self._weights[name].dims) > 1 for name in self.reads[index] if name in self._weights)
+
     def save(self, piece: onnx.ModelProto, cache: Cache) -> Model:
         folder = cache.new_folder()
         if self.model.facts.external:
@@ -94,12 +112,11 @@ class Graph:
 
     def signatures(self) -> Iterator[tuple[object, bool]]:
         """What each node is, weights included, and whether it has a weight matrix."""
-        weights = {tensor.name: tensor for tensor in self.proto.graph.initializer}
-        for node, reads in zip(self.nodes, self.reads, strict=True):
-            own = [weights[name] for name in reads if name in weights]
+        weights = self._weights
+        for index, (node, reads) in enumerate(zip(self.nodes, self.reads, strict=True)):
             operands = [tensor_digest(weights[name], self.folder) if name in weights else name for name in reads]
             attributes = [attribute.SerializeToString() for attribute in node.attribute]
-            yield (node.op_type, *operands, *attributes), any(len(tensor.dims) > 1 for tensor in own)
+            yield (node.op_type, *operands, *attributes), self.has_weights(index)
 
     def leaving(self, inside: Collection[int], later: Iterable[int], outputs: Iterable[str]) -> list[str]:
         """The tensors made inside that later nodes read, or that are among `outputs`."""

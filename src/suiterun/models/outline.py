@@ -2,21 +2,24 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 import numpy as np
 import onnx
 import onnx.inliner
 import onnx.version_converter
+from google.protobuf.message import DecodeError
 
 from suiterun.backends.weights import all_nodes, external_place, subgraphs
+from suiterun.errors import InputError
 from suiterun.models.graph_order import in_execution_order
 from suiterun.models.reading import load_graph
+from suiterun.models.sameness import node_label
 from suiterun.models.validity import branches
 from suiterun.models.validity.tracing import known_sizes, trace
 from suiterun.models.validity.uses import Sizes, Uses
-from suiterun.tensors.protos import value_type
+from suiterun.tensors.protos import as_text, value_type
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import ValueType
 
@@ -35,7 +38,10 @@ _REFUSALS = (
 class Outline:
     def __init__(self, path: str) -> None:
         self._path = path
-        model = load_graph(path)
+        try:
+            model = load_graph(path)
+        except DecodeError:
+            raise InputError(f"{path} is no longer an ONNX model") from None
         self._inputs = [value.name for value in model.graph.input]
         self._weights = {name for graph in _graphs(model.graph) for name in _drop_weights(graph, model.graph)}
         self._as_written = model.SerializeToString()  # Or the weights' memory would stay with it.
@@ -48,19 +54,42 @@ class Outline:
 
     def shapes_for(self, feeds: Values, unsettled: frozenset[str] = frozenset()) -> dict[str, Sizes]:
         """By inference alone: the shapes that the file declares inside the graph and for its outputs do not count."""
+        fed = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
+        known = {name: value for name, value in fed.items() if value.size <= _SMALL and name not in unsettled}
+        return self._inferred_sizes({name: value.shape for name, value in fed.items()}, known, feeds)
+
+    def shapes_at(self, shapes: dict[str, tuple[int, ...]]) -> dict[str, Sizes]:
+        """The same, whatever the inputs' values are."""
+        return self._inferred_sizes(shapes, {}, shapes)
+
+    def _inferred_sizes(
+        self, shapes: dict[str, tuple[int, ...]], known: Values, fed: Container[str]
+    ) -> dict[str, Sizes]:
         model = onnx.ModelProto.FromString(self._for_inference)
         graph = model.graph
-        fed = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
-        kept = [tensor for tensor in graph.initializer if tensor.name not in feeds]
-        known = [name for name, value in fed.items() if value.size <= _SMALL and name not in unsettled]
+        kept = [tensor for tensor in graph.initializer if tensor.name not in fed]
         graph.ClearField("initializer")
-        graph.initializer.extend([*kept, *(onnx.numpy_helper.from_array(fed[name], name) for name in known)])
+        graph.initializer.extend([*kept, *(onnx.numpy_helper.from_array(value, name) for name, value in known.items())])
         for value in graph.input:
-            if value.name in fed and value.type.HasField("tensor_type"):
+            if value.name in shapes and value.type.HasField("tensor_type"):
                 number = value.type.tensor_type.elem_type
-                value.type.CopyFrom(onnx.helper.make_tensor_type_proto(number, fed[value.name].shape))
+                value.type.CopyFrom(onnx.helper.make_tensor_type_proto(number, shapes[value.name]))
         sizes = {name: known_sizes(kind) for name, kind in _inferred(model, {}).items() if not kind.wrappers}
         return {name: shape for name, shape in sizes.items() if shape is not None}
+
+    def reshapes(self) -> list[tuple[str, str, str]]:
+        """In the order of execution: each one's name, and those of its operand and its result."""
+        nodes = [(index, node) for index, node in enumerate(self._copy().graph.node) if node.op_type == "Reshape"]
+        return [(node_label(node, index), node.input[0], node.output[0]) for index, node in nodes if node.input]
+
+    def names(self) -> set[str]:
+        """Whatever its author has named, which a runtime's message may quote."""
+        model = onnx.ModelProto.FromString(self._as_written)
+        names = {model.graph.name}
+        for body in (model.graph.node, *(function.node for function in model.functions)):
+            for node in all_nodes(body):
+                names.update([node.name, node.op_type, *node.input, *node.output])
+        return set(map(as_text, names))
 
     def complaint(self) -> str | None:
         """Why ONNX's checker refuses it."""

@@ -11,7 +11,8 @@ from suiterun.storage import archives
 from suiterun.storage.contents import Contents
 from suiterun.storage.files import File, lfs_hint
 from suiterun.tensors import protos
-from suiterun.tensors.dtypes import describe, dtype_named, name_of
+from suiterun.tensors.dtypes import describe, dtype_named
+from suiterun.tensors.files import fits
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import ValueType
 
@@ -116,14 +117,3 @@ def _from_archive(path: str, key: str) -> list[Any]:
     except archives.DAMAGE as error:
         note = lfs_hint(path) or (" (pickled arrays are never loaded)" if "pickle" in str(error) else "")
         raise InputError(f"cannot read `{key}` in {path}{note}: {error}") from None
-
-
-def fits(value: Any, declared: ValueType) -> bool:
-    if not isinstance(value, np.ndarray):
-        return bool(declared.wrappers)
-    if declared.dtype is not None and name_of(value.dtype) != declared.dtype:
-        return False
-    if declared.shape is None or declared.shape == value.shape:
-        return True
-    pairs = zip(declared.shape, value.shape, strict=False)
-    return len(declared.shape) == value.ndim and all(axis == size for axis, size in pairs if isinstance(axis, int))

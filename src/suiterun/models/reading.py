@@ -42,19 +42,6 @@ def load_graph(path: str) -> onnx.ModelProto:
     return onnx.load(path, format="protobuf", load_external_data=False)
 
 
-def names_in_model(path: str) -> set[str]:
-    """Whatever its author has named, which a runtime's message may quote."""
-    try:
-        model = load_graph(path)
-    except (OSError, DecodeError):
-        return set()
-    names = {model.graph.name}
-    for body in (model.graph.node, *(function.node for function in model.functions)):
-        for node in all_nodes(body):
-            names.update([node.name, node.op_type, *node.input, *node.output])
-    return set(map(as_text, names))
-
-
 def read_facts(path: str, source: str) -> Facts:
     with open(path, "rb") as stream:
         data = stream.read()

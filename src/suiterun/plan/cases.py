@@ -1,4 +1,4 @@
-"""A model's cases, from a sweep or from stored data, and the sizes that they span."""
+"""A model's cases, from a sweep, stored data or samples, and the sizes that they span."""
 
 import math
 
@@ -16,7 +16,9 @@ from suiterun.plan.dimensions import Dimensions
 from suiterun.plan.further import further_draws
 from suiterun.plan.input_rules import InputRules
 from suiterun.plan.jobs import Case, InputSpec, Ranges
-from suiterun.plan.space import Dimension, Sweep
+from suiterun.plan.sampling import Sampled
+from suiterun.plan.space import SHARED, Dimension, OtherSizes, Sweep
+from suiterun.plan.steps import plan_steps, spans_over_steps
 from suiterun.storage.cache import Cache
 from suiterun.storage.contents import Contents
 from suiterun.suite.keys import ModelSettings
@@ -33,10 +35,15 @@ class Cases:
     ) -> None:
         self.contents = contents
         self.data, self.settings, self.diagnostics = data, settings, diagnostics
-        rules = InputRules(facts, settings, diagnostics)
+        self.rules = rules = InputRules(facts, settings, diagnostics)
+        steps = (
+            plan_steps(settings.steps, settings.place_of("steps"), facts, rules, diagnostics)
+            if settings.steps
+            else None
+        )
         self.dimensions = Dimensions(rules, settings, diagnostics)
         seed, sweep = DEFAULT_SEED if settings.seed is None else settings.seed, self.dimensions.sweep
-        self.inputs = InputSpec(facts, rules.rules, seed, 1 if data else settings.repeats or 1)
+        self.inputs = InputSpec(facts, rules.rules, seed, 1 if data else settings.repeats or 1, steps=steps)
         self.space = None if data else self.dimensions.space()
         self.sweep = Sweep(sweep.points or "bounds", sweep.combine or "product", sweep.random or 0, seed)
         self.effort = self.sweep.effort(self.space) if self.space else len(data)
@@ -46,12 +53,38 @@ class Cases:
         self.spans: dict[str, Dimension] = {}
         self.fed_initializers = tuple(name for name in facts.initialized if name in rules.rules and not data)
 
+    def take_samples(self, sampled: Sampled) -> None:
+        """They are one case. The dimensions that they do not give take their first size."""
+        assert self.space
+        first = {name: dimension.points("bounds")[0] for name, dimension in self.space.dimensions.items()}
+        sharing = dict.fromkeys(self.space.sharing, first.pop(SHARED, 1))
+        sizes = OtherSizes(self.space.rows[0] | first | sharing, self.space.derived)
+        if (steps := self.inputs.steps) and steps.decoding:
+            counted = tuple(name for name in steps.decoding.counted if name not in sampled.samples.inputs)
+            self.inputs = replace(self.inputs, steps=replace(steps, decoding=replace(steps.decoding, counted=counted)))
+        self.inputs = replace(self.inputs, repeats=1, samples=sampled.samples, sizes=sizes)
+        low, high = ({name: getattr(span, end) for name, span in sampled.spans.items()} for end in ("low", "high"))
+        try:
+            low, high = sizes.given(low), sizes.given(high)
+        except ExpressionError as error:
+            self.diagnostics.consequences.append(Problem(self.settings.place_of("dims"), str(error)))
+            raise Reported from None
+        self._set_spans({name: Dimension(min(low[name], high[name]), max(low[name], high[name])) for name in high})
+        self.dimensions.unbound = [name for name in self.dimensions.unbound if name not in sampled.spans]
+        self.warnings = (*sampled.warnings, *self._unbound_warning())
+        self.fed_initializers += tuple(name for name in sampled.samples.inputs if name in self.inputs.facts.initialized)
+        self.space, self.effort, self.cases = None, 1, [Case("samples", {})]
+
+    def _set_spans(self, spans: dict[str, Dimension]) -> None:
+        steps = self.inputs.steps
+        self.spans = spans_over_steps(steps, self.inputs.facts, self.rules, spans) if steps else spans
+
     def consult(self, model: Model, cache: Cache) -> None:
         """Learns from the graph which values are valid, and which further draws there are."""
         if self.data and "If" not in model.facts.operators:
             return
         inputs, uses, kinds = self.inputs, uses_of(model, cache), self.settings.values or ()
-        further = () if self.data else further_draws(kinds, inputs.rules, uses, inputs.repeats)
+        further = () if self.data or inputs.is_streamed else further_draws(kinds, inputs.rules, uses, inputs.repeats)
         self.inputs = replace(inputs, uses=uses, model=model if uses.ruled or uses.branching else None, further=further)
         self._in_fp16 = replace(self.inputs, in_fp16=True) if any(draw.style for draw in further) else self.inputs
 
@@ -68,6 +101,7 @@ class Cases:
             self.cases = self._swept() if self.space else self._stored()
             if self.space:
                 self._check_sizes({name: span.high for name, span in self.spans.items()}, self.cases)
+                self._set_spans(self.spans)
         return self.cases
 
     def ranges(self) -> Ranges:

@@ -19,8 +19,9 @@ class Dimensions:
         self.declared: dict[str, Dimension] = dict(inputs.ranged)  # Ranges, which also bound what is compiled.
         self.derived: dict[str, str] = {}
         self.unbound: list[str] = []
-        self.listed = {name for row in self.sweep.cases or () for name in row.value}
-        self.implied = inputs.implied
+        self.listed = {name for row in self.sweep.cases or () for name in row.value} - inputs.emptied
+        self.implied, self.usual, self.emptied = inputs.implied, inputs.usual, inputs.emptied
+        self.superseded = inputs.superseded
         if self.used or self.given or settings.sweep or inputs.expressions:
             self._follow_expressions(inputs.expressions)
             self._check_names()
@@ -51,7 +52,9 @@ class Dimensions:
 
     def _bind(self, name: str) -> tuple[str, ...]:
         """Notes the dimension's range or expression, and returns the names that the expression needs."""
-        if given := self.given.get(name):
+        if name in self.emptied:
+            self.derived[name] = "0"
+        elif given := self.given.get(name):
             if not isinstance(given.value, str):
                 self.declared[name] = dimension_from(given.value, name, given.place, self.diagnostics)
             elif name not in self.listed:
@@ -66,14 +69,14 @@ class Dimensions:
 
     def _check_names(self) -> None:
         for layer in self.settings.layers:
-            self.diagnostics.expect_keys("dimension", layer.dims, self.used | {SHARED})
+            self.diagnostics.expect_keys("dimension", layer.dims, self.used | self.superseded | {SHARED})
             if layer.sweep:
                 self._check_sweep(layer.sweep)
 
     def _check_sweep(self, sweep: SweepKeys) -> None:
         rows = sweep.cases or ()
         for row in rows:
-            self.diagnostics.expect_keys("dimension", row.value, self.used)
+            self.diagnostics.expect_keys("dimension", row.value, self.used | self.superseded)
             if row.value.keys() != rows[0].value.keys():
                 self.diagnostics.add(row.place, "cases: every case must name the same dimensions")
         if where := sweep.where:
@@ -97,8 +100,8 @@ class Dimensions:
         if others and (shared := self.shared()):
             own[SHARED] = shared
         else:
-            self.unbound, others = others, []
-            own |= dict.fromkeys(self.unbound, Dimension.of([1]))
+            own |= {name: Dimension.of([self.usual.get(name, 1)]) for name in others}
+            self.unbound, others = [name for name in others if name not in self.usual], []
         where = self.sweep.where.value if self.sweep.where else None
         applies = where is not None and self.used.issuperset(names_in(where))
         return Space(dict(sorted(own.items())), tuple(others), rows, self._in_order(), where if applies else None)

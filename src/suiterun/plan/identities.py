@@ -47,11 +47,12 @@ def _settings(batch: Batch) -> str:
     """
     spec, benchmark = batch.spec, batch.spec.benchmark
     rules = {name: replace(rule, type=None, file=None) for name, rule in spec.inputs.rules.items()}
+    samples = spec.inputs.samples and spec.inputs.samples.without_paths()
     bare = replace(
         spec,
         load=_bare(spec.load),
         reference=_bare(spec.reference),
-        inputs=replace(spec.inputs, facts=None, rules=rules, uses=_NO_USES, model=None),
+        inputs=replace(spec.inputs, facts=None, rules=rules, uses=_NO_USES, model=None, samples=samples),
         benchmark=benchmark and replace(benchmark, against=_bare(benchmark.against)),
         rounding=replace(spec.rounding, model=None, runtimes=()),
         stand_in=None,

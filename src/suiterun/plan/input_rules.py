@@ -9,7 +9,7 @@ from suiterun.models.facts import Facts
 from suiterun.plan.diagnostics import Diagnostics
 from suiterun.plan.space import Dimension
 from suiterun.storage.files import File
-from suiterun.suite.keys import InputKeys, ModelSettings, Placed
+from suiterun.suite.keys import InputKeys, ModelSettings, Placed, SampleKeys
 from suiterun.suite.sizes import SizeRange
 from suiterun.tensors import images
 from suiterun.tensors.dtypes import integer_bounds, is_float
@@ -40,6 +40,9 @@ class InputRules:
         self.rules: dict[str, InputRule] = {}
         self.ranged: dict[str, Dimension] = {}  # By a `shape`.
         self.implied: dict[str, int] = {}  # By the size of a value, a file or an image.
+        self.usual: dict[str, int] = {}  # For a decoder's, where the suite gives none.
+        self.emptied: set[str] = set()  # Those of a decoder's cache, which starts at 0.
+        self.superseded: set[str] = set()  # The model's names for axes that follow another.
         self.expressions: list[Placed[str]] = []
         self.warnings: list[str] = []
         given = settings.inputs
@@ -116,7 +119,7 @@ class InputRules:
 
     def _image(self, name: str, declared: ValueType, keys: InputKeys, file: File) -> InputRule:
         axes = self._axes(name, declared, keys, 4)
-        wanted = _image_format(keys, axes, declared.dtype or "float32")
+        wanted = image_format(keys, axes, declared.dtype or "float32")
         pairs = zip(axes[-3:], images.image_shape(file.path, wanted.layout), strict=True)
         self.implied |= {axis: size for axis, size in pairs if isinstance(axis, str)}
         return InputRule(declared, axes, "image", wanted, file, given=True)
@@ -156,7 +159,7 @@ def _check_pair(kind: str, pair: Any, dtype: str) -> None:
             raise InputError(f"`range` {list(pair)} does not fit {dtype}")
 
 
-def _image_format(keys: InputKeys, axes: Axes, dtype: str) -> images.ImageFormat:
+def image_format(keys: InputKeys | SampleKeys, axes: Axes, dtype: str) -> images.ImageFormat:
     if len(axes) < 3:
         raise InputError("an image needs at least 3 axes")
     if not is_float(dtype) and (keys.mean, keys.std) != (None, None):

@@ -11,6 +11,7 @@ from suiterun.plan.context import Context
 from suiterun.plan.jobs import Batch, Benchmark, InputSpec, JobSpec, Limits, LoadSpec, RoundingSpec, Stability
 from suiterun.plan.judging import Tolerances, checks_for, tolerances_for
 from suiterun.plan.materials import Materials
+from suiterun.plan.mistakes import mistakes_in
 from suiterun.plan.shape_mode import shape_mode
 from suiterun.plan.unused import unused_keys
 from suiterun.suite.keys import NO_REFERENCE, ModelSettings, given_keys
@@ -29,17 +30,20 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
     reference = _reference(name, materials, target, context)
     tolerances = _tolerances(materials, target, context)
     load = _load_spec(materials.model, target, materials)
+    unused = unused_keys(cases, materials.recording, bool(load.ranges), tolerances)
     spec = JobSpec(
         name=name,
         load=load,
-        inputs=_inputs(materials, target, context),
-        space=cases.space,
+        inputs=_inputs(materials, target, tolerances, context),
+        space=None if cases.inputs.steps else cases.space,
         reference=reference,
         variant=materials.reference_model is not None,
         tolerances=tolerances.by_output,
         general_tolerance=tolerances.general,
         rounding=_rounding(materials, target, reference, context),
         checks=checks_for(materials.model.facts, settings, cases, context.diagnostics),
+        changed_since_recording=materials.expected_from is not (materials.reference_model or materials.model),
+        ranked=tolerances.ranked,
         benchmark=_benchmark(materials, target, context),
         stable=Stability(**given_keys(settings.stable)) if settings.stable and settings.stable.runs != 0 else None,
         stand_in=_stand_in(reference, context),
@@ -47,14 +51,18 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
         retries=settings.retries or 0,
         retry_on=(*ALWAYS_RETRIED, *(settings.retry_on or ())),
         tags=settings.tags,
-        warnings=(*cases.warnings, *unused_keys(cases, materials.recording, compiles_ranges=bool(load.ranges))),
+        warnings=(*cases.warnings, *unused),
     )
+    for key, mistake in mistakes_in(spec, expanded[0]) if spec.ranked or spec.inputs.steps else ():
+        context.diagnostics.add(settings.place_of(key, "tolerance"), mistake)
     return Batch(spec, tuple(expanded))
 
 
-def _inputs(materials: Materials, target: Target, context: Context) -> InputSpec:
+def _inputs(materials: Materials, target: Target, tolerances: Tolerances, context: Context) -> InputSpec:
     cases = materials.cases
     if context.recording:
+        return replace(cases.inputs, further=())
+    if tolerances.by_rank and cases.inputs.further:  # Such values make ties, and a tie counts against the target.
         return replace(cases.inputs, further=())
     fp16 = "fp16" in (target.precision, materials.settings.precision)
     if materials.reference_model and cases.inputs.further:
@@ -79,7 +87,12 @@ def _load_spec(model: Model, target: Target, materials: Materials) -> LoadSpec:
         load_timeout=settings.load_timeout or _USUAL_LIMITS.load_timeout,
         memory=settings.memory,
     )
-    shapes, reason = shape_mode(target, model.facts, cases.spans, len(cases.expand()))
+    inputs = cases.inputs
+    shapes, reason = shape_mode(
+        target, model.facts, cases.spans, inputs.draws if inputs.is_streamed else len(cases.expand())
+    )
+    if inputs.steps and inputs.steps.may_grow and target.runtime_spec.compiles(target):
+        shapes, reason = "static", "its state may change its shape"
     ranges = cases.ranges() if shapes == "dynamic" and target.runtime_spec.compiles(target) else {}
     return LoadSpec(model, target, limits, shapes, reason, ranges, cases.fed_initializers)
 
@@ -131,7 +144,9 @@ def _rounding(materials: Materials, target: Target, reference: LoadSpec | None, 
         model=materials.expected_from,
         precision=coarser(materials.settings.precision or "fp32", target.precision),
         runtimes=tuple(runtimes),
-        gives_expected=bool(reference and reference.target is runtimes[0] and not cases.data),
+        gives_expected=bool(
+            reference and reference.target is runtimes[0] and not (cases.data or cases.inputs.is_streamed)
+        ),
     )
 
 

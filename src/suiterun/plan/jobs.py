@@ -11,8 +11,10 @@ from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts, Model
 from suiterun.models.validity.uses import Uses
 from suiterun.plan.further import Further
-from suiterun.plan.space import Space
+from suiterun.plan.space import OtherSizes, Space
+from suiterun.plan.steps import Steps
 from suiterun.results import Cause, ModelInfo, Result, Shard, status_of
+from suiterun.samples.batches import SampleSet
 from suiterun.storage.files import digest_of, digest_of_file
 from suiterun.suite.keys import StructureKeys
 from suiterun.suite.known import KnownFailures
@@ -63,16 +65,31 @@ class InputSpec(Struct, frozen=True, repr_omit_defaults=True):
     model: Model | None = None  # If `uses` has anything to look up in it.
     further: tuple[Further, ...] = ()
     in_fp16: bool = False  # Further draws keep to its range.
+    samples: SampleSet | None = None
+    sizes: OtherSizes = OtherSizes()
+    steps: Steps | None = None
+
+    @property
+    def is_streamed(self) -> bool:
+        """Its draws are too many to store, or follow from each other, so the reference runs beside the target."""
+        return self.samples is not None or self.steps is not None
+
+    @property
+    def starts(self) -> int:
+        return self.samples.batches if self.samples else self.repeats
 
     @property
     def draws(self) -> int:
-        """The plain ones come first."""
-        return self.repeats + len(self.further)
+        """The plain ones come first. Each step is one."""
+        return self.starts * (self.steps.count if self.steps else 1) + len(self.further)
 
     def further_at(self, draw: int) -> Further | None:
-        return self.further[draw - self.repeats] if self.repeats <= draw < self.draws else None
+        return self.further[draw - self.repeats] if 0 <= draw - self.repeats < len(self.further) else None
 
     def paths(self) -> list[str]:
+        return [*self.rule_paths(), *(self.samples.paths() if self.samples else ())]
+
+    def rule_paths(self) -> list[str]:
         return [rule.file.path for rule in self.rules.values() if rule.file]
 
     def rules_digest(self) -> str:
@@ -121,13 +138,15 @@ class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
     name: str
     load: LoadSpec
     inputs: InputSpec
-    space: Space | None  # None with stored data.
+    space: Space | None  # Of the shapes that triage may try.
     reference: LoadSpec | None
     variant: bool  # The reference is another model file.
     tolerances: dict[str, Tolerance]
     general_tolerance: Tolerance  # For tensors that are not outputs, which triage compares.
     rounding: RoundingSpec
     checks: dict[str, Properties] = {}
+    changed_since_recording: bool = False  # The stored data was recorded from another file.
+    ranked: str | None = None  # The output whose best entries are counted.
     benchmark: Benchmark | None = None
     stable: Stability | None = None
     stand_in: Target | None = None  # For a reference that cannot run the model.

@@ -5,10 +5,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from suiterun import globs
+from suiterun.errors import InputError, some
 from suiterun.models.facts import Facts
 from suiterun.models.tolerance_files import StoredTolerance
 from suiterun.plan.cases import Cases
-from suiterun.plan.diagnostics import Diagnostics
+from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.suite.keys import EVERY_MODEL, GivenTolerance, ModelSettings, Placed
 from suiterun.suite.targets import Target
 from suiterun.values.properties import AxisBounds, Properties
@@ -19,6 +20,11 @@ class Tolerances(NamedTuple):
     by_output: dict[str, Tolerance]
     general: Tolerance
     tightened: bool = False  # The stored values that may only tighten were used.
+    ranked: str | None = None  # The output whose best entries are counted.
+
+    @property
+    def by_rank(self) -> bool:
+        return self.ranked is not None and self.by_output[self.ranked].by_rank
 
 
 def tolerances_for(
@@ -60,16 +66,43 @@ def _resolved(
     facts: Facts, settings: ModelSettings, layers: list[Layer], target: Target, diagnostics: Diagnostics
 ) -> Tolerances:
     precisions = settings.precision or "fp32", target.precision
-    general = resolve(None, layers, *precisions)
-    if not any(layer.keys.outputs or layer.keys.mask for layer in layers):
+    has_labels = settings.samples is not None and "labels" in settings.samples.paths
+    if not has_labels and not any(layer.keys.outputs or layer.keys.mask or layer.keys.ranks for layer in layers):
+        general = resolve(None, layers, *precisions)
         return Tolerances(dict.fromkeys(facts.outputs, general), general)
-    by_output = {name: _aligned(resolve(name, layers, *precisions), name, facts) for name in facts.outputs}
+    unranked = [layer._replace(keys=layer.keys.without_ranks()) for layer in layers]
+    general = resolve(None, unranked, *precisions)
+    by_output = {name: resolve(name, unranked, *precisions) for name in facts.outputs}
+    try:
+        ranked = _ranked_output(by_output, has_labels or any(layer.keys.ranks for layer in layers))
+    except InputError as error:
+        diagnostics.add(settings.place_of("tolerance", "samples"), str(error))
+        raise Reported from None
+    if ranked:
+        by_output[ranked] = resolve(ranked, layers, *precisions)
+    by_output = {name: _aligned(own, name, facts) for name, own in by_output.items()}
     aligned = {tolerance.mask for tolerance in by_output.values() if tolerance.mask_axes}
     for mask in {tolerance.mask for tolerance in by_output.values()} - aligned:
         if mask in facts.inputs:
             words = f"mask: no output has the dimension names of {mask} ({facts.inputs[mask]})"
             diagnostics.add(settings.place_of("tolerance"), words)
-    return Tolerances(by_output, general)
+    return Tolerances(by_output, general, ranked=ranked)
+
+
+def _ranked_output(by_output: dict[str, Tolerance], is_wanted: bool) -> str | None:
+    """`by_output` has only the `agree`, `accuracy` and `top` that stand under `outputs`. Raises InputError."""
+    compared = [name for name, own in by_output.items() if own.mode == "values"]
+    named = [name for name in compared if by_output[name].integers.ranks]
+    if len(named) > 1:
+        raise InputError(f"`agree`, `accuracy` and `top` hold for one output, but are given for {some(named)}")
+    if named or not is_wanted:
+        return named[0] if named else None
+    if len(compared) == 1 or "logits" in compared:
+        return "logits" if "logits" in compared else compared[0]
+    raise InputError(
+        f"which output holds the classes' scores ({some(compared) or 'none is compared'})? "
+        "Give it `agree`, `accuracy` or `top` under the tolerance's `outputs`"
+    )
 
 
 def _aligned(tolerance: Tolerance, output: str, facts: Facts) -> Tolerance:

@@ -11,6 +11,8 @@ from suiterun.models.sources.local import Member
 from suiterun.models.tolerance_files import StoredTolerance, read_tolerances, tolerance_files
 from suiterun.plan.cases import Cases
 from suiterun.plan.context import Context
+from suiterun.plan.diagnostics import Reported
+from suiterun.plan.sampling import Inputs, plan_samples
 from suiterun.suite.keys import ModelSettings
 
 
@@ -46,8 +48,10 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
         rival = _model_for(member, settings.without_overrides().on_target(settings.benchmark.against.value), context)
         _require_same_inputs(model, rival, "baseline")
     folder = data_folder(member, settings, context)
-    data, stored = _stored_data(member, folder, context)
+    data, stored = _stored_data(_unless_streamed(member, settings, context), folder, context)
     cases = Cases((reference or model).facts, data, settings, context.diagnostics, context.cache.contents)
+    if settings.samples:
+        cases.take_samples(plan_samples(settings, _for_samples(cases, model), context))
     cases.consult(reference or model, context.cache)
     if member.loose:
         used = {os.path.realpath(path) for path in cases.inputs.paths()}
@@ -57,6 +61,23 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
     if folder and note and note.model != (reference or model).digest:
         expected_from = _recorded_model(folder, note, context)
     return Materials(model, reference, rival, cases, stored, settings, note, expected_from)
+
+
+def _unless_streamed(member: Member, settings: ModelSettings, context: Context) -> Member:
+    """Stored data holds one run's inputs and outputs, so it has no part in `samples` or `steps`."""
+    key = "samples" if settings.samples else "steps" if settings.steps else None
+    if key and settings.data:
+        context.diagnostics.add(settings.place_of(key), f"`{key}` cannot be recorded or stored; leave out `data`")
+        raise Reported
+    if key and member.data:
+        context.remark(f"the stored data beside {member.path} is not used, because of `{key}`")
+    return member._replace(data=[]) if key else member
+
+
+def _for_samples(cases: Cases, tested: Model) -> Inputs:
+    inputs, steps = cases.inputs, cases.inputs.steps
+    carried, decodes = list(steps.carry.values()) if steps else [], bool(steps and steps.decoding)
+    return Inputs(inputs.rules, cases.dimensions.declared, [inputs.facts, tested.facts], carried, decodes)
 
 
 def _recorded_model(folder: str, note: Note, context: Context) -> Model | None:

@@ -78,6 +78,20 @@ class Space(Struct, frozen=True):
         return ",".join([f"{name}={sizes[name]}" for name in sorted(names)]) or "default"
 
 
+class OtherSizes(Struct, frozen=True):
+    """For the dimensions that samples do not give."""
+
+    chosen: Sizes = {}
+    derived: tuple[tuple[str, str], ...] = ()
+
+    def given(self, seen: Sizes) -> Sizes:
+        sizes = self.chosen | seen
+        for name, expression in self.derived:
+            if name not in seen:
+                sizes[name] = evaluate(expression, sizes)
+        return sizes
+
+
 class Sweep(Struct, frozen=True):
     points: str = "bounds"
     combine: str = "product"

@@ -7,6 +7,7 @@ from suiterun.errors import COMMAND_LINE, some
 from suiterun.models.recordings import Note
 from suiterun.plan.cases import Cases
 from suiterun.plan.diagnostics import Diagnostics, Reported
+from suiterun.plan.judging import Tolerances
 from suiterun.plan.space import SHARED
 from suiterun.suite.keys import EVERY_MODEL, NO_REFERENCE, ModelSettings
 from suiterun.suite.known import KnownFailures
@@ -15,16 +16,19 @@ from suiterun.suite.loader import Suite
 _RECORD_AGAIN = "`suiterun record --force` records it again"
 
 
-def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool) -> Iterator[str]:
+def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool, tolerances: Tolerances) -> Iterator[str]:
     settings = cases.settings
     if settings.retry_on and not settings.retries:
         yield "`retry_on` has no effect without `retries`"
     opinion = settings.second_opinion
     if opinion and not cases.data and opinion.value == settings.reference_target != NO_REFERENCE:
         yield "`second_opinion` names the reference itself, so there is none"
-    if _asks_for_values(settings) and not any(draw.style for draw in cases.inputs.further):
-        why = "the stored data gives the inputs" if cases.data else "every input has a rule, or must keep usual values"
+    if _asks_for_values(settings) and (why := _why_no_values(cases, tolerances)):
         yield f"`values` adds no draw, because {why}"
+    if cases.inputs.is_streamed:
+        yield from _unused_in_a_stream(cases)
+    elif tolerances.ranked and not tolerances.by_rank:
+        yield "`top` has no effect without `agree` or `accuracy`"
     if not cases.data:
         return
     if (settings.data or not compiles_ranges) and (missing := _shapes_not_stored(cases)):
@@ -35,6 +39,28 @@ def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool) -> 
             yield f"`{key}` is not what the stored data was recorded with, and has no effect; {_RECORD_AGAIN}"
     elif keys := _keys_for_drawing(settings):
         yield f"{' and '.join(keys)} cannot take effect, because the stored data gives the inputs"
+
+
+def _why_no_values(cases: Cases, tolerances: Tolerances) -> str | None:
+    if cases.data:
+        return "the stored data gives the inputs"
+    if cases.inputs.is_streamed:
+        return "the samples give the inputs" if cases.inputs.samples else "each step follows from the last"
+    if tolerances.by_rank:
+        return "such values make ties, which count against `agree`"
+    if not any(draw.style for draw in cases.inputs.further):
+        return "every input has a rule, or must keep usual values"
+    return None
+
+
+def _unused_in_a_stream(cases: Cases) -> Iterator[str]:
+    own = [layer for layer in cases.settings.layers if layer.scope != EVERY_MODEL]
+    keys = [f"`{key}`" for key in ("repeats", "sweep") if any(key in layer.places for layer in own)]
+    if cases.inputs.samples and keys:
+        yield f"{' and '.join(keys)} cannot take effect, because the samples are one job"
+    sized = [name for layer in own for name, given in layer.dims.items() if given.value != (0,)]
+    if names := [name for name in sized if name in cases.rules.emptied]:
+        yield f"`dims` has no effect on {some(names)}, because the cache starts empty"
 
 
 def _asks_for_values(settings: ModelSettings) -> bool:

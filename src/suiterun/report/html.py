@@ -73,7 +73,7 @@ class _Site:
         self.targets: dict[str, Counter[str]] = {}
         for (target, status), jobs in Counter([(job.target, job.status) for job in run.jobs]).items():
             self.targets.setdefault(target, Counter())[status] = jobs
-        shared = {"run": run, "charts": charts, "pages_folder": folder}
+        shared = {"run": run, "charts": charts, "sample_figures": overview.sample_figures, "pages_folder": folder}
         self.parts: Any = environment().get_template("parts.html").make_module(shared)
 
     def pages(self) -> Iterator[tuple[str, bytes]]:
@@ -102,6 +102,7 @@ class _Site:
                 skipped=overview.skipped_targets(run),
                 changed={change: [job for job in run.jobs if job.change == change] for change in ("new", "fixed")},
                 has_history=any(job.change for job in run.jobs),
+                sampled=[job for job in run.jobs if job.samples and not job.red],
                 flaky=[job for job in run.jobs if job.flaky],
                 warnings=overview.job_warnings(run),
                 uncompared=list(dict.fromkeys(job.model for job in run.jobs if job.reference == "none")),

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import xxhash
 
-from suiterun.report.overview import replay_command
+from suiterun.report.overview import replay_command, sample_lines
 from suiterun.report.templating import environment
 from suiterun.report.text import printable
 from suiterun.results import Result, Run, RunError
 
+_SAMPLES = 10
 _JENKINS_REPLACES = re.compile(r"[\x00-\x20\x7f\"#%/:<>?\[\\\]^`{|}.]")
 
 
@@ -30,7 +31,7 @@ def _failure_text(run: Run, job: Result) -> str:
     lines = [job.triage.summary] if job.triage else []
     if job.triage and job.triage.job != job.id:
         lines.append(f"(narrowed from {job.triage.job})")
-    lines += [f"Replay: {replay_command(run, job)}", "", job.message]
+    lines += [f"Replay: {replay_command(run, job)}", "", job.message, *sample_lines(job, _SAMPLES)]
     if job.since:
         lines.append(f"Failing since {job.since.started}. " + " ".join(f"{part}." for part in job.since.differences))
     return "\n".join(lines)
@@ -47,6 +48,8 @@ def _output(job: Result, folder: Path) -> str:
         lines.append("reference: none, so the outputs were not compared")
     if not job.cause and job.message:
         lines.append(_inert(job.message))
+    if not job.red:
+        lines += map(_inert, sample_lines(job, _SAMPLES))
     if job.rounding is not None and job.rounding < 1e99:
         lines.append(f"used {job.rounding:.3g} of the measured allowance")
     if job.judged is not None:

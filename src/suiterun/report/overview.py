@@ -6,8 +6,9 @@ import shlex
 from collections import Counter
 from typing import NamedTuple
 
-from suiterun.errors import count
-from suiterun.results import Result, Run
+from suiterun.errors import count, percent
+from suiterun.report.text import shortened
+from suiterun.results import Result, Run, Samples
 
 
 class Group(NamedTuple):
@@ -82,3 +83,25 @@ def replay_command(run: Run, job: Result) -> str:
     else:
         words = [*run.command, "-k", glob.escape(job.id)]
     return shlex.join([*words, "--out", "reports/replay"])
+
+
+def sample_figures(samples: Samples) -> str:
+    top = f"top-{samples.top} " if samples.top > 1 else ""
+    parts = [count(samples.count, "sample")]
+    if samples.agree is not None:
+        parts.append(f"{top}agreement {percent(samples.agree)}")
+    if samples.accuracy is not None and samples.reference_accuracy is not None:
+        parts.append(
+            f"{top}accuracy {percent(samples.accuracy)} (the reference's: {percent(samples.reference_accuracy)})"
+        )
+    return ", ".join(parts)
+
+
+def sample_lines(job: Result, most: int) -> list[str]:
+    """The figures, and then the worst samples."""
+    if not job.samples:
+        return []
+    worst = job.samples.worst[:most]
+    lines = [f"  sample {own.number}, {shortened(own.name, 100)}{own.note and f': {own.note}'}" for own in worst]
+    heading = "; the worst:" if job.cause in (None, "mismatch") else " judged; then came:"
+    return [sample_figures(job.samples) + (heading if worst else ""), *lines]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from suiterun import __version__
 from suiterun.checks.batch import Shown
 from suiterun.checks.profiles import Remark, Trace
+from suiterun.checks.streams.job import Advanced
 from suiterun.errors import count
 from suiterun.identity import Circumstances
 from suiterun.plan.jobs import Batch, Plan
@@ -92,7 +93,7 @@ class Coordinator:
                         self._add_trace(event)
                     case Remark():
                         self._remarks.append(event.text)
-                    case Shown():
+                    case Shown() | Advanced():
                         self._listener(event)
             except OSError as error:
                 self._write_error = self._write_error or unwritable(self.folder, error)

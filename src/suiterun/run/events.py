@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from suiterun.checks.batch import Shown
-from suiterun.checks.profiles import Remark, Trace
+from suiterun.checks.batch import BatchEvent, Shown
+from suiterun.checks.streams.job import Advanced
 from suiterun.results import Finding, Result, Run
 from suiterun.storage.files import Artifact
 
-TaskEvent = Result | Trace | Remark | Shown | Artifact | Finding
+TaskEvent = BatchEvent | Artifact | Finding
 
 
 class Began(Struct, frozen=True):
@@ -30,5 +30,5 @@ class Unreported(Struct, frozen=True):
     message: str
 
 
-RunEvent = Began | Result | Shown | Narrowing | Ended | Unreported
+RunEvent = Began | Result | Shown | Advanced | Narrowing | Ended | Unreported
 Listener = Callable[[RunEvent], None]

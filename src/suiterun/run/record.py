@@ -10,13 +10,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 from suiterun import __version__
-from suiterun.checks.feeds import feeds_of
+from suiterun.checks.choosing import feeds_of
 from suiterun.checks.oracles import Expected, ReferenceFailed, ReferenceOutputs
 from suiterun.errors import InputError, UsageError, count
 from suiterun.models.datasets import list_folder
 from suiterun.models.facts import Model
 from suiterun.models.recordings import MODEL_COPY, Note, RecordedSet, write_note
-from suiterun.plan.jobs import Batch, Case, Plan
+from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
 from suiterun.pools.tasks import Pool
 from suiterun.results import TargetInfo
 from suiterun.run.data_folder import DataFolder, files_in
@@ -37,9 +37,13 @@ class _Recording:
     expected: dict[str, Expected] = field(default_factory=dict)
 
     @property
-    def model(self) -> Model:
+    def reference(self) -> LoadSpec:
         assert self.batch.spec.reference
-        return self.batch.spec.reference.model
+        return self.batch.spec.reference
+
+    @property
+    def model(self) -> Model:
+        return self.reference.model
 
     def set_names(self) -> list[str]:
         return [f"test_data_set_{number}" for number in range(len(self.cases) * self.batch.spec.inputs.repeats)]
@@ -134,7 +138,7 @@ def _write_sets(item: _Recording, draft: Path, contents: Contents) -> dict[str, 
             feeds, expected = feeds_of(inputs, case, contents).step(draw).feeds, item.expected[case.name]
             if expected.problem:
                 raise ReferenceFailed(f"{case.name}: {expected.problem}")
-            outputs = ReferenceOutputs("", expected).expected(draw)
+            outputs = ReferenceOutputs(item.reference, expected).expected(draw)
             if compare(outputs, outputs, dict.fromkeys(outputs, Tolerance()), {}).nothing_finite:
                 raise ReferenceFailed(f"{case.name}: the reference gave nothing finite")
             name = next(names)

@@ -20,8 +20,8 @@ from suiterun.suite.targets import Target
 
 
 def needs_reference(batch: Batch) -> tuple[Case, ...]:
-    """The cases that are judged against the reference target, not against stored outputs."""
-    if batch.latency or not batch.spec.reference:
+    """The cases whose outputs the reference target computes beforehand."""
+    if batch.latency or not batch.spec.reference or batch.spec.inputs.is_streamed:
         return ()
     return tuple([case for case in batch.cases if not case.has_outputs])
 
@@ -30,7 +30,7 @@ def helper_of(batch: Batch) -> LoadSpec | None:
     """The other target that a batch cannot do without."""
     if batch.latency:
         return batch.spec.benchmark.against if batch.spec.benchmark else None
-    return batch.spec.reference if needs_reference(batch) else None
+    return batch.spec.reference if batch.spec.inputs.is_streamed or needs_reference(batch) else None
 
 
 def targets_of(plan: Plan) -> list[Target]:
@@ -68,8 +68,9 @@ def reference_task(
 
 def _weight(batch: Batch) -> float:
     """A guess at its length, so that long batches start first."""
-    nodes = sum(batch.spec.load.model.facts.operators.values())
-    return float(nodes * batch.spec.inputs.draws * sum([math.prod(case.dims.values()) for case in batch.cases]))
+    nodes, inputs = sum(batch.spec.load.model.facts.operators.values()), batch.spec.inputs
+    sizes = sum([math.prod(filter(None, case.dims.values())) for case in batch.cases])
+    return float(nodes * inputs.draws * sizes * (inputs.samples.batch if inputs.samples else 1))
 
 
 @dataclass

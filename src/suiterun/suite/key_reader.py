@@ -15,8 +15,10 @@ from suiterun.suite.keys import (
     ModelKeys,
     Placed,
     ReferenceKeys,
+    SampleKeys,
     Source,
     StableKeys,
+    StepKeys,
     StructureKeys,
     SweepKeys,
 )
@@ -80,6 +82,8 @@ class KeyReader:
             dims={name: Placed(_sizes(dims.get(name, 1)), place, self.scope) for name, place in dims.places.items()},
             sweep=_read(keys, "sweep", self._sweep),
             inputs=self._by_name(keys.get("inputs", {}), self._input),
+            samples=self._samples(keys),
+            steps=_read(keys, "steps", self._steps),
             seed=_read(keys, "seed", int),
             repeats=_read(keys, "repeats", int),
             values=_read(keys, "values", lambda kinds: (kinds,) if isinstance(kinds, str) else tuple(kinds)),
@@ -171,6 +175,27 @@ class KeyReader:
             layout=keys.get("layout"),
         )
 
+    def _samples(self, model: Mapping) -> SampleKeys | None:
+        if not isinstance(keys := model.get("samples"), Mapping):
+            path = self._placed(model, "samples", str)
+            return SampleKeys({"samples": path}) if path else None
+        path_keys = ("file", "images", "text", "tokenizer", "labels")
+        return SampleKeys(
+            paths={key: path for key in path_keys if (path := self._placed(keys, key, str))},
+            is_whole=keys.keys() == keys.places.keys(),
+            batch=_read(keys, "batch", int),
+            limit=_read(keys, "limit", int),
+            resize=_read(keys, "resize", int),
+            mean=plain(keys.get("mean")),
+            std=plain(keys.get("std")),
+            layout=keys.get("layout"),
+        )
+
+    def _steps(self, given: Any) -> StepKeys:
+        if not isinstance(given, Mapping):
+            return StepKeys(int(given))
+        return StepKeys(int(given["count"]), self._by_name(given.get("carry", {}), text))
+
     def _structure(self, keys: Mapping) -> StructureKeys:
         opset = plain(keys.get("opset"))
         return StructureKeys(
@@ -225,6 +250,9 @@ def _tolerance_keys(given: Any) -> ToleranceKeys:
         cosine=plain(given.get("cosine")),
         snr_db=plain(given.get("snr_db")),
         measured=plain(given.get("measured")),
+        agree=plain(given.get("agree")),
+        accuracy=plain(given.get("accuracy")),
+        top=_read(given, "top", int),
         mask=_read(given, "mask", text),
         outputs={name: _tolerance_keys(own) for name, own in given.get("outputs", {}).items()},
     )

@@ -84,6 +84,22 @@ class StableKeys(Struct, frozen=True):
     max_growth: int | None = None
 
 
+class SampleKeys(Struct, frozen=True):
+    paths: dict[str, Placed[str]]  # By their keys. That of a bare path is `samples`.
+    is_whole: bool = True  # No key of it was invalid, and dropped.
+    batch: int | None = None
+    limit: int | None = None
+    resize: int | None = None
+    mean: float | list[float] | None = None
+    std: float | list[float] | None = None
+    layout: Layout | None = None
+
+
+class StepKeys(Struct, frozen=True):
+    count: int
+    carry: dict[str, Placed[str]] = {}
+
+
 class ModelKeys(Struct, frozen=True, kw_only=True):
     """One layer: `defaults`, a model's entry, an item of `each` or `overrides`, or the command line."""
 
@@ -105,6 +121,8 @@ class ModelKeys(Struct, frozen=True, kw_only=True):
     dims: dict[str, Placed[Sizes]] = {}
     sweep: SweepKeys | None = None
     inputs: dict[str, Placed[InputKeys]] = {}
+    samples: SampleKeys | None = None
+    steps: StepKeys | None = None
     seed: int | None = None
     repeats: int | None = None
     values: tuple[str, ...] | None = None

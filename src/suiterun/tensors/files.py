@@ -26,14 +26,29 @@ def read_value(path: str, declared: ValueType) -> Any:
         raise InputError(f"cannot read {path}{lfs_hint(path)}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_fitting(path: str, declared: ValueType, shape: tuple[int, ...]) -> Any:
+def in_declared_width(value: Any, dtype: str | None) -> Any:
     """NumPy saves float64 and int64 unless told otherwise, so another width of the same kind is converted."""
-    value = cast_floats(read_value(path, declared), declared.dtype)
+    if isinstance(value, np.ndarray) and dtype and is_integer(dtype) and is_integer(name_of(value.dtype)):
+        converted = value.astype(dtype_named(dtype), copy=False)
+        return converted if converted is value or np.array_equal(converted, value) else value
+    return cast_floats(value, dtype)
+
+
+def read_fitting(path: str, declared: ValueType, shape: tuple[int, ...]) -> Any:
+    value = in_declared_width(read_value(path, declared), declared.dtype)
     if not isinstance(value, np.ndarray) or declared.dtype is None:
         return value
-    if is_integer(declared.dtype) and is_integer(name_of(value.dtype)):
-        converted = value.astype(dtype_named(declared.dtype), copy=False)
-        value = converted if np.array_equal(converted, value) else value
     if name_of(value.dtype) != declared.dtype or value.shape != shape:
         raise InputError(f"{path} holds {describe(value)}, but this case needs {declared.dtype}{list(shape)}")
     return value
+
+
+def fits(value: Any, declared: ValueType) -> bool:
+    if not isinstance(value, np.ndarray):
+        return bool(declared.wrappers)
+    if declared.dtype is not None and name_of(value.dtype) != declared.dtype:
+        return False
+    if declared.shape is None or declared.shape == value.shape:
+        return True
+    pairs = zip(declared.shape, value.shape, strict=False)
+    return len(declared.shape) == value.ndim and all(axis == size for axis, size in pairs if isinstance(axis, int))

@@ -20,37 +20,50 @@ class ImageFormat(NamedTuple):
     mean: float | list[float] = 0
     std: float | list[float] = 1
 
+    def fits(self, channels: int) -> bool:
+        return channels in (1, 3) and {np.size(self.mean), np.size(self.std)} <= {1, channels}
+
 
 def layout_of(shape: Shape) -> Layout | None:
-    """Where an image's channels are, if the model's fixed sizes leave no doubt."""
+    """Where an image's channels are, if the model's fixed sizes or its names for them leave no doubt."""
     for channels in (3, 1):
         first, last = shape[-3] == channels, shape[-1] == channels
         if first and last:
             return None
         if first or last:
             return "NCHW" if first else "NHWC"
-    return None
+    first, last = ("chan" in str(shape[axis]).lower() for axis in (-3, -1))
+    return None if first == last else "NCHW" if first else "NHWC"
 
 
 def image_shape(path: str, layout: Layout) -> tuple[int, int, int]:
-    height, width, _ = _pixels(path, "RGB", None).shape
+    height, width, _ = _pixels(path, "RGB", None, None).shape
     return (3, height, width) if layout == "NCHW" else (height, width, 3)
 
 
 def read_image(path: str, shape: tuple[int, ...], dtype: str, wanted: ImageFormat) -> Array:
-    layout, mean, std = wanted
-    channels, height, width = shape[-3:] if layout == "NCHW" else (shape[-1], *shape[-3:-1])
-    if channels not in (1, 3) or not height or not width or not {np.size(mean), np.size(std)} <= {1, channels}:
-        raise InputError(f"an image, with its `mean` and `std`, does not fit {list(shape)} as {layout}")
-    pixels = _pixels(path, "RGB" if channels == 3 else "L", (width, height)).reshape(height, width, channels)
+    channels, height, width = shape[-3:] if wanted.layout == "NCHW" else (shape[-1], *shape[-3:-1])
+    if not wanted.fits(channels) or not height or not width:
+        raise InputError(f"an image, with its `mean` and `std`, does not fit {list(shape)} as {wanted.layout}")
+    return np.broadcast_to(image_tensor(path, channels, (height, width), dtype, wanted), shape).copy()
+
+
+def image_tensor(
+    path: str,
+    channels: int,
+    size: tuple[int, int] | None,
+    dtype: str,
+    wanted: ImageFormat,
+    shorter_side: int | None = None,
+) -> Array:
+    """With `shorter_side`, it keeps its proportions, and `size` is cut out of its centre."""
+    pixels = np.atleast_3d(_pixels(path, "RGB" if channels == 3 else "L", size, shorter_side))
     if is_float(dtype):  # An integer input takes the pixels as they are.
-        pixels = (pixels / 255 - np.asarray(mean)) / np.asarray(std)
-    if layout == "NCHW":
-        pixels = pixels.transpose(2, 0, 1)
-    return np.broadcast_to(pixels, shape).copy()
+        pixels = (pixels / 255 - np.asarray(wanted.mean)) / np.asarray(wanted.std)
+    return pixels.transpose(2, 0, 1) if wanted.layout == "NCHW" else pixels
 
 
-def _pixels(path: str, mode: str, size: tuple[int, int] | None) -> Array:
+def _pixels(path: str, mode: str, size: tuple[int, int] | None, shorter_side: int | None) -> Array:
     from PIL import Image, ImageOps
 
     try:
@@ -62,4 +75,13 @@ def _pixels(path: str, mode: str, size: tuple[int, int] | None) -> Array:
     except (*archives.DAMAGE, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read the image {path}{lfs_hint(path)}: {reason}") from None
-    return np.asarray(image.resize(size, Image.Resampling.BILINEAR) if size else image)
+    if not size:
+        return np.asarray(image)
+    height, width = size
+    if not shorter_side:
+        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    # Rounded as torchvision rounds, since most published accuracies were measured with it.
+    scaled = [shorter_side * side // min(image.size) for side in image.size]
+    left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
+    image = image.resize((scaled[0], scaled[1]), Image.Resampling.BILINEAR)
+    return np.asarray(image.crop((left, top, left + width, top + height)))

@@ -48,7 +48,8 @@ class Lab:
         self.spec, self.failure, self.slot = spec, failure, slot
         self.mismatch = failure.cause == "mismatch"
         further = None if failure.draw is None else spec.inputs.further_at(failure.draw)
-        self._error = failure.message.removeprefix(f"with {further}: ").partition("\n")[0]
+        where = f"step {failure.steps.wrong}: " if failure.steps else f"with {further}: "
+        self._error = failure.message.removeprefix(where).partition("\n")[0]
         self.deadline = 0.0
         self.compiles = 0
         self._reference: RemoteSession | None = None

@@ -8,16 +8,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.backends.registry import EVALUATOR
-from suiterun.checks.feeds import Step, feeds_of
+from suiterun.checks.choosing import feeds_of
+from suiterun.checks.feeds import Step
 from suiterun.checks.witnesses import on_another
 from suiterun.errors import InputError, count, some
+from suiterun.models.baked import baked_batch_in
 from suiterun.models.stored import read_stored
 from suiterun.plan.jobs import Batch, Case, JobSpec, LoadSpec
 from suiterun.results import Finding, Result
 from suiterun.storage.files import Artifact
 from suiterun.suite.targets import Target, as_reference
 from suiterun.tensors.raw import Values
-from suiterun.triage import reproducer, variants
+from suiterun.triage import quantized, reproducer, streams, variants
 from suiterun.triage.lab import Expectation, Lab, OutOfTime
 from suiterun.triage.nodes import Culprit, NodeSearch
 from suiterun.triage.pieces import NoValues, Pieces, Trial
@@ -52,6 +54,9 @@ def _as_judged(spec: JobSpec, failure: Result) -> JobSpec:
     """With the reference and the tolerances that held for this failure."""
     if spec.reference and spec.stand_in and failure.reference == spec.stand_in.name:
         spec = replace(spec, reference=on_another(spec.reference, spec.stand_in))
+    if spec.ranked and spec.inputs.is_streamed and spec.tolerances[spec.ranked].by_rank:  # Any miss is a share of it.
+        each = replace(spec.tolerances[spec.ranked], agree=1, accuracy=None)
+        spec = replace(spec, tolerances=spec.tolerances | {spec.ranked: each})
     further = None if failure.draw is None else spec.inputs.further_at(failure.draw)
     if not (further and further.style):
         return spec
@@ -61,8 +66,8 @@ def _as_judged(spec: JobSpec, failure: Result) -> JobSpec:
 
 class _Triage:
     def __init__(self, work: TriageWork, slot: WorkerSlot) -> None:
-        self.work, self.spec, self.started = work, _as_judged(work.batch.spec, work.failure), time.monotonic()
-        self.lab = Lab(self.spec, work.failure, slot)
+        self.work, self.started = work, time.monotonic()
+        self.lab = Lab(_as_judged(work.batch.spec, work.failure), work.failure, slot)
         self.case = next(case for case in work.batch.cases if case.name == work.failure.case)
         self.judge = self.spec.reference
         self.stored: Values | None = None
@@ -71,6 +76,10 @@ class _Triage:
         self.wrong: list[str] = []
         self.sentences: list[str] = []
         self.found = Finding(job=work.failure.id, summary="", dims=self.case.dims, node=None, op=None, repro=None)
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.lab.spec
 
     def note(self, **learnt: object) -> None:
         self.found = replace(self.found, **learnt)
@@ -90,11 +99,14 @@ class _Triage:
         self.allow(_NODES_BY)
         if self.lab.mismatch and self.case.has_outputs and not self._confirm_stored():
             return
-        if not self._reproduce():
+        if not (self._reproduce_in_stream() if self.spec.inputs.is_streamed else self._reproduce()):
             self.sentences.append("the failure did not come back in a new session, so it was not narrowed")
+            return
+        if not self.steps:
             return
         self.allow(_SHAPES_BY)
         self._shrink_shape()
+        self._name_baked_batch()
         self.allow(_NODES_BY)
         pieces = Pieces(self.lab, self.steps, self.judge)
         culprit = self._find_node(pieces)
@@ -111,17 +123,32 @@ class _Triage:
     def _confirm_stored(self) -> bool:
         assert self.case.data
         self.stored = read_stored(self.case.data, "output", self.spec.inputs.facts, self.lab.slot.cache.contents)
-        step, tried = self._step(self.case), []
-        for judge in self._judges():
-            seen = self.lab.on_reference(judge, step, self._expectation(self.stored))
+        tried: list[str] = []
+        if self._finds_judge(self._judges(), tried):
+            return True
+        if not self.spec.changed_since_recording:
+            self.sentences.append(
+                f"no reference reproduces the stored outputs ({', '.join(dict.fromkeys(tried))}), so no node is "
+                "named: they may be stale, or the tolerance too tight"
+            )
+            return False
+        copy, words = self.spec.rounding.model, "the model file has changed since its data was recorded"
+        if copy and self._finds_judge([replace(judge, model=copy) for judge in self._judges()], []):
+            self.sentences.append(f"{words}; the copy that was recorded still gives the stored outputs")
+            self.lab.spec = replace(self.spec, variant=True)
+            return True
+        self.sentences.append(f"{words}, and now gives other outputs; with no copy that runs, no node is named")
+        return False
+
+    def _finds_judge(self, candidates: list[LoadSpec], tried: list[str]) -> bool:
+        """One that reproduces the stored outputs."""
+        step = self._step(self.case)
+        for judge in candidates:
+            seen = self.lab.on_reference(judge, step, self._expectation(self.stored or {}))
             if not seen.fault and not seen.wrong:
                 self.judge = judge
                 return True
             tried.append(f"{judge.target.name} {'cannot run it' if seen.fault else 'differs from them too'}")
-        self.sentences.append(
-            f"no reference reproduces the stored outputs ({', '.join(dict.fromkeys(tried))}), so no node is named: "
-            "they may be stale, or the tolerance too tight"
-        )
         return False
 
     def _step(self, case: Case, draw: int = 0) -> Step:
@@ -144,6 +171,18 @@ class _Triage:
         seen = self.lab.on_target(self.spec.load, steps, self._expectation(right))
         self.wrong = seen.wrong or self.wrong
         return self.lab.shows_failure(seen)
+
+    def _reproduce_in_stream(self) -> bool:
+        if shown := streams.show_again(self.lab, self.case, self._fails):
+            self.steps = shown.steps
+            self.sentences.append(shown.words)
+            self.note(after=tuple(step.name for step in shown.steps[:-1]))
+        return shown is not None
+
+    def _name_baked_batch(self) -> None:
+        """A wrong value in a file that the reference runs too is the target's doing."""
+        if (self.spec.variant or not self.lab.mismatch) and self.work.failure.cause != "crash":
+            self.sentences += filter(None, [baked_batch_in(self.spec.load.model, self.steps[-1].feeds)])
 
     def _reproduce(self) -> bool:
         draws, failed = range(self.spec.inputs.draws), self.work.failure.draw
@@ -227,14 +266,21 @@ class _Triage:
             return True
         own = pieces.expose(ours, ours.needed_for(ours.model.facts.outputs), self.spec.load, as_target=True)[-1]
         pieces.learn(right, like=own)
-        if (words := variants.widely_different(ours, theirs)) is None:
+        if quantized.is_quantized(ours) and not quantized.is_quantized(theirs):
+            jumps = quantized.largest_losses(pieces, own, right[-1])
+            listed = ", ".join(f"{jump.node} ({jump.op}, {jump.loss:.1%})" for jump in jumps[:3])
+            self.sentences.append(
+                f"of the float model's layers, quantization loses most in {listed or 'none that it shares'}"
+            )
+        elif words := variants.widely_different(ours, theirs):
+            jumps = variants.largest_jumps(ours, own, pieces.truth[-1])
+            listed = ", ".join(f"{jump.node} ({jump.op}, {jump.before:.2g} to {jump.after:.2g})" for jump in jumps[:3])
+            self.sentences.append(
+                f"{words}, so no one node is to blame; the relative error jumps most at {listed or 'no shared tensor'}"
+            )
+        else:
             return True
-        jumps = variants.largest_jumps(ours, own, pieces.truth[-1])
         self.note(jumps=jumps)
-        listed = ", ".join(f"{jump.node} ({jump.op}, {jump.before:.2g} to {jump.after:.2g})" for jump in jumps[:3])
-        self.sentences.append(
-            f"{words}, so no one node is to blame; the relative error jumps most at {listed or 'no shared tensor'}"
-        )
         if outputs := [name for name in self.wrong if pieces.knows(name)]:
             pieces.attempt(ours.needed_for(outputs), outputs)
         return False

@@ -131,6 +131,18 @@ class Pieces:
         _discard(load.model)
         return None if seen.fault else seen.outputs
 
+    def judged_apart(self, given: Values) -> Values:
+        """What the reference makes of each of these tensors, where its layer reads the others from `given` too."""
+        graph, step = self.judged_graph, self.steps[-1]
+        assert self.judge
+        piece, own_names = graph.cut_apart(given, step.feeds)
+        load = self._load_spec(graph, piece, self.judge)
+        seen = self.lab.on_reference(load, step._replace(feeds=step.feeds | given))
+        _discard(load.model)
+        if seen.fault:
+            raise NoValues(f"{load.target.name} cannot run the reference's layers apart: {seen.fault.message}")
+        return {name: seen.outputs[own] for name, own in own_names.items()}
+
     def tolerance(self, name: str) -> Tolerance:
         value = self.truth[-1][name]
         if self.fine and isinstance(value, np.ndarray) and value.dtype.kind == "f":

@@ -129,19 +129,17 @@ def _for_own_file(tolerance: Tolerance, sizes: tuple[float, float] | None, is_va
 def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any:
     if tolerance.mode != "values":
         return tolerance.mode
+    ranks = {"agree": tolerance.agree, "top": tolerance.top} if tolerance.agree else {}
     tensor = expected[0] if isinstance(expected, list) and expected else expected
     if not isinstance(tensor, np.ndarray) or not is_float(name_of(tensor.dtype)):
-        return {
-            key: value
-            for key, value in given_keys(replace(tolerance.integers, measured=tolerance.measured)).items()
-            if key not in ("mode", "mask", "outputs")
-        }
+        given = given_keys(replace(tolerance.integers.without_ranks(), measured=tolerance.measured))
+        return {key: value for key, value in given.items() if key not in ("mode", "mask", "outputs")} | ranks
     with np.errstate(all="ignore"):
         rtol, atol = tolerance.for_floats([name_of(tensor.dtype)], spread(tensor).largest)
     keys = {"rtol": rtol, "atol": atol} if tolerance.elementwise else {}
     mask = tolerance.mask if tolerance.mask_axes and tolerance.mask in inputs else None
     others = {"cosine": tolerance.cosine, "snr_db": tolerance.snr_db, "measured": tolerance.measured, "mask": mask}
-    return keys | {key: value for key, value in others.items() if value is not None}
+    return keys | ranks | {key: value for key, value in others.items() if value is not None}
 
 
 def _ranged_inputs(pieces: Pieces, inputs: dict[str, Any]) -> Iterator[tuple[str, Any]]:

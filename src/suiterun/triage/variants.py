@@ -34,14 +34,14 @@ def largest_jumps(graph: Graph, own: Values, truth: Values) -> tuple[Jump, ...]:
     for index, node in enumerate(graph.nodes):
         before = max((errors.get(name, 0.0) for name in graph.reads[index]), default=0.0)
         for name in graph.writes[index]:
-            after = _relative_error(own.get(name), truth.get(name))
+            after = relative_error(own.get(name), truth.get(name))
             errors[name] = before if after is None else after
             if after is not None and after > before:
                 jumps.append(Jump(node=graph.labels[index], op=node.op_type, before=before, after=after))
     return tuple(sorted(jumps, key=lambda jump: jump.before - jump.after)[:_LISTED])
 
 
-def _relative_error(got: object, right: object) -> float | None:
+def relative_error(got: object, right: object) -> float | None:
     if not (isinstance(got, np.ndarray) and isinstance(right, np.ndarray) and is_float(name_of(right.dtype))):
         return None
     if got.shape != right.shape or not right.size:

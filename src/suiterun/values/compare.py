@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.errors import InputError, some
+from suiterun.errors import InputError, count, some
 from suiterun.tensors.dtypes import Array, describe, is_float, name_of
 from suiterun.tensors.raw import Values
 from suiterun.values import measures
+from suiterun.values.agreement import is_among_best, vectors_of
 from suiterun.values.tolerance import Tolerance
 
 _EXACT = Tolerance(mode="exact")
-_USUAL_ROUNDING = 2.0**-15  # Of an output's largest value.
+USUAL_ROUNDING = 2.0**-15  # Of an output's largest value.
 
 
 @dataclass
@@ -23,6 +24,8 @@ class Comparison:
     malformed: set[str] = field(default_factory=set)  # Wrong in name, type or shape, or in a NaN or an infinity.
     rough: set[str] = field(default_factory=set)  # In fp32 or better, and off by more than rounding usually makes.
     margins: dict[str, float] = field(default_factory=dict)  # The share of each output's tolerance that was used.
+    error: float = 0.0  # The largest, as a share of its output's largest value.
+    by_sample: list[tuple[float, float]] = field(default_factory=list)  # The margin and the error of each.
     histogram: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     compared: int = 0
@@ -119,7 +122,7 @@ class _Judge:
             rtol, atol = given.rtol or 0, given.atol or 0
             whole = given.cosine is not None or given.snr_db is not None
             elementwise = tolerance.elementwise or not whole
-            if tolerance.measured and given.rtol is None and given.atol is None:
+            if (tolerance.measured or tolerance.by_rank) and given.rtol is None and given.atol is None:
                 elementwise = False
         self.note_weakness(label, want, extent, elementwise and not whole and extent.largest * (1 - rtol) <= atol)
         if types[0] == types[1] and want.size <= measures.CHUNK and got.tobytes() == want.tobytes():
@@ -127,7 +130,16 @@ class _Judge:
         if not elementwise:  # Even then, a NaN or an infinity matches only itself.
             rtol, atol = 0.0, sys.float_info.max
         problem = self.elements(label, got, want, rtol, atol, shown, extent.largest)
-        return problem or (self.whole(label, got, want, shown, extent.largest) if whole else None)
+        problem = problem or (self.whole(label, got, want, shown, extent.largest) if whole else None)
+        return problem or (self.best_entries(label, got, want, shown) if tolerance.agree else None)
+
+    def best_entries(self, label: str, got: Array, want: Array, shown: Array | None) -> str | None:
+        top = self.tolerance.top
+        ours, theirs = (vectors_of(label, side, shown, top) for side in (got, want))
+        agrees = is_among_best(ours, theirs.argmax(axis=1), top)
+        if agrees.mean() >= (self.tolerance.agree or 0):
+            return None
+        return f"{label}: the best entry agrees in only {agrees.sum():,} of {count(agrees.size, 'vector')}"
 
     def note_weakness(self, label: str, want: Array, extent: measures.Spread, zeros_pass: bool) -> None:
         if not extent.any_finite:
@@ -148,7 +160,9 @@ class _Judge:
     ) -> str | None:
         found = measures.elements(got, want, rtol, atol, shown)
         self.note_margin(found.worst_ratio)
-        if min(got.itemsize, want.itemsize) >= 4 and found.largest_error > _USUAL_ROUNDING * largest:
+        if 0 < largest < math.inf:
+            self.outcome.error = max(self.outcome.error, found.largest_error / largest)
+        if min(got.itemsize, want.itemsize) >= 4 and found.largest_error > USUAL_ROUNDING * largest:
             self.outcome.rough.add(self.output)
         if not found.wrong:
             return None

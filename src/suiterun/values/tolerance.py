@@ -28,6 +28,16 @@ class ToleranceKeys(Struct, frozen=True, repr_omit_defaults=True):
     measured: float | None = None
     mask: str | None = None
     outputs: dict[str, "ToleranceKeys"] = {}
+    agree: float | None = None
+    accuracy: float | None = None
+    top: int | None = None
+
+    @property
+    def ranks(self) -> bool:
+        return (self.agree, self.accuracy, self.top) != (None,) * 3
+
+    def without_ranks(self) -> Self:
+        return replace(self, agree=None, accuracy=None, top=None)
 
     def over(self, earlier: Self) -> Self:
         given = {name: value for name in self.__struct_fields__ if (value := getattr(self, name)) is not None}
@@ -69,12 +79,21 @@ class Tolerance(Struct, frozen=True, repr_omit_defaults=True):
     mask: str | None = None
     mask_axes: tuple[int, ...] = ()  # For each axis of the mask, the output's.
     integers: ToleranceKeys = ToleranceKeys()  # The keys given for it by name; without any, integers stay exact.
+    agree: float | None = None
+    accuracy: float | None = None
+    top: int = 1
+    by_rank: bool = False  # `agree` or `accuracy` is given, though it may be counted elsewhere.
 
     @property
     def is_default(self) -> bool:
         """Nothing gives it, so what it cannot decide gets a second look."""
         has_bounds = any(bound.given is not None or bound.cap < math.inf for bound in (self.rtol, self.atol))
-        return self.mode == "values" and not has_bounds and (self.cosine, self.snr_db, self.measured) == (None,) * 3
+        has_measures = (self.cosine, self.snr_db, self.measured) != (None,) * 3 or self.by_rank
+        return self.mode == "values" and not has_bounds and not has_measures
+
+    def uncounted(self) -> "Tolerance":
+        """For one answer of a job whose agreement is counted over all of them."""
+        return replace(self, agree=None, accuracy=None) if self.by_rank else self
 
     def default(self) -> "Tolerance":
         return Tolerance(base=self.base, mask=self.mask, mask_axes=self.mask_axes)
@@ -126,9 +145,10 @@ def _naming(output: str, layers: Sequence[Layer]) -> list[Layer]:
 
 def _with_keys(tolerance: Tolerance, layer: Layer, floored: bool) -> Tolerance:
     keys, elementwise, measured = layer.keys, tolerance.elementwise, tolerance.measured
+    by_rank = keys.agree is not None or keys.accuracy is not None
     if (keys.rtol is not None or keys.atol is not None) and not layer.only_tightens:
         elementwise, measured = True, keys.measured
-    elif keys.cosine is not None or keys.snr_db is not None or keys.measured is not None:
+    elif keys.cosine is not None or keys.snr_db is not None or keys.measured is not None or by_rank:
         elementwise, measured = False, keys.measured
     return replace(
         tolerance,
@@ -139,4 +159,8 @@ def _with_keys(tolerance: Tolerance, layer: Layer, floored: bool) -> Tolerance:
         cosine=tolerance.cosine if keys.cosine is None else keys.cosine,
         snr_db=tolerance.snr_db if keys.snr_db is None else keys.snr_db,
         mask=tolerance.mask if keys.mask is None else keys.mask,
+        agree=keys.agree or tolerance.agree,
+        accuracy=keys.accuracy or tolerance.accuracy,
+        top=keys.top or tolerance.top,
+        by_rank=by_rank or tolerance.by_rank,
     )

@@ -77,9 +77,9 @@ class WorkerSlot:
     def patience(self, seconds: float) -> float:
         return 1e9 if self.on_start else seconds
 
-    def companion(self, target: Target) -> "WorkerSlot":
-        """A further worker on this slot, for work that needs two targets at hand."""
-        key = worker_key(target)
+    def companion(self, target: Target, role: str = "") -> "WorkerSlot":
+        """A further worker on this slot, for work that needs two targets at hand. Each `role` has its own."""
+        key = (role, worker_key(target)) if role else worker_key(target)
         if key not in self._companions:
             self._companions[key] = WorkerSlot(self.cache, self.device)
             self._companions[key].aborted = self.aborted

@@ -3,6 +3,8 @@
 import os
 from contextlib import suppress
 
+from suiterun.errors import InputError
+from suiterun.models.outlines import outline_of
 from suiterun.plan.jobs import LoadSpec
 from suiterun.storage.files import read_if_small
 
@@ -21,9 +23,8 @@ def means_unsupported(message: str, load: LoadSpec) -> bool:
     with suppress(OSError):
         content = read_if_small(file.path)
     if content is None or has_the_words(content.decode("latin-1")):  # Searching is far quicker than parsing.
-        from suiterun.models.reading import names_in_model  # It imports onnx.
-
-        quotable += names_in_model(file.path)
+        with suppress(OSError, InputError):
+            quotable += outline_of(load.model).names()
     for name in sorted(filter(has_the_words, quotable), key=len, reverse=True):
         message = message.replace(name, "")
     return has_the_words(message)

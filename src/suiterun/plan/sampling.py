@@ -1,0 +1,252 @@
+"""`samples`: finds their files, fits them to the model's inputs, and checks all of them."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from suiterun import globs, limits
+from suiterun.errors import InputError, count, some, unknown
+from suiterun.models.datasets import natural_key
+from suiterun.models.facts import Facts
+from suiterun.models.sources.hub import from_hub
+from suiterun.plan.context import Context
+from suiterun.plan.diagnostics import Reported
+from suiterun.plan.input_rules import image_format
+from suiterun.plan.space import Dimension
+from suiterun.samples import pictures
+from suiterun.samples.arrays import Arrays
+from suiterun.samples.batches import Padding, SampleSet
+from suiterun.samples.lines import read_labels
+from suiterun.samples.polygraphy import SavedInputs
+from suiterun.samples.sample import Source
+from suiterun.samples.survey import Survey, survey
+from suiterun.samples.text import Text, settings_of
+from suiterun.storage.files import File
+from suiterun.suite import scalars
+from suiterun.suite.keys import ModelSettings, SampleKeys
+from suiterun.tensors.dtypes import is_integer
+from suiterun.values.inputs import InputRule
+
+_KINDS = ("file", "images", "text")
+_MASK, _TYPES = "attention_mask|input_mask|mask", "token_type_ids|segment_ids"
+
+
+class Inputs(NamedTuple):
+    """What the samples must fit."""
+
+    rules: dict[str, InputRule]
+    declared: dict[str, Dimension]  # By `dims`.
+    models: list[Facts]  # The reference's first.
+    carried: list[str]
+    decodes: bool
+
+
+class Sampled(NamedTuple):
+    samples: SampleSet
+    spans: dict[str, Dimension]
+    warnings: list[str]
+
+
+def plan_samples(settings: ModelSettings, inputs: Inputs, context: Context) -> Sampled:
+    """Whatever is wrong with them is a mistake in the suite. Raises Reported."""
+    keys = settings.samples
+    assert keys
+    if not keys.is_whole:
+        raise Reported
+    try:
+        return _Sampling(keys, settings, inputs, context).plan()
+    except (InputError, OSError) as error:
+        words = f"cannot read {error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
+        context.diagnostics.add(
+            settings.place_of("samples"), f"samples: {words}".encode(errors="backslashreplace").decode()
+        )
+        raise Reported from None
+
+
+class _Sampling:
+    def __init__(self, keys: SampleKeys, settings: ModelSettings, inputs: Inputs, context: Context) -> None:
+        self.keys, self.settings, self.inputs, self.context = keys, settings, inputs, context
+        self.rules, self.facts = inputs.rules, inputs.models[0]
+        self.paths = {key: self._path(key) for key in keys.paths}
+        self.padding: Padding | None = None
+        self.warnings: list[str] = []
+
+    def _path(self, key: str) -> str:
+        location = self.context.diagnostics.locate(key, self.keys.paths[key])
+        return from_hub(location, self.context.cache) if location.startswith("hf://") else location
+
+    def plan(self) -> Sampled:
+        source = self._source()
+        if not (total := source.total()):
+            raise InputError(f"{source.files[0].path} holds no samples")
+        taken = min(total, self.keys.limit or total)
+        first = next(source.read(0)).values
+        self._check_names(list(first), source)
+        is_batch_of_one = all(value.shape[:1] == (1,) for value in first.values())
+        fixed = self._fixed_size(list(first), 0) if is_batch_of_one else None
+        if fixed and self.keys.batch not in (None, fixed):
+            self.warnings.append(f"`batch` is {self.keys.batch}, but the model's is fixed at {fixed}, which holds")
+        samples = SampleSet(
+            source=source,
+            labels=self._labels(total, taken),
+            count=taken,
+            inputs={name: self.facts.inputs[name] for name in first},
+            batch=fixed or self.keys.batch or 1,
+            fills_batch=fixed is not None,
+            padding=self.padding,
+        )
+        if max(value.nbytes for value in first.values()) * min(samples.batch, fixed or taken) > limits.INPUT_BYTES:
+            raise InputError(
+                f"a batch of {samples.batch:,} is over the limit of {limits.INPUT_BYTES >> 30} GiB for one input"
+            )
+        found = survey(samples, self.context.cache)
+        self._warn_of_cut_lines(source, found)
+        return Sampled(samples, self._spans(found), self.warnings)
+
+    def _source(self) -> Source:
+        keys, paths = self.keys, self.paths
+        if bare := paths.get("samples"):
+            if bare.lower().endswith((".txt", ".csv", ".tsv")):
+                raise InputError(
+                    "text needs its tokenizer, as in `samples: {text: lines.txt, tokenizer: tokenizer.json}`"
+                )
+            is_images = bare.lower().endswith(pictures.SUFFIXES) or not (os.path.isfile(bare) or _is_array_file(bare))
+            paths["images" if is_images else "file"] = bare
+        if len(kinds := [kind for kind in _KINDS if kind in paths]) != 1:
+            raise InputError(f"give one of {' and '.join(kinds) or 'file, images and text'}")
+        if ("text" in paths) != ("tokenizer" in paths):
+            raise InputError("`text` and `tokenizer` go together")
+        if "images" not in paths and (keys.mean, keys.std, keys.layout, keys.resize) != (None,) * 4:
+            raise InputError("`mean`, `std`, `layout` and `resize` are for `images`")
+        if "file" in paths:
+            return self._arrays(paths["file"])
+        return self._pictures(paths["images"]) if "images" in paths else self._text(paths["text"], paths["tokenizer"])
+
+    def _unruled(self) -> list[str]:
+        return [name for name in self.facts.required if not self.rules[name].given and name not in self.inputs.carried]
+
+    def _arrays(self, path: str) -> Source:
+        if not _is_array_file(path):
+            raise InputError(f"{path} is no .npz or .npy, nor a .json of Polygraphy's")
+        if path.lower().endswith(".json"):
+            return SavedInputs((File(path),))
+        names = self._unruled() if path.lower().endswith(".npy") else self.facts.feedable
+        if path.lower().endswith(".npy") and len(names) != 1:
+            raise InputError(f"{path} is one array, but the model needs {some(names) or 'none'}; use an .npz")
+        shapes = {name: self.facts.inputs[name].shape for name in names}
+        return Arrays((File(path),), {name: None if shape is None else len(shape) for name, shape in shapes.items()})
+
+    def _pictures(self, location: str) -> Source:
+        keys, rules = self.keys, self.rules
+        names = [name for name in self._unruled() if len(rules[name].shape) >= 3]
+        if len(names) != 1:
+            raise InputError(
+                f"images need one input with 3 or more axes and no rule, but there is {some(names) or 'none'}"
+            )
+        [name] = names
+        axes, dtype = rules[name].shape, rules[name].type.dtype or "float32"
+        wanted = image_format(keys, axes, dtype)
+        order = (-3, -2, -1) if wanted.layout == "NCHW" else (-1, -3, -2)
+        channels, height, width = (self._one_size([name], axis % len(axes)) for axis in order)
+        height, width = height or keys.resize, width or keys.resize
+        if not wanted.fits(channels or 3) or bool(height) != bool(width):
+            raise InputError(
+                f"an image, with its `mean` and `std`, does not fit {name} ({rules[name].type}) as {wanted.layout}"
+            )
+        if height and width and keys.resize and keys.resize < max(height, width):
+            raise InputError(
+                f"`resize` ({keys.resize}) is less than the {height} by {width} that is cut out for {name}"
+            )
+        found = self._image_files(location)
+        size = (height, width) if height and width else None
+        files = tuple(map(File, found.values()))
+        return pictures.Pictures(files, tuple(found), name, dtype, len(axes), channels or 3, size, keys.resize, wanted)
+
+    def _image_files(self, location: str) -> dict[str, str]:
+        place = self.settings.place_of("samples")
+        every = pictures.find_files(location, scalars.folder_of(place))
+        found = {name: path for name, path in every.items() if name.lower().endswith(pictures.SUFFIXES)}
+        if not found:
+            raise InputError(f"there is no image in {location}")
+        labels = os.path.realpath(self.paths.get("labels", ""))
+        if others := [name for name, path in every.items() if name not in found and os.path.realpath(path) != labels]:
+            self.warnings.append(f"not read as images: {some(others, 3)}")
+        pairs = zip(found, sorted(found, key=natural_key), strict=True)
+        if "labels" in self.paths and (swapped := next((pair for pair in pairs if pair[0] != pair[1]), None)):
+            self.warnings.append(
+                f"the labels go with the images in name order, in which {' comes before '.join(swapped)}"
+            )
+        return found
+
+    def _text(self, path: str, tokenizer: str) -> Source:
+        matrices = [name for name in self.facts.required if len(self.rules[name].shape) == 2]
+        mask, types = (next((name for name in matrices if re.fullmatch(kind, name)), None) for kind in (_MASK, _TYPES))
+        others = [name for name in matrices if name in self._unruled() and name not in (mask, types)]
+        whole = [name for name in others if is_integer(self.rules[name].type.dtype or "")]
+        ids = "input_ids" if "input_ids" in matrices else whole[0] if len(whole) == 1 else None
+        if ids is None:
+            raise InputError(
+                f"text needs input_ids, or one matrix of integers; the model has {some(self.facts.required)}"
+            )
+        own, length = settings_of(tokenizer), self._one_size([ids], 1)
+        self.padding = Padding({ids: own.padding.pad_id if own.padding else 0}, length, on_left=self.inputs.decodes)
+        span = self.inputs.declared.get(str(self.rules[ids].shape[1]))
+        most = length or (span.high if span else None)
+        is_tighter = most is not None and (own.truncation is None or most < own.truncation.max_length)
+        return Text((File(path), File(tokenizer)), ids, mask, types, most if is_tighter else None)
+
+    def _fixed_size(self, names: list[str], axis: int) -> int | None:
+        """In either file, or by a `shape`."""
+        shapes = [
+            facts.inputs[name].shape or () for facts in self.inputs.models for name in names if name in facts.inputs
+        ]
+        shapes += [self.rules[name].shape for name in names if name in self.rules]
+        return next((size for shape in shapes for size in shape[axis : axis + 1] if isinstance(size, int)), None)
+
+    def _one_size(self, names: list[str], axis: int) -> int | None:
+        span = self.inputs.declared.get(str(self.rules[names[0]].shape[axis]))
+        return self._fixed_size(names, axis) or (span.low if span and span.low == span.high else None)
+
+    def _check_names(self, names: list[str], source: Source) -> None:
+        for name in names:
+            if name not in self.facts.feedable:
+                words = unknown("input", name, self.facts.required)
+                raise InputError(f"the array {name} in {source.files[0].path} fits no input: {words}")
+        named = [name for name in self._unruled() if any(globs.matches(name, key) for key in self.settings.inputs)]
+        if lacking := [name for name in self._unruled() if name not in names and name not in named]:
+            raise InputError(f"they do not give {some(lacking)}; write a rule under `inputs`, or `{{}}` to draw it")
+        if idle := [name for name in names if name in self.settings.inputs and self.settings.inputs[name].value.rules]:
+            self.warnings.append(f"the samples give {some(idle)}, so `inputs` has no effect there")
+
+    def _labels(self, total: int, taken: int) -> File | None:
+        if not (path := self.paths.get("labels")):
+            return None
+        if (found := sum(1 for _ in read_labels(path))) not in (total, taken):
+            raise InputError(
+                f"{path} has {count(found, 'label')} for {count(total, 'sample')}; blank lines do not count"
+            )
+        return File(path)
+
+    def _warn_of_cut_lines(self, source: Source, found: Survey) -> None:
+        if isinstance(source, Text) and source.most_tokens == found.most_tokens:
+            lines = count(found.longest_lines, "line")
+            self.warnings.append(
+                f"the limit of {found.most_tokens:,} tokens is reached by {lines}, and cuts off any more"
+            )
+
+    def _spans(self, found: Survey) -> dict[str, Dimension]:
+        spans: dict[str, Dimension] = {}
+        for axis, low, high in self._named_spans(found):
+            known = spans.get(axis, Dimension(low, high))
+            spans[axis] = Dimension(min(known.low, low), max(known.high, high))
+        return spans
+
+    def _named_spans(self, found: Survey) -> Iterator[tuple[str, int, int]]:
+        for name, sizes in found.shapes.items():
+            axes = self.rules[name].shape if name in self.rules else ()
+            yield from ((axis, *span) for axis, span in zip(axes, sizes, strict=False) if isinstance(axis, str))
+
+
+def _is_array_file(path: str) -> bool:
+    return path.lower().endswith((".npz", ".npy", ".json"))

@@ -1,0 +1,132 @@
+"""Stacks samples into the batches that a model takes, one batch at a time."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from suiterun.errors import InputError, some
+from suiterun.samples.lines import read_labels
+from suiterun.samples.sample import Sample, Source
+from suiterun.storage.files import File
+from suiterun.tensors.dtypes import Array, describe, dtype_named, is_float, name_of
+from suiterun.tensors.files import fits, in_declared_width
+from suiterun.tensors.raw import Values
+from suiterun.tensors.types import ValueType
+from suiterun.values.rows import Tag
+
+PADDING_MASK = "attention_mask"
+
+
+class Padding(Struct, frozen=True):
+    """How lines of text get one length."""
+
+    values: dict[str, int]  # By input; the others take 0.
+    length: int | None  # None for that of the batch's longest.
+    on_left: bool
+
+
+class SampleSet(Struct, frozen=True):
+    source: Source
+    labels: File | None
+    count: int
+    inputs: dict[str, ValueType]  # Those that the samples give.
+    batch: int
+    fills_batch: bool  # The model's batch is fixed, so a short one repeats its last sample.
+    padding: Padding | None = None
+
+    @property
+    def batches(self) -> int:
+        return math.ceil(self.count / self.batch)
+
+    def paths(self) -> list[str]:
+        return [file.path for file in (*self.source.files, self.labels) if file]
+
+    def without_paths(self) -> "SampleSet":
+        return replace(self, source=replace(self.source, files=()), labels=None)
+
+
+class Stacked(NamedTuple):
+    samples: list[Tag]
+    feeds: Values
+    size: int  # As in Rows, as are the next two.
+    real: int
+    tokens: Array | None
+
+
+def read_batches(samples: SampleSet, start: int = 0, stop: int | None = None) -> Iterator[Stacked]:
+    """Of the samples from `start` to `stop`, counted from 0. Raises InputError."""
+    stop = samples.count if stop is None else stop
+    stream = samples.source.read(start)
+    labels = itertools.islice(read_labels(samples.labels.path), start, None) if samples.labels else iter(())
+    for first in range(start, stop, samples.batch):
+        numbers = range(first + 1, min(first + samples.batch, stop) + 1)
+        taken = list(itertools.islice(stream, len(numbers)))
+        if len(taken) < len(numbers):
+            raise InputError(f"{samples.source.files[0].path} has fewer samples than when this run began")
+        tags = [Tag(number, sample.name, next(labels, None)) for number, sample in zip(numbers, taken, strict=True)]
+        yield _stacked(samples, tags, taken)
+
+
+def _stacked(samples: SampleSet, tags: list[Tag], taken: list[Sample]) -> Stacked:
+    for tag, sample in zip(tags, taken, strict=True):
+        if sample.values.keys() != samples.inputs.keys():
+            raise InputError(f"{tag} has {some(sample.values)}, but the first sample has {some(samples.inputs)}")
+    rows = [sample.values for sample in taken]
+    rows += rows[-1:] * (samples.batch - len(rows) if samples.fills_batch else 0)
+    tokens = None
+    if samples.padding:
+        rows, tokens = _padded(rows, samples.padding)
+    feeds = {name: _joined(name, declared, rows, tags) for name, declared in samples.inputs.items()}
+    first_axes = {value.shape[:1] for value in feeds.values()}
+    size = math.prod(first_axes.pop()) if len(first_axes) == 1 and first_axes != {()} else 0
+    if tokens is None and size and PADDING_MASK in feeds and feeds[PADDING_MASK].ndim == 2:
+        tokens = _marked_by(feeds[PADDING_MASK])
+    return Stacked(tags, feeds, size, len(taken) if len(rows) > 1 else size, tokens)
+
+
+def _marked_by(mask: Array) -> Array | None:
+    """None for a mask that is added to scores, in which 0 marks a token."""
+    return mask != 0 if np.isin(mask, (0, 1)).all() and mask.any(axis=1).all() else None
+
+
+def _padded(rows: list[Values], padding: Padding) -> tuple[list[Values], Array]:
+    lengths = [next(iter(row.values())).shape[1] for row in rows]
+    width = max(padding.length or 0, *lengths)
+    positions = np.arange(width)[::-1] if padding.on_left else np.arange(width)
+    tokens = positions < np.array(lengths)[:, None]
+
+    def padded(name: str, value: Array, real: Array) -> Array:
+        whole = np.full((1, width), padding.values.get(name, 0), value.dtype)
+        whole[0, real] = value[0]
+        return whole
+
+    pairs = zip(rows, tokens, strict=True)
+    return [{name: padded(name, value, real) for name, value in row.items()} for row, real in pairs], tokens
+
+
+def _joined(name: str, declared: ValueType, rows: list[Values], tags: list[Tag]) -> Array:
+    first = rows[0][name]
+    for tag, row in zip(tags, rows, strict=False) if len(rows) > 1 else ():
+        if row[name].shape[:1] != (1,):
+            raise InputError(f"{tag} has {name} as {describe(row[name])}, which is no batch of one; leave out `batch`")
+        if row[name].shape != first.shape:
+            shapes = f"{list(row[name].shape)}, and {tags[0]} {list(first.shape)}"
+            raise InputError(f"{tag} gives {name} the shape {shapes}, so they cannot share a batch")
+    joined = np.concatenate([row[name] for row in rows]) if len(rows) > 1 else first
+    value: Array = in_declared_width(joined, declared.dtype)
+    if declared.dtype and name_of(value.dtype) != declared.dtype and _is_zeros_and_ones(name, value, declared.dtype):
+        value = value.astype(dtype_named(declared.dtype))
+    if not fits(value, declared):
+        raise InputError(f"{tags[0]} gives {name} as {describe(joined)}, but that input is {declared}")
+    return value
+
+
+def _is_zeros_and_ones(name: str, value: Array, wanted: str) -> bool:
+    """A mask is the same in any type. Whole numbers for another float input may be pixels that were never scaled."""
+    may_be_mask = wanted != "string" and (not is_float(wanted) or "mask" in name.lower())
+    return may_be_mask and value.dtype.kind in "biu" and bool(np.isin(value, (0, 1)).all())
