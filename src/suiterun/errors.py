@@ -59,5 +59,5 @@ def count(number: int, noun: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Rounded down, so that nothing short of all reads as 100%."""
-    return f"{math.floor(share * 10_000 + 1e-6) / 100:g}%"
+    """Nothing short of all reads as 100%."""
+    return f"{min(round(share * 100, 2), 99.99 if share < 1 else math.inf):g}%"

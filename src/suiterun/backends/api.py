@@ -49,6 +49,7 @@ class LoadRequest:
     open_scans: bool = False  # ...and such a Loop has scan outputs.
     engine_folder: str | None = None
     profile_prefix: str | None = None
+    shares_cores: bool = False  # The reference computes at the same time, so idle threads should not spin.
 
 
 class Session(ABC):

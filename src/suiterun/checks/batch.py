@@ -51,7 +51,7 @@ def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], No
     spec = work.batch.spec
     if spec.inputs.is_streamed and slot.current and slot.current.served:
         slot.drop_worker()  # Or a crash would have to be confirmed in a fresh one, by running all draws again.
-    session = RemoteSession(slot, spec.load, spec.name, work.profile)
+    session = RemoteSession(slot, spec.load, spec.name, work.profile, shares_cores=spec.inputs.is_streamed)
     with closing(_Checks(work, slot, emit)) as checks:
         for result in checks.results(RecoveringRunner(session)):
             gaps = checks.coverage.gaps() if result.cause in ANSWERED else ()
@@ -136,7 +136,7 @@ class _Checks:
         panel = Panel(spec.load.target.name, oracle, lambda: self._second_opinion(oracle.load), self.witnesses)
         ranked = None
         if spec.ranked and (spec.inputs.samples or spec.tolerances[spec.ranked].by_rank):
-            ranked = Ranked(spec.ranked, spec.tolerances[spec.ranked], spec.inputs.draws)
+            ranked = Ranked(spec.ranked, spec.tolerances[spec.ranked], spec.inputs)
         if isinstance(feeds, StreamedJob):
             return [*feeds.judges(rounding, panel, ranked), *properties]
         judges: list[Judge] = [Doubting(rounding, fixed, panel), *([ranked] if ranked else []), *properties]

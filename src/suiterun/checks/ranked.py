@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict, as_margin
 from suiterun.errors import InputError, count, percent
+from suiterun.plan.jobs import InputSpec
 from suiterun.tensors.dtypes import Array
 from suiterun.values.agreement import Picks, Tally, needed_to_show, vectors_of
 from suiterun.values.compare import shown_positions
@@ -15,8 +16,9 @@ _ROUNDING = 1e-9  # So that 98 of 100 meets 0.98.
 
 
 class Ranked:
-    def __init__(self, output: str, tolerance: Tolerance, draws: int) -> None:
-        self.output, self.tolerance, self._draws = output, tolerance, draws
+    def __init__(self, output: str, tolerance: Tolerance, inputs: InputSpec) -> None:
+        self.output, self.tolerance, self._draws = output, tolerance, inputs.draws
+        self._has_steps = inputs.steps is not None
         self.tally = Tally(tolerance.top)
         self._first_miss: int | None = None
 
@@ -81,6 +83,8 @@ class Ranked:
             warnings.append(words)
         limits = list(self._limits())
         broken = [f"{self.output}: {words}, below {limit}" for used, words, limit in limits if used > 1]
+        if broken and self._has_steps:
+            broken[0] = f"it is the first in which a best entry differs; over all steps, {broken[0]}"
         return Verdict(
             cause="mismatch" if broken else None,
             message="\n".join(broken or [f"{self.output}: {words}" for _, words, _ in limits]),

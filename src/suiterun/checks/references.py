@@ -155,7 +155,7 @@ def problem_of(outcome: Outcome, load: LoadSpec, drawn: InputSpec | None) -> str
         return problem
     with suppress(InputError):
         if baked := baked_batch_in(load.model, outcome.check.feeds.step(outcome.draw).feeds):
-            return f"{problem}\n{baked}"
+            return f"{baked}\n{problem}"
     return "\n".join([problem, *(advice_on(drawn, fault.message) if drawn else ())])
 
 

@@ -21,7 +21,7 @@ def summarize(run: Run) -> None:
             f"\n{job.status.upper()} {overview.title(group)}: {job.cause} ({count(len(group.jobs), 'job')}{new})", "red"
         )
         lines = [job.triage.summary] if job.triage else []
-        lines.append(f"{job.case}: {shortened(job.message, 1200)}")
+        lines.append(("" if job.samples else f"{job.case}: ") + shortened(job.message, 1200))
         lines += overview.sample_lines(job, _WORST_SAMPLES)
         if job.since:
             lines.append(f"failing since {job.since.started}: {'; '.join(job.since.differences)}")

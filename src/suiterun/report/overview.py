@@ -101,7 +101,8 @@ def sample_lines(job: Result, most: int) -> list[str]:
     """The figures, and then the worst samples."""
     if not job.samples:
         return []
+    if job.cause not in (None, "mismatch"):  # Its message names the samples at which it ended.
+        return [f"judged by then: {sample_figures(job.samples)}"] if job.samples.count else []
     worst = job.samples.worst[:most]
     lines = [f"  sample {own.number}, {shortened(own.name, 100)}{own.note and f': {own.note}'}" for own in worst]
-    heading = "; the worst:" if job.cause in (None, "mismatch") else " judged; then came:"
-    return [sample_figures(job.samples) + (heading if worst else ""), *lines]
+    return [sample_figures(job.samples) + ("; the worst:" if worst else ""), *lines]

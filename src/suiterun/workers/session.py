@@ -30,7 +30,13 @@ def cast_for(load: LoadSpec, feeds: Values) -> Values:
 
 class RemoteSession:
     def __init__(
-        self, slot: WorkerSlot, spec: LoadSpec, label: str = "", profile: bool = False, may_fall_back: bool = False
+        self,
+        slot: WorkerSlot,
+        spec: LoadSpec,
+        label: str = "",
+        profile: bool = False,
+        may_fall_back: bool = False,
+        shares_cores: bool = False,
     ) -> None:
         self.slot, self.spec, self.label = slot, spec, label
         self.worker: Worker | None = None
@@ -39,7 +45,7 @@ class RemoteSession:
         self.loads = 0
         self.placement = Placement()  # Of the last load.
         self.load_seconds = self.run_seconds = 0.0
-        self._profile, self._may_fall_back = profile, may_fall_back
+        self._profile, self._may_fall_back, self._shares_cores = profile, may_fall_back, shares_cores
         self._fallback: str | None = None
         self._load_warnings: Sequence[str] = ()
         self._unread: Sequence[str] = ()  # The target's keys that a plugin has not looked at.
@@ -163,6 +169,7 @@ class RemoteSession:
             "path": spec.model.file.path,
             "outputs": {name: None if kind.shape is None else len(kind.shape) for name, kind in facts.outputs.items()},
             "threads": self.slot.threads,
+            "shares_cores": self._shares_cores,
             "ranges": ranges,
             "dims": dims if static else {},
             "fed_initializers": spec.fed_initializers,

@@ -34,6 +34,7 @@ _PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? faile
 _SIGNATURE = re.compile(
     r"/onnxruntime_src/\S*/(\S+:\d+) [^()]*\((?:[^()]|\([^()]*\))*\)(?:::<lambda\(\)>)?(?: const)?(?: \[with [^]]*\])? "
 )
+_SPINNING = "session.intra_op.allow_spinning"
 _registered: set[str] = set()
 
 
@@ -121,6 +122,8 @@ class OrtBackend(Backend):
         level = _LEVELS[self.target["optimization"]]
         settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
         settings.intra_op_num_threads = request.threads
+        if request.shares_cores and _SPINNING not in self.target["session"]:
+            settings.add_session_config_entry(_SPINNING, "0")
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         for name, size in request.dims.items():
             settings.add_free_dimension_override_by_name(name, size)

@@ -130,13 +130,9 @@ def _about(rows: Rows, verdict: Verdict) -> Verdict:
 
 def _note(tag: Tag, badness: _Badness, picks: Picks | None) -> str:
     if picks and (picks.disagreeing or picks.is_lost):
-        own = "ties it" if picks.target_entry == picks.reference_entry else f"picks {picks.target_entry}"
+        own = "ties it" if picks.target_entry == picks.reference_entry else picks.target_entry
         label = "" if tag.label is None else f"; the label is {tag.label}"
         return f"the reference picks {picks.reference_entry}, and the target {own}{label}"
     if 0 < badness.margin < 1e99:
-        return (
-            f"{badness.margin:.3g} times the tolerance"
-            if badness.is_wrong
-            else f"{badness.margin:.0%} of the tolerance"
-        )
+        return f"{badness.margin:.3g} times what the tolerance allows"
     return f"off by {badness.error:.2g} of the largest value" if 0 < badness.error < 1e99 else ""

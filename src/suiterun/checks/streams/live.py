@@ -37,7 +37,8 @@ class LiveReference(Oracle):
 
     def _use(self, load: LoadSpec) -> None:
         self.name, self.load, self._prefix = load.target.name, load, ""
-        self._session = RemoteSession(self._slot.companion(load.target, "reference"), load, self._spec.name)
+        slot = self._slot.companion(load.target, "reference")
+        self._session = RemoteSession(slot, load, self._spec.name, shares_cores=True)
 
     def close(self) -> None:
         self._thread.shutdown()

@@ -1,0 +1,91 @@
+"""Gating a release: what a long job of samples costs, and whether the shipped gate sees a wrong scale."""
+
+import random
+import shutil
+import sys
+
+import numpy as np
+import onnx
+import yaml
+from huggingface_hub import hf_hub_download
+from measuring import HERE, in_turn, jobs_in, measure, peak_of_all, run_chosen, suite, verdict
+
+SUITES = HERE.parent / "suites"
+INT8, FP32, TOKENIZER = (
+    hf_hub_download("Xenova/all-MiniLM-L6-v2", name)
+    for name in ("onnx/model_quantized.onnx", "onnx/model.onnx", "tokenizer.json")
+)
+BATCH, LEAST_DB = 16, 8
+
+
+def over_lines(folder, number):
+    """The command for so many distinct lines, each the first half of one sentence and the second of another."""
+    sentences = [line.split() for line in (SUITES / "samples/sentences.txt").read_text().splitlines()]
+    source = random.Random(0)
+    pairs = (source.sample(sentences, 2) for _ in range(number))
+    lines = (
+        " ".join([*first[: len(first) // 2], str(index), *second[len(second) // 2 :]])
+        for index, (first, second) in enumerate(pairs)
+    )
+    (folder / f"{number}.txt").write_text("\n".join(lines))
+    samples = {"text": f"{number}.txt", "tokenizer": TOKENIZER, "batch": BATCH}
+    return suite(folder, f"lines-{number}", path=INT8, previous=FP32, samples=samples, tolerance={"snr_db": LEAST_DB})
+
+
+def speed(folder):
+    command = over_lines(folder, 2000)
+    rival = [
+        sys.executable,
+        HERE / "rivals/two_sessions.py",
+        INT8,
+        FP32,
+        TOKENIZER,
+        folder / "2000.txt",
+        BATCH,
+        LEAST_DB,
+    ]
+
+    def cold():
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        return measure(command)
+
+    loops = {"loop": lambda: measure([*rival, 1]), "tuned": lambda: measure([*rival, 0])}
+    taken = in_turn(3, **loops, cold=cold, warm=lambda: measure(command))
+    print(f"the second night takes {taken['warm'] / taken['loop']:.2f} of the loop's time")
+    print(f"the first takes {taken['cold'] / taken['tuned']:.2f} of that of a loop whose idle threads do not spin")
+    return [verdict("2,000 lines with an empty cache, against the loop", taken["cold"] / taken["loop"], most=1.1)]
+
+
+def memory(folder):
+    peaks = []
+    for number in (2000, 20000):
+        command = over_lines(folder, number)
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        peaks.append(peak_of_all(command))
+        print(f"  {number:,} lines: {peaks[-1] / 2**20:,.0f} MiB, workers included")
+    return [verdict("ten times the lines, against their memory", peaks[1] / peaks[0], most=1.05)]
+
+
+def scales(folder):
+    [entry] = yaml.safe_load((SUITES / "release.yaml").read_text())["models"].values()
+    samples = entry["samples"] | {"text": str(SUITES / entry["samples"]["text"]), "tokenizer": TOKENIZER}
+    model, caught = onnx.load(INT8), []
+    for tensor in [tensor for tensor in model.graph.initializer if tensor.name.endswith("_scale")]:
+        right = onnx.numpy_helper.to_array(tensor).copy()
+        tensor.CopyFrom(onnx.numpy_helper.from_array(right * np.float32(2), tensor.name))
+        onnx.save(model, folder / "doubled.onnx")
+        tensor.CopyFrom(onnx.numpy_helper.from_array(right, tensor.name))
+        keys = {"samples": samples, "tolerance": entry["tolerance"], "second_opinion": "none"}
+        measure(suite(folder, "doubled", triage=True, path="doubled.onnx", previous=FP32, **keys), statuses=(0, 1))
+        job = jobs_in(folder / "doubled")[-1]
+        layer = job["triage"]["jumps"][0]["node"] if job["cause"] == "mismatch" else None
+        caught.append((layer is not None, layer == _reader_of(tensor.name.removesuffix("_scale"))))
+    print(f"  of {len(caught)} scales, triage puts the right layer first for {sum(named for _, named in caught)}")
+    return [verdict("doubled scales that turn the gate red", sum(red for red, _ in caught), least=len(caught))]
+
+
+def _reader_of(weight):
+    return next(node.name for node in onnx.load(FP32).graph.node if weight in node.input)
+
+
+run_chosen(speed, memory, scales)
