@@ -14,9 +14,11 @@ from hypothesis import settings
 pytest.register_assert_rewrite("support")
 from support import MINILM, PIPER, RIG, Project, need  # noqa: E402
 
+from suiterun.checks.batch import BatchWork, run_batch  # noqa: E402
 from suiterun.errors import InputError  # noqa: E402
 from suiterun.models.sources.finding import fetch  # noqa: E402
 from suiterun.models.sources.onnx_cases import exported_cases  # noqa: E402
+from suiterun.results import Result  # noqa: E402
 from suiterun.storage.cache import Cache  # noqa: E402
 from suiterun.workers.slot import WorkerSlot  # noqa: E402
 
@@ -96,3 +98,18 @@ def slot():
     with pytest.MonkeyPatch.context() as patch, Cache(None) as cache, closing(WorkerSlot(cache)) as shared:
         patch.setenv("PYTHONPATH", str(RIG))
         yield shared
+
+
+@pytest.fixture
+def judged(project, slot):
+    """Runs a suite's jobs with `samples` or `steps` in the shared worker's slot, and gives the results by model."""
+
+    def run(text):
+        events = []
+        for batch in project.plan(text).batches:
+            run_batch(BatchWork(batch), slot, events.append)
+            if slot.current:
+                slot.current.served.clear()  # Or each would start a new worker.
+        return {event.model: event for event in events if isinstance(event, Result)}
+
+    return run

@@ -61,12 +61,12 @@ def test_inspect(project):
     assert project.command("inspect", "absent.onnx").status == 2
 
 
-def test_init_on_minilm_passes_unedited_and_on_piper_says_what_to_set(project, hub):
+def test_init_on_minilm_and_piper_passes_unedited(project, hub):
     project.suite(project.command("init", MINILM).stdout)
     assert len(project.run().green().jobs) == 9
     suite = project.command("init", PIPER).stdout
-    assert "give scales a `value`" in suite and "input_lengths: {fill: phonemes}" in suite
-    project.suite(suite.replace("# scales: {value: [...]}", "scales: {value: [0, 1, 0]}"))
+    assert "scales: {value: [0, 1, 0]}" in suite and "input_lengths: {fill: phonemes}" in suite
+    project.suite(suite)
     project.run("--dim", "batch_size=1,phonemes=9").green()
 
 

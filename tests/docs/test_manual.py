@@ -4,8 +4,12 @@ import json
 import re
 import shutil
 
+import numpy as np
+import onnxruntime
 import pytest
 import tutorial
+from PIL import Image
+from release_models import RECURRENT, language, tokenizer, vision
 from support import DENSE, ROOT
 
 from suiterun.cli.commands import suiterun
@@ -48,6 +52,20 @@ def decoder(layers=24):
     }}"""
 
 
+def add_release_files(project):
+    images = np.random.default_rng(0).normal(size=(400, 2, 1, 1)).astype(np.float32) * np.full((8, 8), 3, np.float32)
+    [scores] = onnxruntime.InferenceSession(project.path / "classifier.onnx").run(None, {"image": images})
+    has_no_tie = scores.std(axis=1) > 0.01
+    np.savez(project.path / "validation.npz", image=images[has_no_tie])
+    np.savetxt(project.path / "labels.txt", scores.argmax(axis=1)[has_no_tie])
+    for name, model in {"vision": vision(), "language": language(), "recurrent": RECURRENT}.items():
+        project.model(f"{name}.onnx", model)
+    project.write("prompts.txt", "the cat sat\na dog\n")
+    project.write("tokenizer.json", tokenizer())
+    (project.path / "photos").mkdir()
+    Image.radial_gradient("L").save(project.path / "photos/glow.png")
+
+
 @pytest.mark.whole_run
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_suite_is_green(project, name):
@@ -59,6 +77,8 @@ def test_an_example_suite_is_green(project, name):
     project.model("decoder.onnx", decoder())
     for member in ("vision/a", "text/b", "text/c-draft"):
         project.model(f"zoo/{member}/model.onnx", DENSE)
+    if name.startswith("release"):
+        add_release_files(project)
     project.suite(EXAMPLES[name])
     if "data:" in EXAMPLES[name]:
         project.command("record", "suite.yaml").green()

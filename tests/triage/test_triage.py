@@ -186,12 +186,16 @@ def test_real_wrong_results_buried_in_a_longer_graph(project, needs_target, onnx
     assert replayed(project, outcome) == ([finding(outcome)["op"]], ["mismatch"])
 
 
-def test_stale_stored_outputs_blame_no_node_and_known_failures_are_left(project):
+def test_a_model_that_changed_since_its_recording_is_told_from_stale_data_and_known_failures_are_left(project):
     project.model("m.onnx", DENSE)
     suite = "models: {m: {path: m.onnx, data: stored}}\n"
     project.suite(suite)
     project.command("record", "suite.yaml").green()
     project.model("m.onnx", DENSE.replace("Tanh", "Cos"))
+    changed = project.run(triage=True)
+    assert "has changed since this data was recorded" in changed.only["message"] and "stale" not in changed.out
+    assert finding(changed)["node"] == "squash" and "The model file has changed since" in finding(changed)["summary"]
+    (project.path / "stored/recorded.json").unlink()
     found = finding(project.run(triage=True))
     assert found["node"] is None and "may be stale" in found["summary"]
     project.suite(suite + "known_failures: [{match: 'm::*', cause: mismatch, reason: stale}]")

@@ -11,7 +11,7 @@ from suiterun.cli.progress import Progress
 from suiterun.cli.signals import Signals
 from suiterun.cli.summary import summarize
 from suiterun.errors import Problem, SuiteError, UsageError, count
-from suiterun.models.description import as_lines, describe_model, facts_of
+from suiterun.models.description import as_lines, describe_model, model_at
 from suiterun.plan.validation import all_warnings, unreadable_inputs
 from suiterun.pools.choosing import PoolChoice
 from suiterun.report import accepting, history
@@ -20,10 +20,10 @@ from suiterun.report.writing import read_results
 from suiterun.results import Result, Run, TargetInfo
 from suiterun.run.loading import load_suites, open_cache, plan_suites
 from suiterun.run.request import Request
+from suiterun.run.starting import initial_suite
 from suiterun.run.suites import SuiteRuns
 from suiterun.stop import Stop
 from suiterun.suite.loader import suite_of_models
-from suiterun.suite.starter import starter_suite
 
 
 def perform(request: Request, signals: Signals) -> int:
@@ -115,13 +115,13 @@ def _account(info: TargetInfo) -> str:
 
 def _inspect(request: Request) -> None:
     with open_cache(request) as cache:
-        about = describe_model(facts_of(request.sources[0], cache))
+        about = describe_model(model_at(request.sources[0], cache).facts)
     deliver(json.dumps(about, indent=2) if request.as_json else "\n".join(as_lines(about)), may_be_cut=True)
 
 
 def _init(request: Request) -> None:
     with open_cache(request) as cache:
-        deliver(starter_suite(request.sources, cache))
+        deliver(initial_suite(request.sources, cache))
 
 
 def _chosen(run: Run, patterns: tuple[str, ...]) -> list[Result]:

@@ -4,17 +4,17 @@ import os
 from typing import Any
 
 from suiterun.errors import InputError
-from suiterun.models.facts import Facts
+from suiterun.models.facts import Facts, Model
 from suiterun.models.opening import open_model
 from suiterun.models.sources.finding import find_members
 from suiterun.storage.cache import Cache
 
 
-def facts_of(source: str, cache: Cache) -> Facts:
+def model_at(source: str, cache: Cache) -> Model:
     members = find_members(source if "://" in source else os.path.abspath(source), None, cache).members
     if len(members) > 1 or members[0].problem:
         raise InputError(members[0].problem or f"{source} holds {len(members)} models; name one")
-    return open_model(members[0].path, cache).facts
+    return open_model(members[0].path, cache)
 
 
 def axes_of(facts: Facts, name: str) -> list[int | str]:

@@ -19,6 +19,7 @@ from suiterun.models.sameness import node_label
 from suiterun.models.validity import branches
 from suiterun.models.validity.tracing import known_sizes, trace
 from suiterun.models.validity.uses import Sizes, Uses
+from suiterun.models.weight_sizes import sizes_fixed_by_weights
 from suiterun.tensors.protos import as_text, value_type
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import ValueType
@@ -76,6 +77,15 @@ class Outline:
                 value.type.CopyFrom(onnx.helper.make_tensor_type_proto(number, shapes[value.name]))
         sizes = {name: known_sizes(kind) for name, kind in _inferred(model, {}).items() if not kind.wrappers}
         return {name: shape for name, shape in sizes.items() if shape is not None}
+
+    def fixed_sizes(self) -> dict[str, int]:
+        """Of the free dimensions that can have only one. An unnamed axis is called INPUT.AXIS."""
+        model = onnx.ModelProto.FromString(self._for_inference)
+        for value in model.graph.input:
+            for index, axis in enumerate(value.type.tensor_type.shape.dim):
+                if not axis.dim_param and not (axis.HasField("dim_value") and axis.dim_value >= 0):
+                    axis.dim_param = f"{value.name}.{index}"
+        return sizes_fixed_by_weights(model.graph, _inferred(model, {}))
 
     def reshapes(self) -> list[tuple[str, str, str]]:
         """In the order of execution: each one's name, and those of its operand and its result."""

@@ -50,6 +50,7 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
         opinions=_opinions(settings, context),
         retries=settings.retries or 0,
         retry_on=(*ALWAYS_RETRIED, *(settings.retry_on or ())),
+        unsized=tuple(cases.dimensions.unbound),
         tags=settings.tags,
         warnings=(*cases.warnings, *unused),
     )

@@ -153,6 +153,7 @@ class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
     opinions: tuple[Target, ...] = ()  # The first that is neither side of a mismatch gives a second one.
     retries: int = 0
     retry_on: tuple[str, ...] = ()
+    unsized: tuple[str, ...] = ()  # The dimensions that are 1 because nothing gives their size.
     tags: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 

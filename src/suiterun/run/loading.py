@@ -16,6 +16,7 @@ from suiterun.plan.selection import Selection
 from suiterun.plan.space import SHARED
 from suiterun.results import Shard
 from suiterun.run.request import Request
+from suiterun.run.starting import with_sizes_that_run
 from suiterun.storage.cache import DEFAULT_SIZE, Cache
 from suiterun.suite.key_reader import flag_keys
 from suiterun.suite.loader import Suite, load_suite, suite_of_models
@@ -74,12 +75,27 @@ def plan_suites(request: Request, suites: list[Loaded], cache: Cache) -> list[Pl
     problems: list[Problem] = []
     for _, suite in suites:
         try:
-            plans.append(make_plan(suite, selection_for(request, suite), cache))
+            plans.append(
+                _plan_bare(request, suite, cache)
+                if request.bare_models
+                else make_plan(suite, selection_for(request, suite), cache)
+            )
         except SuiteError as error:
             problems += error.problems
     if problems:
         raise SuiteError(problems)
     return plans
+
+
+def _plan_bare(request: Request, suite: Suite, cache: Cache) -> Plan:
+    selection = selection_for(request, suite)
+    whole = replace(selection, patterns=(), shard=None)  # A pattern may name a job that only the new sizes make.
+    plan = make_plan(suite, whole, cache)
+    suite, remarks = with_sizes_that_run(suite, plan, cache)
+    if remarks or selection != whole:
+        plan = make_plan(suite, selection, cache)
+    plan.warnings.extend(remarks)
+    return plan
 
 
 def selection_for(request: Request, suite: Suite) -> Selection:

@@ -9,6 +9,7 @@ from suiterun.storage.files import digest_of
 from suiterun.suite import scalars
 from suiterun.suite.document import Listing, Mapping, placed, plain, text
 from suiterun.suite.keys import (
+    EVERY_MODEL,
     BenchmarkKeys,
     GivenTolerance,
     InputKeys,
@@ -55,6 +56,11 @@ def flag_keys(
     if values is not None:
         given["values"] = list(values)
     return KeyReader(FLAGS).model(placed(given, COMMAND_LINE)) if given else None
+
+
+def made_up_keys(keys: dict[str, Any]) -> ModelKeys:
+    """Those that suiterun itself has chosen for a model."""
+    return KeyReader(EVERY_MODEL).model(placed(keys, COMMAND_LINE))
 
 
 class KeyReader:

@@ -38,7 +38,7 @@ class WorkerSlot:
         self.current: Worker | None = None
         self.probed: dict[str, TargetInfo] = {}  # What its work has learnt of targets, by their settings.
         self._ready: tuple[Target, Worker, int] | None = None  # The last answer of `worker`.
-        self._companions: dict[object, WorkerSlot] = {}
+        self._companions: dict[tuple[str, object], WorkerSlot] = {}
 
     def worker(self, target: Target) -> tuple[Worker, int]:
         """A worker that has this target open, and the backend's number in it."""
@@ -79,7 +79,7 @@ class WorkerSlot:
 
     def companion(self, target: Target, role: str = "") -> "WorkerSlot":
         """A further worker on this slot, for work that needs two targets at hand. Each `role` has its own."""
-        key = (role, worker_key(target)) if role else worker_key(target)
+        key = role, worker_key(target)
         if key not in self._companions:
             self._companions[key] = WorkerSlot(self.cache, self.device)
             self._companions[key].aborted = self.aborted
@@ -88,7 +88,7 @@ class WorkerSlot:
 
     def close_companions(self, keep: Iterable[Target] = ()) -> None:
         kept = set(map(worker_key, keep)) if self._companions else ()
-        for key, companion in list(self._companions.items()):
+        for (_, key), companion in list(self._companions.items()):
             if key not in kept:
                 companion.close()
 

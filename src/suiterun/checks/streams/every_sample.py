@@ -130,7 +130,7 @@ def _about(rows: Rows, verdict: Verdict) -> Verdict:
 
 def _note(tag: Tag, badness: _Badness, picks: Picks | None) -> str:
     if picks and (picks.disagreeing or picks.is_lost):
-        own = "ties it" if picks.target_entry == picks.reference_entry else picks.target_entry
+        own = "ties it" if picks.disagreeing and not picks.gap else picks.target_entry
         label = "" if tag.label is None else f"; the label is {tag.label}"
         return f"the reference picks {picks.reference_entry}, and the target {own}{label}"
     if 0 < badness.margin < 1e99:
