@@ -196,6 +196,25 @@ def test_a_crash_names_its_sample_and_a_reference_that_fails_is_not_the_targets_
     assert found["zero"].cause == "reference" and "sample 2 (zero.npz[1])" in found["zero"].message
 
 
+def test_the_evaluator_stands_in_and_a_retry_counts_each_sample_once(project, judged):
+    project.model("double.onnx", "g (double[n, 3] x) => (double[n, 3] y) { y = Tan (x) }")
+    project.model("dense.onnx", DENSE)
+    project.model("single.onnx", "g (float[n, 3] x) => (float[n, 3] y) { y = Tan (x) }")
+    np.savez(project.path / "x.npz", x=np.arange(15.0).reshape(5, 3) / 16)
+    found = judged(f"""
+        targets: {{cpu: {{}}, once: {{backend: rig, options: {{fail_once: {project.path}/failed, fail_how: wrong}}}}}}
+        defaults: {{samples: {{file: x.npz, batch: 2}}, second_opinion: none}}
+        models:
+          gap: {{path: single.onnx, previous: double.onnx, targets: [cpu]}}
+          flaky: {{path: dense.onnx, targets: [once], retries: 1, retry_on: [mismatch]}}
+    """)
+    assert (found["gap"].cause, found["gap"].reference) == (None, "onnx-reference") and "stood in" in found[
+        "gap"
+    ].message
+    assert (found["flaky"].flaky, found["flaky"].samples.count) == (True, 5)
+    assert "2 of 5 samples are beyond" in found["flaky"].retries[0].message
+
+
 @pytest.mark.whole_run
 def test_a_long_job_shows_its_progress(project):
     project.model("dense.onnx", DENSE)

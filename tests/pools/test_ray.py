@@ -10,6 +10,8 @@ import numpy as np
 import onnx
 import pytest
 from isolated import ISOLATED, QUIET_RAY, can_isolate
+from PIL import Image
+from release_models import language, vision
 from support import ALTERED, DENSE, DIVIDE, DIVIDE_CRASHES_AT_2, RIG, Outcome, Project, need, parse
 
 from suiterun.pools.cluster.shipping import Sender, unpack
@@ -29,8 +31,17 @@ def cluster(tmp_path_factory):
     require_ray()
     project = Project(tmp_path_factory.mktemp("ray"))
     project.gpus(1)
-    for name, graph in {"dense": DENSE, "altered": ALTERED, "divide": DIVIDE}.items():
+    for name, graph in {
+        "dense": DENSE,
+        "altered": ALTERED,
+        "divide": DIVIDE,
+        "vision": vision(),
+        "language": language(),
+    }.items():
         project.model(f"suite-folder/{name}.onnx", graph)
+    project.write("suite-folder/labels.txt", "1\n2\n")
+    for name in ("a/0.png", "b/0.png"):
+        Image.new("RGB", (8, 8), (ord(name[0]), 0, 0)).save(project.write(f"suite-folder/photos/{name}", b""))
     weighted = parse("g (float[4] x) => (float[4] y) { y = Add (x, w) }")
     weighted.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(4, dtype=np.float32), "w"))
     onnx.save(weighted, project.path / "suite-folder/weighted.onnx", save_as_external_data=True, size_threshold=0)
@@ -43,6 +54,8 @@ def cluster(tmp_path_factory):
           weighted: {{path: weighted.onnx, targets: [cpu], benchmark: {{runs: 3}}}}
           measured: {{path: weighted.onnx, targets: [gpu], tolerance: measured}}
           wrong: {{path: altered.onnx, targets: [gpu], reference: {{path: dense.onnx}}}}
+          sampled: {{path: vision.onnx, targets: [gpu], samples: {{images: photos, labels: labels.txt}}}}
+          decoded: {{path: language.onnx, targets: [cpu], steps: 3}}
           crash: {{path: divide.onnx, targets: [cpu], reference: none, dims: {{n: [1, 2, 3]}}, inputs: {DIVIDE_CRASHES_AT_2}}}
     """,
     )

@@ -106,6 +106,11 @@ def test_text_and_labels_read_the_same_however_they_were_saved(project, saved):
     )
 
 
+def test_dims_that_the_samples_overrule_are_a_warning(project):
+    [batch] = project.plan("models: {m: {path: dense.onnx, samples: x.npz, dims: {batch: 8}}}").batches
+    assert batch.spec.warnings == ("`dims` has no effect on batch, which the samples and their `batch` make 1",)
+
+
 def test_dims_cut_long_lines_with_a_warning(project):
     keys = "samples: {text: lines.txt, tokenizer: tokenizer.json}, dims: {tokens: 4}"
     assert [step.feeds["attention_mask"].tolist() for step in steps(project, "encoder.onnx", keys)] == [

@@ -24,7 +24,7 @@ from suiterun.samples.survey import Survey, survey
 from suiterun.samples.text import Text, settings_of
 from suiterun.storage.files import File
 from suiterun.suite import scalars
-from suiterun.suite.keys import ModelSettings, SampleKeys
+from suiterun.suite.keys import EVERY_MODEL, ModelSettings, SampleKeys
 from suiterun.tensors.dtypes import is_integer
 from suiterun.values.inputs import InputRule
 
@@ -88,7 +88,7 @@ class _Sampling:
         if fixed and self.keys.batch not in (None, fixed):
             self.warnings.append(f"`batch` is {self.keys.batch}, but the model's is fixed at {fixed}, which holds")
         samples = SampleSet(
-            source=source,
+            source=source.first(taken),
             labels=self._labels(total, taken),
             count=taken,
             inputs={name: self.facts.inputs[name] for name in first},
@@ -102,7 +102,15 @@ class _Sampling:
             )
         found = survey(samples, self.context.cache)
         self._warn_of_cut_lines(source, found)
-        return Sampled(samples, self._spans(found), self.warnings)
+        spans = self._spans(found)
+        return Sampled(samples, spans, [*self.warnings, *self._overruled(spans)])
+
+    def _overruled(self, spans: dict[str, Dimension]) -> Iterator[str]:
+        """Sizes under `defaults` are there for other models."""
+        for name, given in self.settings.dims.items():
+            asked, found = self.inputs.declared.get(name), spans.get(name)
+            if asked and found and given.scope != EVERY_MODEL and not asked.low <= found.high <= asked.high:
+                yield f"`dims` has no effect on {name}, which the samples and their `batch` make {found.high:,}"
 
     def _source(self) -> Source:
         keys, paths = self.keys, self.paths

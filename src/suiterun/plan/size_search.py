@@ -46,6 +46,7 @@ class SizeSearch:
         changes: list[dict[Role, int]] = [{"batch": size} for size in (*batches, _FIRST["length"])]
         for role, sizes in _ELSE.items():
             changes += [{role: size, "batch": batch} for size in sizes for batch in batches]
+        changes += [{"batch": size} for size in range(3, 33)]
         found = next(filter(self._runs, map(self._at, changes)), None)
         self.start = self.start if found is None else found
         return found is not None

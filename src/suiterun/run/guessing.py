@@ -17,7 +17,7 @@ from suiterun.plan.cases import Cases
 from suiterun.plan.diagnostics import Reported
 from suiterun.plan.size_search import Group, Role, SizeSearch
 from suiterun.plan.space import Sizes
-from suiterun.run.trying import CannotLoad, Tryout
+from suiterun.run.trying import CannotTry, Tryout
 from suiterun.suite.starter import Guess
 from suiterun.tensors.dtypes import is_float, is_integer
 from suiterun.values.positions import same_bits
@@ -38,7 +38,7 @@ def guess_keys(tryout: Tryout) -> Guess:
         if guess := _with_sizes(tryout, plain):
             return guess
         why = f"it ran at none of the sizes that were tried: {tryout.first_refusal or 'it gave nothing finite'}"
-    except CannotLoad as error:
+    except CannotTry as error:
         why = f"the default reference cannot run it: {error}"
     start = _search(tryout, tryout.cases_under(plain)).start
     return Guess(
@@ -85,7 +85,7 @@ def _role_of(name: str, index: int, rank: int, facts: Facts) -> Role:
     if "batch" in name.lower() or (index == 0 and not re.search("seq|len|time|token", name, re.IGNORECASE)):
         return "batch"
     convolves = any("Conv" in operator for operator in facts.operators)
-    return "side" if rank == 4 and convolves else "length"
+    return "side" if convolves and (rank == 4 or re.search("height|width", name, re.IGNORECASE)) else "length"
 
 
 def _as_dims(group: Group) -> Iterator[tuple[str, Any]]:

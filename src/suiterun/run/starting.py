@@ -11,7 +11,7 @@ from suiterun.errors import some
 from suiterun.models.description import model_at
 from suiterun.plan.jobs import Batch, Plan
 from suiterun.run.guessing import guess_keys
-from suiterun.run.trying import CannotLoad, Tryout
+from suiterun.run.trying import CannotTry, Tryout
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of, own_build
 from suiterun.suite.key_reader import made_up_keys
@@ -52,7 +52,7 @@ def _better_than_ones(batch: Batch, slot: WorkerSlot) -> Guess | None:
     key = digest_of("guess", own_build(), model.digest, dims, batch.spec.unsized)
     if (stored := slot.cache.get(key)) is None:
         tryout, guess = Tryout(model, slot), None
-        with suppress(CannotLoad):
+        with suppress(CannotTry):
             guess = guess_keys(tryout) if tryout.outputs(batch.spec.inputs, dims) is None else None
         slot.cache.put(key, [stored := memoryview(msgspec.json.encode(guess if guess and guess.has_run else None))])
     found: Guess | None = msgspec.json.decode(stored, type=Guess | None)

@@ -30,8 +30,8 @@ _SECONDS = 180  # For all tries of one model. After that, each counts as failed.
 _MOST_VALUES = 1 << 26
 
 
-class CannotLoad(Exception):
-    pass
+class CannotTry(Exception):
+    """The model does not load, or it crashes or hangs, which other sizes must not hide."""
 
 
 class Tryout:
@@ -58,14 +58,14 @@ class Tryout:
         return dims is not None and self.outputs(cases.inputs, dims) is not None
 
     def outputs(self, inputs: InputSpec, dims: Sizes) -> Values | None:
-        """Those of the last step. None if it refuses, or gives nothing finite. Raises CannotLoad."""
+        """Those of the last step. None if it refuses, or gives nothing finite. Raises CannotTry."""
         if time.monotonic() > self._deadline:
             return None
         try:
             found = self._last_outputs(inputs, dims)
         except (Fault, InputError, ExpressionError) as error:
-            if isinstance(error, Fault) and (error.phase != "run" or error.cause == "unsupported"):
-                raise CannotLoad(error.message) from None
+            if isinstance(error, Fault) and error.cause != "run":
+                raise CannotTry(error.message) from None
             self.first_refusal = self.first_refusal or str(error)
             return None
         return None if compare(found, found, dict.fromkeys(found, Tolerance()), {}).nothing_finite else found

@@ -4,6 +4,8 @@ import glob
 import os
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from suiterun import globs
 from suiterun.errors import InputError
 from suiterun.samples.sample import Sample, Source
@@ -48,6 +50,9 @@ class Pictures(Source, frozen=True):
             pixels = image_tensor(path, self.channels, self.size, self.dtype, self.wanted, self.shorter_side)
             tensor = pixels.astype(dtype_named(self.dtype)).reshape((1,) * (self.rank - 3) + pixels.shape)
             yield Sample(self.names[index], {self.input: tensor})
+
+    def first(self, count: int) -> "Pictures":
+        return replace(self, files=self.files[:count], names=self.names[:count])
 
     def files_behind(self, start: int, stop: int) -> tuple[File, ...]:
         return self.files[start:stop]

@@ -25,6 +25,10 @@ class Source(Struct, frozen=True):
     def read(self, start: int) -> Iterator[Sample]:
         raise NotImplementedError
 
+    def first(self, count: int) -> "Source":
+        """Without the files that only later samples need."""
+        return self
+
     def files_behind(self, start: int, stop: int) -> tuple[File, ...]:
         """Those that these samples are read from."""
         return self.files

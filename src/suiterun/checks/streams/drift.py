@@ -72,17 +72,17 @@ class WithinDrift:
         elif self._held > _MOST_HELD:  # Given tolerances are obeyed, so checking would only add words.
             self._unchecked, self._has_lapsed = [], True
         if not self._has_lapsed:
-            self._unchecked.append(answer if answer.step.for_reference is None else answer._replace(expected=None))
+            on_own_state = answer._replace(step=answer.step._replace(for_reference=None), expected=None)
+            self._unchecked.append(on_own_state if answer.step.for_reference else answer)
             self._held += sum(tensor.nbytes for value in answer.outputs.values() for tensor in tensors_in(value))
 
     def _each_step_alone(self) -> Verdict:
         """The first objection, or else the verdict that used the most of its allowance."""
         unchecked, self._unchecked, self._held, most = self._unchecked, [], 0, NO_OBJECTION
         for answer in unchecked:
-            step = answer.step._replace(for_reference=None)
             try:
-                expected = answer.expected or self._reference.outputs_for(step)
-                verdict = self._alone.judge(answer._replace(step=step, expected=expected))
+                expected = answer.expected or self._reference.outputs_for(answer.step)
+                verdict = self._alone.judge(answer._replace(expected=expected))
             except ReferenceFailed:
                 verdict = Verdict("reference")
             if verdict.cause:

@@ -135,4 +135,4 @@ def _note(tag: Tag, badness: _Badness, picks: Picks | None) -> str:
         return f"the reference picks {picks.reference_entry}, and the target {own}{label}"
     if 0 < badness.margin < 1e99:
         return f"{badness.margin:.3g} times what the tolerance allows"
-    return f"off by {badness.error:.2g} of the largest value" if 0 < badness.error < 1e99 else ""
+    return f"off by {badness.error:.2g} times its largest value" if 0 < badness.error < 1e99 else ""
