@@ -9,7 +9,7 @@ import pytest
 from support import DENSE, ROOT, parse
 
 from suiterun.backends import LoadRequest
-from suiterun.backends.ort.providers import options_for
+from suiterun.backends.ort.options import options_for
 from suiterun.workers.offload import Placement, offload_problem
 
 CPU_ONLY = "g (float[2, 2, 2] x) => (float[2] y) { y = Det (x) }"

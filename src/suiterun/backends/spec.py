@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, fields
 from types import MappingProxyType
 from typing import Any, Literal
 
+from suiterun.backends.scripting import ScriptParts, ScriptRequest
+
 Vendor = Literal["nvidia", "amd", "any", "none"]
 
 #: The keys of a target that only some runtimes take.
@@ -132,6 +134,10 @@ class BuiltInSpec(Spec):
     def keeps_to_its_threads(self, target: TargetSettings) -> bool:
         """Whether its worker is known to use no more threads than it is given."""
         return False
+
+    def script_parts(self, request: ScriptRequest) -> ScriptParts:
+        """Its lines of a script that does what its worker does, without suiterun. It may raise Unsupported."""
+        raise NotImplementedError
 
     def inherited(self, variables: dict[str, str]) -> dict[str, str]:
         """What workers get of suiterun's own variables. It holds for all, since a plugin may wrap this runtime."""

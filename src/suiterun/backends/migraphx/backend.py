@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import os
+import re
 import sys
 import threading
 from typing import Any
 
 import numpy as np
 
-from suiterun.backends.api import Backend, CannotCarry, LoadRequest, Runtime, Session, Unsupported, mapped_files
+from suiterun.backends.api import (
+    Backend,
+    CannotCarry,
+    LoadRequest,
+    NotInstalled,
+    Runtime,
+    Session,
+    Unsupported,
+    mapped_files,
+)
 from suiterun.backends.migraphx import c_api
-from suiterun.backends.migraphx.spec import COMPILE_OPTIONS, PARSE_OPTIONS
+from suiterun.backends.migraphx.options import COMPILE_OPTIONS, parse_options
 from suiterun.tensors.raw import RawTensor
 from suiterun.tensors.wire import PLAIN_TYPES, bits_type
-
-_MOST_ITERATIONS = 65_535
 
 
 def find_binding() -> tuple[Any, str]:
@@ -30,8 +37,22 @@ def find_binding() -> tuple[Any, str]:
     else:
         if hasattr(module, "parse_onnx"):  # The package of this name on PyPI is empty.
             return module, "Python module"
-    c_api.load_library()
+    try:
+        c_api.load_library()
+    except c_api.LibraryMissing as missing:
+        raise NotInstalled(
+            f"{missing}. Install ROCm's `migraphx` package, set ROCM_PATH, or give the target a `python` "
+            "(SUITERUN_MIGRAPHX_PYTHON for the built-in ones)"
+        ) from None
     return c_api, "C library"
+
+
+def _library_version() -> str:
+    """The C API has no version call, but the core library's file name holds it."""
+    for path in mapped_files("libmigraphx.so."):
+        if found := re.search(r"\.so\.(\d+)(\d{3})(\d{3})", path):
+            return ".".join(str(int(part)) for part in found.groups())
+    return "unknown"
 
 
 class MigraphxBackend(Backend):
@@ -40,24 +61,17 @@ class MigraphxBackend(Backend):
         self.mgx, self.binding = find_binding()
 
     def describe(self) -> Runtime:
-        version = getattr(self.mgx, "__version__", None) or c_api.version()
+        version = getattr(self.mgx, "__version__", None) or _library_version()
         return Runtime("MIGraphX", version, mapped_files("migraphx"), self.binding)
+
+    def _dynamic_dimension(self, least: int, greatest: int, optimal: set[int]) -> object:
+        return self.mgx.shape.dynamic_dimension(least, greatest, optimal)
 
     def load(self, request: LoadRequest) -> Session:
         if request.fed_initializers:
             raise Unsupported(f"MIGraphX would ignore the value fed to the initializer {request.fed_initializers[0]}")
         options = self.target["options"]
-        parse = {name: options[name] for name in PARSE_OPTIONS if name in options}
-        warnings = _lift_loop_cap(request, parse)
-        ranges = {name: axes for name, axes in request.ranges.items() if axes}
-        if any(low < high for axes in ranges.values() for low, high, _ in axes):
-            dimension = self.mgx.shape.dynamic_dimension
-            parse["map_dyn_input_dims"] = {
-                name: [dimension(low, high, set(optimal) if low < high else set()) for low, high, optimal in axes]
-                for name, axes in ranges.items()
-            }
-        else:
-            parse["map_input_dims"] = {name: [low for low, _, _ in axes] for name, axes in ranges.items()}
+        parse, warnings = parse_options(options, request, self._dynamic_dimension)
         program = self.mgx.parse_onnx(request.path, **parse)
         if self.target["precision"] != "fp32":
             getattr(self.mgx, f"quantize_{self.target['precision']}")(program)
@@ -66,20 +80,6 @@ class MigraphxBackend(Backend):
         session = MigraphxSession(program, request)
         session.warnings = warnings
         return session
-
-
-def _lift_loop_cap(request: LoadRequest, parse: dict[str, Any]) -> list[str]:
-    """MIGraphX ends a Loop after 10 iterations, and says nothing, unless it is told another cap."""
-    if not request.open_loops:
-        return []
-    if request.open_scans and "max_loop_iterations" not in parse:
-        raise Unsupported(
-            "MIGraphX sizes a Loop's scan outputs while compiling, and this Loop has no constant trip count; "
-            "set `max_loop_iterations` in the target's `options`"
-        )
-    cap = parse.setdefault("max_loop_iterations", _MOST_ITERATIONS)
-    cap = min(cap, parse.get("limit_max_iterations", _MOST_ITERATIONS))
-    return [f"MIGraphX may end a Loop after {cap:,} iterations without an error (`max_loop_iterations`)"]
 
 
 class MigraphxSession(Session):
@@ -116,14 +116,7 @@ def _read(argument: Any, rank: int | None) -> Any:
     name = c_api.TYPES.get(shape.type_string())
     if name is None:
         raise CannotCarry(f"suiterun cannot read MIGraphX's values of type {shape.type_string()}")
-    dtype, lengths, strides = bits_type(name), shape.lens(), shape.strides()
-    if not lengths or 0 in lengths:
-        array = np.empty(lengths or [0], dtype)
-    else:
-        span = 1 + sum((length - 1) * stride for length, stride in zip(lengths, strides, strict=True))
-        memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(argument.data_ptr())
-        steps = [stride * dtype.itemsize for stride in strides]
-        array = np.ndarray(lengths, dtype, memoryview(memory), strides=steps).copy()
-    if lengths == [1] and (rank == 0 or (rank is None and strides == [0])):  # MIGraphX has no rank 0.
+    array = c_api.copy_of(argument, bits_type(name))
+    if array.shape == (1,) and (rank == 0 or (rank is None and shape.strides() == [0])):  # MIGraphX has no rank 0.
         array = array.reshape(())
     return array if name in PLAIN_TYPES else RawTensor(name, array)

@@ -1,6 +1,7 @@
-"""The part of AMD's `migraphx` Python module that the backend uses, over `libmigraphx_c`.
+"""The part of AMD's `migraphx` Python module that loads and runs a model, over `libmigraphx_c`.
 
-Names and signatures are AMD's, which is why the classes are in lower case.
+Names and signatures are AMD's, which is why the classes are in lower case. This file is also copied beside
+scripts that reproduce a failure, so it imports only NumPy and the standard library.
 """
 
 from __future__ import annotations
@@ -8,14 +9,12 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import re
 from collections.abc import Collection, Sequence
 from ctypes import POINTER, byref, c_bool, c_int, c_int64, c_size_t, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
-from suiterun.backends.api import NotInstalled, mapped_files
-from suiterun.tensors.raw import RawTensor
+import numpy as np
 
 # MIGraphX's types, in the order of its C enumeration, with NumPy's or ml_dtypes' names.
 TYPES = {
@@ -40,6 +39,10 @@ TYPES = {
 _LIBRARY = "libmigraphx_c.so.3"
 
 
+class LibraryMissing(ImportError):
+    pass
+
+
 class MigraphxError(RuntimeError):
     reason_in_log = True  # The C API returns a bare status, and prints why on stderr.
 
@@ -57,20 +60,8 @@ def load_library() -> ctypes.CDLL:
         if not str(error).startswith(f"{_LIBRARY}: cannot open"):
             raise
     if not installed:
-        raise NotInstalled(
-            f"MIGraphX is not installed: found neither its Python module nor {_LIBRARY}. "
-            "Install ROCm's `migraphx` package, set ROCM_PATH, or give the target a `python` "
-            "(SUITERUN_MIGRAPHX_PYTHON for the built-in ones)"
-        )
+        raise LibraryMissing(f"MIGraphX is not installed: found neither its Python module nor {_LIBRARY}")
     return ctypes.CDLL(installed[0])
-
-
-def version() -> str:
-    """The C API has no version call, but the core library's file name holds it."""
-    for path in mapped_files("libmigraphx.so."):
-        if found := re.search(r"\.so\.(\d+)(\d{3})(\d{3})", path):
-            return ".".join(str(int(part)) for part in found.groups())
-    return "unknown"
 
 
 def _call(name: str, *arguments: Any) -> None:
@@ -144,6 +135,22 @@ class argument:
     def data_ptr(self) -> int:
         return int(_get(c_void_p, "argument_buffer", self._pointer).value)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """For `np.array`, which reads AMD's as a buffer."""
+        return copy_of(self, np.dtype(TYPES[self.get_shape().type_string()]))
+
+
+def copy_of(value: Any, dtype: np.dtype[Any]) -> Any:
+    """The elements of an `argument`, this module's or AMD's, as an array."""
+    layout = value.get_shape()
+    lengths, strides = layout.lens(), layout.strides()
+    if not lengths or 0 in lengths:
+        return np.empty(lengths or [0], dtype)
+    span = 1 + sum((length - 1) * stride for length, stride in zip(lengths, strides, strict=True))
+    memory = (ctypes.c_char * (span * dtype.itemsize)).from_address(value.data_ptr())
+    steps = [stride * dtype.itemsize for stride in strides]
+    return np.ndarray(lengths, dtype, memoryview(memory), strides=steps).copy()
+
 
 class program(_Handle):
     def compile(
@@ -156,10 +163,10 @@ class program(_Handle):
         _call("program_compile", self, t, options)
 
     def run(self, params: dict[str, Any]) -> list[argument]:
-        """The arrays must be in C order, as the wire delivers them. Unlike AMD's, it also takes a RawTensor."""
+        """The arrays must be in C order, and one of a type that NumPy lacks may come as its `dtype` and `bits`."""
         parameters = _Handle("program_parameters")
         for name, given in params.items():
-            array = given.bits if isinstance(given, RawTensor) else given
+            array = given if isinstance(given, np.ndarray) else given.bits
             number = c_int(_first_type() + list(TYPES.values()).index(str(given.dtype)))
             if array.ndim:
                 layout = _Handle("shape", number, *_sizes(array.shape))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from types import MappingProxyType
 
+from suiterun.backends.migraphx import script
+from suiterun.backends.migraphx.options import COMPILE_OPTIONS, PARSE_OPTIONS
+from suiterun.backends.scripting import ScriptParts, ScriptRequest
 from suiterun.backends.spec import BuiltInSpec, TargetSettings, Vendor, Workload
 from suiterun.errors import some
 
-PARSE_OPTIONS = ("default_dim_value", "max_loop_iterations", "limit_max_iterations")
-COMPILE_OPTIONS = ("fast_math", "exhaustive_tune")
 _PYTHON = "${SUITERUN_MIGRAPHX_PYTHON:-}"
 # Operators that MIGraphX takes with a dynamic input. Those that compute on shapes are left out: they work
 # in some graphs only, and the choice may not be revised after a failure.
@@ -58,3 +59,6 @@ class MigraphxSpec(BuiltInSpec):
         if target.device == "gpu" and copies > _COPIES_WORTH_A_CASE * workload.cases:
             return f"MIGraphX would compile {copies} copies, one for each {name}, to run {workload.cases} cases"
         return None
+
+    def script_parts(self, request: ScriptRequest) -> ScriptParts:
+        return script.parts(request)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from types import MappingProxyType
 
+from suiterun.backends.scripting import ScriptParts, ScriptRequest
 from suiterun.backends.spec import BuiltInSpec, TargetSettings
 
 
@@ -21,3 +22,11 @@ class ReferenceSpec(BuiltInSpec):
 
     def compiles(self, target: TargetSettings) -> bool:
         return False
+
+    def script_parts(self, request: ScriptRequest) -> ScriptParts:
+        return ScriptParts(
+            needs="onnx",
+            imports=["import onnx", "from onnx.reference import ReferenceEvaluator"],
+            load=["evaluator = ReferenceEvaluator(onnx.load(MODEL))"],
+            run="dict(zip(evaluator.output_names, evaluator.run(None, feeds)))",
+        )

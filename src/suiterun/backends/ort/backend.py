@@ -20,7 +20,7 @@ from suiterun.backends.api import (
 )
 from suiterun.backends.ort import providers as ort_providers
 from suiterun.backends.ort import values as ort_values
-from suiterun.backends.ort.spec import FULL_NAMES
+from suiterun.backends.ort.options import FULL_NAMES, LEVELS, as_text, cuda_options, options_for
 
 try:
     import onnxruntime as ort
@@ -28,7 +28,6 @@ except ModuleNotFoundError as missing:
     raise NotInstalled(f"ONNX Runtime is not installed in this environment ({missing})") from None
 
 CPU = "CPUExecutionProvider"
-_LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 _SOFTWARE_ADAPTERS = {"swiftshader": "SwiftShader", "vulkan_lvp": "lavapipe"}
 _PREAMBLE = re.compile(r"\[ONNXRuntimeError\] : \d+ : |Load model from .*? failed:")
 _SIGNATURE = re.compile(
@@ -87,13 +86,13 @@ class OrtBackend(Backend):
 
     def load(self, request: LoadRequest) -> Session:
         settings = self._session_options(request)
-        options, warnings = ort_providers.options_for(self.target, request, plugin=bool(self.plugin_devices))
+        options, warnings = options_for(self.target, request, plugin=bool(self.plugin_devices))
         providers: list[Any] | None = [(self.provider, options) if options else self.provider]
         if self.plugin_devices:
             settings.add_provider_for_devices(self.plugin_devices, options)
             providers = None  # A list would take precedence over the plugin.
         elif self.target["provider"] == "tensorrt":
-            cuda = ort_providers.cuda_options(self.target["precision"])
+            cuda = cuda_options(self.target["precision"])
             providers = [(self.provider, options), (FULL_NAMES["cuda"], cuda)]
         # No retry on the CPU when creation fails...
         try:
@@ -119,7 +118,7 @@ class OrtBackend(Backend):
 
     def _session_options(self, request: LoadRequest) -> Any:
         settings = ort.SessionOptions()
-        level = _LEVELS[self.target["optimization"]]
+        level = LEVELS[self.target["optimization"]]
         settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
         settings.intra_op_num_threads = request.threads
         if request.shares_cores and _SPINNING not in self.target["session"]:
@@ -134,7 +133,7 @@ class OrtBackend(Backend):
             settings.profile_file_prefix = request.profile_prefix
         for name, value in self.target["session"].items():
             if "." in name:
-                settings.add_session_config_entry(name, ort_providers.as_text(value))
+                settings.add_session_config_entry(name, as_text(value))
             elif name == "execution_mode":
                 settings.execution_mode = getattr(ort.ExecutionMode, f"ORT_{value.upper()}")
             else:

@@ -1,4 +1,4 @@
-"""What each of ONNX Runtime's providers needs: libraries, options and advice."""
+"""What each of ONNX Runtime's providers needs: libraries and advice."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import os
 import sys
 from typing import Any
 
-from suiterun.backends.api import LoadRequest, NoAdapter, NotInstalled
-from suiterun.backends.ort.spec import FULL_NAMES
+from suiterun.backends.api import NoAdapter, NotInstalled
+from suiterun.backends.ort.options import FULL_NAMES
 
 ADVICE = {
     FULL_NAMES["cuda"]: "; it needs onnxruntime-gpu, with CUDA and cuDNN (suiterun's `cuda` extra)",
@@ -59,50 +59,3 @@ def absence(provider: str, plugin: bool) -> NotInstalled:
         return NoAdapter(f"{provider} finds no GPU that it can use")
     advice = ADVICE.get(provider, "; name its plugin in `libraries`")
     return NotInstalled(f"this build of ONNX Runtime has no {provider}{advice}")
-
-
-def as_text(value: object) -> str:
-    return str(int(value) if isinstance(value, bool) else value)
-
-
-def cuda_options(precision: str) -> dict[str, str]:
-    return {"use_tf32": as_text(precision == "tf32")}
-
-
-def options_for(target: dict[str, Any], request: LoadRequest, plugin: bool) -> tuple[dict[str, str], list[str]]:
-    """The provider's options, the suite's own last, and any warnings about them."""
-    provider, precision = target["provider"], target["precision"]
-    halved = precision in ("fp16", "bf16")
-    options: dict[str, Any] = {}
-    warnings = []
-    if provider == "cuda":
-        options = cuda_options(precision)
-    elif provider == "migraphx" and halved:
-        options[f"{'' if plugin else 'migraphx_'}{precision}_enable"] = True
-    elif provider == "tensorrt":
-        if halved:
-            options[f"trt_{precision}_enable"] = True
-        if request.engine_folder:
-            options.update(trt_engine_cache_enable=True, trt_engine_cache_path=request.engine_folder)
-        varying = {name: axes for name, axes in request.ranges.items() if any(low < high for low, high, _ in axes)}
-        if any(":" in name or "," in name for name in varying):
-            warnings.append("TensorRT's profile syntax cannot hold these input names, so it builds for each shape")
-        elif varying:
-            options.update(_profiles({name: axes for name, axes in request.ranges.items() if axes}))
-    options.update(target["options"])
-    spell = str if provider == "tensorrt" else as_text  # TensorRT's options read `True`; the others read `1`.
-    return {name: spell(value) for name, value in options.items()}, warnings
-
-
-def _profiles(ranges: dict[str, list[tuple[int, int, list[int]]]]) -> dict[str, str]:
-    sizes = {
-        name: [(low, optimal[-1] if optimal else (low + high) // 2, high) for low, high, optimal in axes]
-        for name, axes in ranges.items()
-        if ":" not in name and "," not in name
-    }
-    return {
-        f"trt_profile_{bound}_shapes": ",".join(
-            f"{name}:{'x'.join(str(axis[index]) for axis in axes)}" for name, axes in sizes.items()
-        )
-        for index, bound in enumerate(("min", "opt", "max"))
-    }

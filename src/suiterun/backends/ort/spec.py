@@ -5,16 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 
+from suiterun.backends.ort import script
+from suiterun.backends.ort.options import FULL_NAMES
+from suiterun.backends.scripting import ScriptParts, ScriptRequest
 from suiterun.backends.spec import BuiltInSpec, TargetSettings, Vendor
 from suiterun.errors import unknown
 
-FULL_NAMES = {
-    "cpu": "CPUExecutionProvider",
-    "cuda": "CUDAExecutionProvider",
-    "tensorrt": "TensorrtExecutionProvider",
-    "migraphx": "MIGraphXExecutionProvider",
-    "webgpu": "WebGpuExecutionProvider",
-}
 _VENDORS: dict[str, Vendor] = {"cuda": "nvidia", "tensorrt": "nvidia", "migraphx": "amd", "webgpu": "any"}
 _REDUCED_PRECISIONS = {"cuda": ["tf32"], "tensorrt": ["tf32", "fp16", "bf16"], "migraphx": ["fp16", "bf16"]}
 
@@ -69,3 +65,6 @@ class OrtSpec(BuiltInSpec):
         overriding = {name for name in variables if name.startswith("ORT_MIGRAPHX_") and name.endswith("_ENABLE")}
         kept = {name: value for name, value in variables.items() if name not in overriding}
         return {"ORT_DISABLE_TELEMETRY": "1", **kept}
+
+    def script_parts(self, request: ScriptRequest) -> ScriptParts:
+        return script.parts(request)

@@ -1,0 +1,63 @@
+"""A target's settings as ONNX Runtime spells them, for a worker and for a script alike."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from suiterun.backends.api import LoadRequest
+
+FULL_NAMES = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "migraphx": "MIGraphXExecutionProvider",
+    "webgpu": "WebGpuExecutionProvider",
+}
+LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
+
+
+def as_text(value: object) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def cuda_options(precision: str) -> dict[str, str]:
+    return {"use_tf32": as_text(precision == "tf32")}
+
+
+def options_for(target: dict[str, Any], request: LoadRequest, plugin: bool) -> tuple[dict[str, str], list[str]]:
+    """The provider's options, the suite's own last, and any warnings about them."""
+    provider, precision = target["provider"], target["precision"]
+    halved = precision in ("fp16", "bf16")
+    options: dict[str, Any] = {}
+    warnings = []
+    if provider == "cuda":
+        options = cuda_options(precision)
+    elif provider == "migraphx" and halved:
+        options[f"{'' if plugin else 'migraphx_'}{precision}_enable"] = True
+    elif provider == "tensorrt":
+        if halved:
+            options[f"trt_{precision}_enable"] = True
+        if request.engine_folder:
+            options.update(trt_engine_cache_enable=True, trt_engine_cache_path=request.engine_folder)
+        varying = {name: axes for name, axes in request.ranges.items() if any(low < high for low, high, _ in axes)}
+        if any(":" in name or "," in name for name in varying):
+            warnings.append("TensorRT's profile syntax cannot hold these input names, so it builds for each shape")
+        elif varying:
+            options.update(_profiles({name: axes for name, axes in request.ranges.items() if axes}))
+    options.update(target["options"])
+    spell = str if provider == "tensorrt" else as_text  # TensorRT's options read `True`; the others read `1`.
+    return {name: spell(value) for name, value in options.items()}, warnings
+
+
+def _profiles(ranges: dict[str, list[tuple[int, int, list[int]]]]) -> dict[str, str]:
+    sizes = {
+        name: [(low, optimal[-1] if optimal else (low + high) // 2, high) for low, high, optimal in axes]
+        for name, axes in ranges.items()
+        if ":" not in name and "," not in name
+    }
+    return {
+        f"trt_profile_{bound}_shapes": ",".join(
+            f"{name}:{'x'.join(str(axis[index]) for axis in axes)}" for name, axes in sizes.items()
+        )
+        for index, bound in enumerate(("min", "opt", "max"))
+    }
