@@ -64,11 +64,14 @@ class WorkerSlot:
         self._ready = target, worker, worker.backends[name]
         return self._ready[1:]
 
-    def _spawn(self, target: Target) -> spawn.Process:
+    def variables_for(self, target: Target) -> dict[str, str]:
+        """What a process of this target gets beyond the inherited variables, the device's pin included."""
         pinned = self.device and self.device.vendor == target.vendor
-        variables = _variables(target) | (self.device.pin if self.device and pinned else {})
+        return _variables(target) | (self.device.pin if self.device and pinned else {})
+
+    def _spawn(self, target: Target) -> spawn.Process:
         try:
-            return spawn.start(target.python, variables, usual=target.backend == USUAL_BACKEND)
+            return spawn.start(target.python, self.variables_for(target), usual=target.backend == USUAL_BACKEND)
         except (OSError, ValueError) as error:
             message = f"cannot start {target.python or 'a worker'}: {getattr(error, 'strerror', error)}"
             lacks = "runtime" if isinstance(error, FileNotFoundError) else ""

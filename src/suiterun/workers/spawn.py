@@ -19,14 +19,15 @@ class Process:
     """Requests and replies cross a socket that is its standard input; all that it prints goes to `log`."""
 
     def __init__(
-        self, python: str = "", variables: dict[str, str] | None = None, preload: tuple[str, ...] = ()
+        self, python: str = "", variables: dict[str, str] | None = None, arguments: tuple[str, ...] = (_BOOT,)
     ) -> None:
+        """`arguments` are Python's, and by default start a worker."""
         self.channel, their_channel = socket.socketpair()
         self.log, their_log = os.pipe()
         their_lifeline, self._lifeline = os.pipe()
         try:
             self.popen = subprocess.Popen(
-                [python or sys.executable, _BOOT, *preload],
+                [python or sys.executable, *arguments],
                 stdin=their_channel.fileno(),
                 stdout=their_log,
                 stderr=their_log,
@@ -87,7 +88,7 @@ def start_early(count: int) -> None:
     Until they are needed, they leave one core to this process: all else waits for it.
     """
     for _ in range(count):
-        _early.append(Process(preload=(registry.USUAL_BACKEND,)))
+        _early.append(Process(arguments=(_BOOT, registry.USUAL_BACKEND)))
         _keep_off_cores(_early[-1], 1)
 
 
