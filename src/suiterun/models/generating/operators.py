@@ -1,0 +1,80 @@
+"""An operator as the generator knows it: what its first operand must be, and how to add a node that reads it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from suiterun.models.generating.builder import MOST_VALUES, Builder
+from suiterun.models.generating.values import FREE, Shape, Size, Span, Types, Value, count
+
+Mend = Callable[[Shape], Shape]
+
+# How often a new input has each type, among those that its operator takes.
+TYPE_WEIGHTS = {"float32": 22, "float16": 4, "float64": 1, "int32": 3, "int64": 3, "int8": 1, "uint8": 1, "bool": 1}
+RANK_WEIGHTS = (1, 3, 7, 7, 7, 2)
+SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8)
+# Just under, at and over the widths of vectors and warps, where kernels have a loop for the remainder.
+LONG_SIZES = (9, 15, 16, 17, 31, 32, 33, 64, 65)
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    grow: Callable[[Builder, str, Value], Value]
+    """Adds a node of the named operator that reads the value, and gives its first output."""
+    types: Types
+    """Those that both ONNX and the reference runtime take."""
+    ranks: tuple[int, int] = (0, 5)
+    mend: Mend | None = None
+    """Turns any shape of those ranks into one that the operator takes, and leaves such a shape as it is."""
+    takes: Callable[[Value], bool] | None = None
+    """A condition on the numbers, which every new input meets."""
+    most_values: int = 2 * MOST_VALUES
+    largest_float: float = 100
+    since: int = 13
+    later_types: tuple[int, Types] = (0, ())
+    """An opset, and further types that are taken from it on."""
+    weight: int = 2
+
+    def types_at(self, opset: int) -> Types:
+        since, later = self.later_types
+        return self.types + later if opset >= since else self.types
+
+    def accepts(self, value: Value, opset: int) -> bool:
+        return (
+            value.dtype in self.types_at(opset)
+            and self.ranks[0] <= value.rank <= self.ranks[1]
+            and count(value.shape) <= self.most_values
+            and (not value.is_float or value.span.within(Span.up_to(self.largest_float)))
+            and (self.mend is None or self.mend(value.shape) == value.shape)
+            and (self.takes is None or self.takes(value))
+        )
+
+    def add_to(self, graph: Builder, operand: Value) -> Value:
+        return self.grow(graph, self.name, operand)
+
+    def new_operand(self, graph: Builder, with_free_size: bool) -> Value:
+        types = [dtype for dtype in self.types_at(graph.opset) for _ in range(TYPE_WEIGHTS[dtype])]
+        return graph.new_input(graph.chance.one_of(types), self._new_shape(graph, with_free_size))
+
+    def _new_shape(self, graph: Builder, with_free_size: bool) -> Shape:
+        chance = graph.chance
+        ranks = range(max(self.ranks[0], with_free_size), self.ranks[1] + 1)
+        rank = chance.one_of([rank for rank in ranks for _ in range(RANK_WEIGHTS[rank])])
+        sizes = [chance.one_of(LONG_SIZES if chance.happens(0.25 / rank) else SIZES) for _ in range(rank)]
+        while count(tuple(sizes)) > min(self.most_values, MOST_VALUES // 2):
+            axis = chance.integer(0, rank - 1)
+            sizes[axis] = (sizes[axis] + 1) // 2
+        shape: list[Size] = list(sizes)
+        if with_free_size:
+            shape[0 if chance.happens(0.7) else chance.integer(0, rank - 1)] = FREE
+        return self.mend(tuple(shape)) if self.mend else tuple(shape)
+
+
+def fixed_from(first_axis: int, at_least: int = 1) -> Mend:
+    """For an operator that must know the lengths of the axes from this one on."""
+
+    def mend(shape: Shape) -> Shape:
+        fixed = (max(3 if size == FREE else size, at_least) for size in shape[first_axis:])
+        return (*shape[:first_axis], *fixed)
+
+    return mend
