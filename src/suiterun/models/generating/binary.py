@@ -1,8 +1,8 @@
 """Operators that combine tensors number by number, with broadcasting."""
 
 from suiterun.models.generating.builder import Builder
+from suiterun.models.generating.domains import POSITIVE, into_domain
 from suiterun.models.generating.operators import Operator
-from suiterun.models.generating.unary import into_domain
 from suiterun.models.generating.values import (
     BOOL,
     BYTE_SPANS,
@@ -107,8 +107,8 @@ def remainder(graph: Builder, name: str, x: Value) -> Value:
 def power(graph: Builder, name: str, x: Value) -> Value:
     chance = graph.chance
     if x.is_float and chance.happens(0.4):
-        base = into_domain(graph, x, Span(0.125, 20))
-        exponent = chance.one_of((0.5, -0.5, -1, 1.5, -2))
+        base = into_domain(graph, x, POSITIVE)
+        exponent = chance.one_of((0.5, 1.5, -0.5, -1, -2) if base.span.within(POSITIVE.safe) else (0.5, 1.5))
         span = Span.of(base.span.low**exponent, base.span.high**exponent)
         return graph.add(name, [base, graph.constant(exponent, x.dtype)], span=span)
     whole = chance.one_of((2, 2, 2, 3, 1))

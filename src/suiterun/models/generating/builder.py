@@ -24,6 +24,8 @@ from suiterun.models.generating.values import (
 )
 
 Attribute = int | float | str | Sequence[int] | Sequence[str]
+# None leaves an attribute out.
+Attributes = dict[str, Attribute | None]
 
 MOST_VALUES = 500
 
@@ -138,7 +140,7 @@ class Builder:
         self,
         operator: str,
         operands: Sequence[Value | None],
-        attributes: dict[str, Attribute | None] | None = None,
+        attributes: Attributes | None = None,
         *,
         dtype: str | None = None,
         shape: Shape | None = None,

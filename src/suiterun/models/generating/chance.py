@@ -40,3 +40,7 @@ class Chance:
     def either_end(self, position: int, length: int) -> int:
         """An axis or index, now and then counted from the end."""
         return position - length if self.happens(0.35) else position
+
+    def axis(self, axis: int, rank: int, default: int) -> int | None:
+        """An `axis` attribute, which may be left out where it is the default."""
+        return None if axis == default % rank and self.happens() else self.either_end(axis, rank)

@@ -27,31 +27,37 @@ def indices_into(graph: Builder, length: int, shape: Shape) -> Value:
     return graph.random_constant(dtype, shape, Span(-length if graph.chance.happens() else 0, length - 1))
 
 
-def axis_attribute(graph: Builder, x: Value, axis: int) -> int | None:
-    return graph.chance.either_end(axis, x.rank) if axis else graph.chance.maybe(0, -x.rank)
-
-
 def gather(graph: Builder, name: str, x: Value) -> Value:
     chance = graph.chance
     axis = chance.one_of(x.fixed_axes)
     length = x.size(axis)
 
+    # No other integers will do: suiterun would draw the input behind them over the table, and so out of its span.
+    rankings = [node.outputs[-1] for node in graph.nodes if node.operator in ("ArgMax", "ArgMin", "TopK")]
+
     def is_index(value: Value) -> bool:
-        is_small = value.rank + x.rank <= 6 and count(value.shape) <= 2 * length
-        return value.dtype in LONG_INTEGERS and is_small and value.span.within(Span(-length, length - 1))
+        is_short = value.rank + x.rank <= 6 and count(value.shape) <= 2 * length
+        return value.name in rankings and is_short and value.span.high < length
 
     shape = chance.one_of([(), (chance.integer(1, length + 1),), (chance.integer(1, 2), chance.integer(1, 2))])
     indices = graph.earlier(is_index) or indices_into(graph, length, shape)
     gathered = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
-    attributes = {"axis": axis_attribute(graph, x, axis)}
-    return graph.add(name, [x, indices], {**attributes}, shape=gathered, traits=x.traits & EXACT)
+    return graph.add(
+        name,
+        [x, indices],
+        {"axis": graph.chance.axis(axis, x.rank, default=0)},
+        shape=gathered,
+        traits=x.traits & EXACT,
+    )
 
 
 def gather_elements(graph: Builder, name: str, x: Value) -> Value:
     axis = graph.chance.one_of(x.fixed_axes)
     shape = with_size(x.shape, axis, graph.chance.integer(1, x.size(axis) + 1))
     operands = [x, indices_into(graph, x.size(axis), shape)]
-    return graph.add(name, operands, {"axis": axis_attribute(graph, x, axis)}, shape=shape, traits=x.traits & EXACT)
+    return graph.add(
+        name, operands, {"axis": graph.chance.axis(axis, x.rank, default=0)}, shape=shape, traits=x.traits & EXACT
+    )
 
 
 def coordinates(graph: Builder, sizes: list[int], places: list[int], shape: Shape) -> Value:
@@ -121,7 +127,7 @@ def scatter_elements(graph: Builder, name: str, x: Value) -> Value:
         for _ in range(count(others))
     ]
     indices = graph.constant(np.moveaxis(np.reshape(lines, (*others, depth)), -1, axis), chance.one_of(LONG_INTEGERS))
-    return scatter(graph, name, x, indices, indices.shape, reduction, axis_attribute(graph, x, axis))
+    return scatter(graph, name, x, indices, indices.shape, reduction, graph.chance.axis(axis, x.rank, default=0))
 
 
 def scatter_nd(graph: Builder, name: str, x: Value) -> Value:

@@ -1,6 +1,6 @@
 """Operators that move, repeat or cut out numbers without changing them."""
 
-from suiterun.models.generating.builder import MOST_VALUES, Builder
+from suiterun.models.generating.builder import MOST_VALUES, Attributes, Builder
 from suiterun.models.generating.operators import Operator, fixed_from
 from suiterun.models.generating.values import (
     ALL_TYPES,
@@ -136,7 +136,7 @@ def split(graph: Builder, name: str, x: Value) -> Value:
         name,
         [x, None if is_implied else graph.constant(sizes)],
         {
-            "axis": chance.either_end(axis, x.rank) if axis else chance.maybe(0),
+            "axis": chance.axis(axis, x.rank, default=0),
             "num_outputs": parts if is_implied and graph.opset >= 18 else None,
         },
         shape=with_size(x.shape, axis, sizes[0]),
@@ -208,8 +208,8 @@ def depth_to_space(graph: Builder, name: str, x: Value) -> Value:
     channels, height, width = x.sizes_from(1)
     block = 3 if channels % 9 == 0 else 2
     shape = (x.shape[0], channels // block**2, height * block, width * block)
-    attributes = {"blocksize": block, "mode": graph.chance.maybe("DCR", "CRD", "CRD")}
-    return graph.add(name, [x], {**attributes}, shape=shape, traits=x.traits)
+    attributes: Attributes = {"blocksize": block, "mode": graph.chance.maybe("DCR", "CRD", "CRD")}
+    return graph.add(name, [x], attributes, shape=shape, traits=x.traits)
 
 
 def with_even_image(shape: Shape) -> Shape:

@@ -63,7 +63,8 @@ def layer_norm(graph: Builder, name: str, x: Value) -> Value:
 
 
 def mean_variance_norm(graph: Builder, name: str, x: Value) -> Value:
-    axes = graph.chance.maybe([2, 3], [1, 2, 3], [0, 2, 3])
+    # Always written, since ONNX's strict shape inference fails on the default from opset 18.
+    axes = graph.chance.one_of(([2, 3], [1, 2, 3], [0, 2, 3]))
     return graph.add(name, [x], {"axes": axes}, span=standard_span(x.shape))
 
 

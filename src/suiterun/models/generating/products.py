@@ -2,7 +2,7 @@
 
 import math
 
-from suiterun.models.generating.builder import Attribute, Builder
+from suiterun.models.generating.builder import Attributes, Builder
 from suiterun.models.generating.operators import Operator, fixed_from
 from suiterun.models.generating.values import (
     BYTES,
@@ -137,7 +137,7 @@ def recur(graph: Builder, name: str, x: Value) -> Value:
 
     bias = weights(ways, 2 * rows) if chance.happens(0.7) else None
     operands = [x, weights(ways, rows, features), weights(ways, rows, hidden), bias, None, initial_state()]
-    attributes: dict[str, Attribute | None] = {"hidden_size": hidden, "direction": direction}
+    attributes: Attributes = {"hidden_size": hidden, "direction": direction}
     if name == "LSTM":
         operands += [initial_state(), weights(ways, 3 * hidden) if chance.happens(0.2) else None]
     if name == "GRU":

@@ -2,9 +2,9 @@
 
 import math
 
-from suiterun.models.generating.builder import Builder
+from suiterun.models.generating.builder import Attributes, Builder
+from suiterun.models.generating.domains import POSITIVE, into_domain
 from suiterun.models.generating.operators import Operator, fixed_from
-from suiterun.models.generating.unary import into_domain
 from suiterun.models.generating.values import (
     BYTES,
     EXACT,
@@ -69,13 +69,13 @@ def overflows(name: str, x: Value, axes: list[int]) -> bool:
 
 def reduce(graph: Builder, name: str, x: Value) -> Value:
     chance = graph.chance
-    if name == "ReduceLogSum":
-        x = into_domain(graph, x, Span(0.0625, 100))
     axes = chance.some_of(range(x.rank))[: chance.one_of((1, 1, 2, 5))]
     while len(axes) > 1 and overflows(name, x, axes):
         axes.pop()
     if overflows(name, x, axes):
         x, axes = graph.new_input(x.dtype, (*x.shape[:-1], 3)), [x.rank - 1]
+    if name == "ReduceLogSum":
+        x = into_domain(graph, x, POSITIVE)
     return reduce_over(graph, name, x, axes, chance.maybe(0, 0, 1))
 
 
@@ -94,18 +94,17 @@ def reduce_over(graph: Builder, name: str, x: Value, axes: list[int], keepdims: 
     )
 
 
-def axis_attribute(graph: Builder, x: Value, axis: int, default: int) -> int | None:
-    is_implied = axis == default % x.rank and graph.chance.happens()
-    return None if is_implied else graph.chance.either_end(axis, x.rank)
-
-
 def arg_extreme(graph: Builder, name: str, x: Value) -> Value:
     chance = graph.chance
     axis, keepdims = chance.integer(0, x.rank - 1), chance.maybe(0, 0, 1)
     return graph.add(
         name,
         [x],
-        {"axis": axis_attribute(graph, x, axis, 0), "keepdims": keepdims, "select_last_index": chance.maybe(0, 1, 1)},
+        {
+            "axis": graph.chance.axis(axis, x.rank, default=0),
+            "keepdims": keepdims,
+            "select_last_index": chance.maybe(0, 1, 1),
+        },
         dtype="int64",
         shape=reduced_shape(x.shape, [axis], keepdims),
         span=Span(0, most_terms(x, [axis]) - 1),
@@ -127,12 +126,12 @@ def top_k(graph: Builder, name: str, x: Value) -> Value:
     chance = graph.chance
     axis = chance.one_of(x.fixed_axes)
     k = chance.integer(1, x.size(axis))
-    attributes = {
-        "axis": axis_attribute(graph, x, axis, -1),
+    attributes: Attributes = {
+        "axis": graph.chance.axis(axis, x.rank, default=-1),
         "largest": chance.maybe(0, 0, 1),
         "sorted": chance.maybe(1),
     }
-    top = graph.add(name, [x, graph.constant([k])], {**attributes}, shape=with_size(x.shape, axis, k), traits=x.traits)
+    top = graph.add(name, [x, graph.constant([k])], attributes, shape=with_size(x.shape, axis, k), traits=x.traits)
     graph.add_output("int64", top.shape, Span(0, x.size(axis) - 1))
     return top
 
@@ -143,7 +142,7 @@ def softmax(graph: Builder, name: str, x: Value) -> Value:
     return graph.add(
         name,
         [x],
-        {"axis": axis_attribute(graph, x, axis, -1)},
+        {"axis": graph.chance.axis(axis, x.rank, default=-1)},
         span=logarithms if name == "LogSoftmax" else ZERO_TO_ONE,
         traits=EXACT if name == "Hardmax" else NO_TRAITS,
     )

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from suiterun.models.generating.builder import Attribute, Builder
+from suiterun.models.generating.builder import Attributes, Builder
 from suiterun.models.generating.operators import Operator, fixed_from
 from suiterun.models.generating.values import EXACT, FLOAT32, FREE, SHORT_FLOATS, Span, Value
 
@@ -20,10 +20,8 @@ def may_round_either_way(old: int, new: int, coordinate_mode: str | None, neares
         return False
     offset = 0 if coordinate_mode in ("align_corners", "asymmetric") else HALF
     step = 0 if nearest_mode in ("floor", "ceil") else HALF
-    return any((source := (place + offset) * ratio - offset) % 1 == step and source > 0 for place in range(new)) or (
-        # With an offset, the first source's own position is computed inexactly too.
-        offset != 0 and step == 0 and any((place + offset) * ratio == offset for place in range(new))
-    )
+    # Without an offset, the first pixel is at 0 by any ratio.
+    return any(((place + offset) * ratio - offset) % 1 == step for place in range(0 if offset else 1, new))
 
 
 def resize(graph: Builder, name: str, x: Value) -> Value:
@@ -44,7 +42,7 @@ def resize(graph: Builder, name: str, x: Value) -> Value:
     pairs = list(zip(old_sizes, new_sizes, strict=True))
     if mode in (None, "nearest") and any(may_round_either_way(*pair, coordinate_mode, nearest_mode) for pair in pairs):
         mode = "linear"
-    attributes: dict[str, Attribute | None] = {"mode": mode, "coordinate_transformation_mode": coordinate_mode}
+    attributes: Attributes = {"mode": mode, "coordinate_transformation_mode": coordinate_mode}
     if mode == "cubic":
         attributes |= {"cubic_coeff_a": chance.maybe(-0.5, -0.75), "exclude_outside": chance.maybe(0, 1)}
     elif mode != "linear":
@@ -68,7 +66,7 @@ def sample_grid(graph: Builder, name: str, x: Value) -> Value:
     image = (chance.integer(1, 4), chance.integer(1, 4))
     grid = graph.weights(x.dtype, (x.shape[0], *image, 2), magnitude=1.25, input_share=0.6)
     prefix = "bi" if graph.opset < 20 else ""
-    attributes: dict[str, Attribute | None] = {
+    attributes: Attributes = {
         "mode": chance.maybe(f"{prefix}linear", "nearest", f"{prefix}cubic"),
         "padding_mode": chance.maybe("zeros", "border", "reflection"),
         "align_corners": chance.maybe(0, 1, 1),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from suiterun.models.generating.builder import Attribute, Builder
+from suiterun.models.generating.domains import POSITIVE, SINES, Domain, into_domain, moved_into
 from suiterun.models.generating.operators import Operator
 from suiterun.models.generating.values import (
     ALL_TYPES,
@@ -38,7 +39,6 @@ MONOTONE: dict[str, Callable[[float], float]] = {
     "Erf": math.erf,
     "Exp": math.exp,
     "Log": math.log,
-    "Reciprocal": lambda x: 1 / x,
     "Sigmoid": lambda x: 1 / (1 + math.exp(-x)),
     "Sinh": math.sinh,
     "Softplus": lambda x: math.log1p(math.exp(x)),
@@ -48,15 +48,13 @@ MONOTONE: dict[str, Callable[[float], float]] = {
     "Tanh": math.tanh,
 }
 
-# Clear of the edges, where a rounding error would grow without bound, or give NaN.
 DOMAINS = {
-    "Acos": Span.up_to(0.9375),
-    "Acosh": Span(1.125, 100),
-    "Asin": Span.up_to(0.9375),
-    "Atanh": Span.up_to(0.9375),
-    "Log": Span(0.0625, 100),
-    "Reciprocal": Span(0.125, 100),
-    "Sqrt": Span(0.0625, 100),
+    "Acos": SINES,
+    "Acosh": Domain(safe=Span(1.125, 100), drawn=Span(1, 4)),
+    "Asin": SINES,
+    "Atanh": Domain(safe=SINES.safe, drawn=Span.up_to(1 - 1e-7)),
+    "Log": POSITIVE,
+    "Sqrt": POSITIVE,
 }
 
 ACTIVATION_ATTRIBUTES: dict[str, dict[str, tuple[Attribute, ...]]] = {
@@ -71,19 +69,13 @@ ACTIVATION_ATTRIBUTES: dict[str, dict[str, tuple[Attribute, ...]]] = {
 }
 
 
-def into_domain(graph: Builder, x: Value, domain: Span) -> Value:
-    """The value itself, or moved into the domain by an allowed operator, or else an input in its place."""
-    if x.span.within(domain):
-        return x
-    shift = math.ceil(2 * (domain.low - x.span.low)) / 2
-    shifted = x.span.plus(Span(shift, shift))
-    if "Add" in graph.allowed and shifted.within(domain):
-        return graph.add("Add", [x, graph.constant(shift, x.dtype)], span=shifted, traits=x.traits & SCATTERED)
-    factor = 2.0 ** -math.ceil(math.log2(x.span.magnitude / domain.high + 1))
-    shrunk = x.span.times(Span(factor, factor))
-    if "Mul" in graph.allowed and shrunk.within(domain):
-        return graph.add("Mul", [x, graph.constant(factor, x.dtype)], span=shrunk, traits=x.traits & SCATTERED)
-    return graph.restricted_input(x.dtype, x.shape, Span(domain.low, min(domain.high, domain.low + 2)))
+def reciprocal(graph: Builder, name: str, x: Value) -> Value:
+    divisor = moved_into(graph, x, Span(0.125, 100))
+    if divisor is None:
+        # An input may be all but zero. float32 holds the result, and its span keeps other nodes from reading it.
+        return graph.add(name, [graph.new_input("float32", x.shape)], span=Span.up_to(1e9))
+    span = Span(1 / divisor.span.high, 1 / divisor.span.low)
+    return graph.add(name, [divisor], span=span, traits=divisor.traits & SCATTERED)
 
 
 def monotone(graph: Builder, name: str, x: Value) -> Value:
@@ -175,7 +167,8 @@ def can_change_sign(x: Value) -> bool:
 OPERATORS = [
     *(Operator(name, monotone, SHORT_FLOATS, weight=1) for name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh")),
     *(Operator(name, monotone, FLOATS, weight=3) for name in ("Sigmoid", "Tanh")),
-    *(Operator(name, monotone, FLOATS) for name in ("Log", "Reciprocal", "Sqrt")),
+    *(Operator(name, monotone, FLOATS) for name in ("Log", "Sqrt")),
+    Operator("Reciprocal", reciprocal, FLOATS),
     *(Operator(name, monotone, SHORT_FLOATS) for name in ("Erf", "Softsign")),
     Operator("Softplus", monotone, SHORT_FLOATS, largest_float=10),
     Operator("Exp", monotone, FLOATS, largest_float=5),

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from suiterun.models.generating.builder import Attribute, Builder
+from suiterun.models.generating.builder import Attributes, Builder
 from suiterun.models.generating.chance import Chance
 from suiterun.models.generating.operators import Operator, fixed_from
 from suiterun.models.generating.values import (
@@ -69,7 +69,7 @@ def choose_auto_pad(chance: Chance) -> str | None:
     return chance.one_of(("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")) if chance.happens(0.3) else None
 
 
-def window_attributes(chance: Chance, windows: list[Window], auto_pad: str | None) -> dict[str, Attribute | None]:
+def window_attributes(chance: Chance, windows: list[Window], auto_pad: str | None) -> Attributes:
     def unless_default(numbers: list[int], default: int) -> list[int] | None:
         return None if all(number == default for number in numbers) and chance.happens(0.7) else numbers
 
