@@ -48,10 +48,10 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
     return f"{message}; the choices are {some(valid.values(), 12)}" if valid else f"{message}; there are none"
 
 
-def some(names: Iterable[str], most: int = 5) -> str:
+def some(names: Iterable[str], most: int = 5, between: str = ", ") -> str:
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
+    return between.join(listed[:most]) + rest
 
 
 def count(number: int, noun: str) -> str:

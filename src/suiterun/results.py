@@ -18,6 +18,8 @@ Cause = Literal[
 _FAILED = {"mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass"}
 #: The causes of jobs whose target gave outputs.
 ANSWERED = (None, "mismatch", "check", "unstable", "unexpected-pass")
+#: The causes that can be traced to a node.
+TRACEABLE = ("mismatch", "crash", "run", "timeout", "load", "unsupported", "fallback")
 _SKIPPED = {"known", "no-baseline"}
 
 
@@ -76,6 +78,25 @@ class Jump(Record, frozen=True):
     loss: float | None = None
 
 
+#: An attribute's value, or a list of those that it may have. "*" is any but its default.
+Condition = str | int | float | list[str | int | float]
+
+
+class Origin(Record, frozen=True):
+    """What a failure was traced to. `kind` tells errors apart, and `size` counts the reproducer's nodes.
+
+    `when` holds the attributes, the optional inputs and the `type` without which it does not fail. `simplest_type`
+    is the type in which it still does.
+    """
+
+    cause: Cause
+    ops: tuple[str, ...]
+    kind: str
+    size: int
+    when: dict[str, Condition] = {}
+    simplest_type: str = ""
+
+
 class Finding(Record, frozen=True):
     """What triage learnt from `job`, on behalf of every failure with its model, target and cause."""
 
@@ -93,6 +114,47 @@ class Finding(Record, frozen=True):
     compiles: int = 0
     seconds: float = 0.0
     out_of_time: bool = False
+    origin: Origin | None = None
+    shares_repro: bool = False  # It was cut from another model.
+
+
+class Bug(Record, frozen=True):
+    """The failures that triage traced to one cause. `repro` is the smallest reproducer, and `lead` its job."""
+
+    id: str
+    target: str
+    cause: Cause
+    ops: tuple[str, ...]
+    when: dict[str, Condition]
+    kind: str
+    jobs: tuple[str, ...]
+    lead: str
+    repro: str | None
+    change: Literal["new", "same"] | None
+
+
+class KnownBug(Record, frozen=True):
+    """A known failure that names operators."""
+
+    match: str
+    ops: tuple[str, ...]
+    causes: tuple[str, ...]
+    reason: str
+    when: dict[str, Condition] = {}
+    together: bool = False
+    versions: tuple[str, ...] = ()
+
+
+class Proof(Record, frozen=True):
+    """The known bugs that were shown to be at work in a job, and their nodes.
+
+    `rest` is how the model fails without those, with its `message`. It is null if the rest is right.
+    """
+
+    bugs: tuple[KnownBug, ...]
+    nodes: tuple[str, ...]
+    rest: Cause | None = None
+    message: str = ""
 
 
 class Onset(Record, frozen=True):
@@ -183,6 +245,7 @@ class Result(Record, frozen=True):
     flaky: bool = False
     known: str | None = None
     known_as: KnownAs | None = None
+    proof: Proof | None = None
     nodes: dict[str, int] | None = None
     shapes: Literal["dynamic", "static"] | None = None
     shapes_reason: str | None = None
@@ -288,6 +351,7 @@ class Run(Record, frozen=True):
     profiles: tuple[Profile, ...]
     jobs: list[Result]
     build: str = ""
+    bugs: list[Bug] | None = None
 
     @property
     def green(self) -> bool:

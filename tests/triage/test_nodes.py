@@ -24,7 +24,7 @@ def test_the_one_wrong_node_is_found_in_few_loads(project, slot, wrong):
     lab = Lab(spec, batch.result(case, "mismatch"), slot)
     lab.deadline = time.monotonic() + 600
     pieces = Pieces(lab, [feeds_of(spec.inputs, case, slot.cache.contents).step(0)], spec.reference)
-    pieces.learn(pieces.expose(pieces.judged_graph, list(range(32)), spec.reference, as_target=False))
+    pieces.prepare()
     search = NodeSearch(pieces)
     search.run(["t32"])
-    assert search.culprit.nodes == [wrong] and lab.compiles <= 7
+    assert search.culprit.nodes == [wrong] and lab.compiles <= 8

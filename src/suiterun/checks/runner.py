@@ -54,10 +54,11 @@ class Runner:
 
 
 class RecoveringRunner(Runner):
-    """For a batch. It confirms a crash, gives up on a model that cannot load, and looks after the device."""
+    """For a batch. It confirms faults in a used worker, gives up on a model that cannot load, and checks the device."""
 
     def __init__(self, session: RemoteSession) -> None:
         super().__init__(session)
+        session.confirms_memory = True
         self._ended: Fault | None = None  # Once set, every further draw gets this without being tried.
         self._last_fault: Fault | None = None
         self._timeouts = self._kills = 0
@@ -81,7 +82,7 @@ class RecoveringRunner(Runner):
             self._last_fault = fault
             self._after(fault)
             raise
-        if self.session.earlier_models:  # Only then is a crash tried again.
+        if self.session.earlier_models:  # Only then is a fault tried again.
             self._history.append((draw.source, draw.number))
         self._timeouts = self._kills = 0
         return outputs
@@ -105,9 +106,10 @@ class RecoveringRunner(Runner):
         try:
             return super().finish()
         except Fault as fault:
-            if fault.cause != "crash" or fault.phase == "start" or not self.session.earlier_models:
+            if fault.cause not in ("crash", "memory") or fault.phase == "start" or not self.session.earlier_models:
                 raise
             first = f"{fault.message}, in a worker that had served {some(self.session.earlier_models)}"
+            has_crashed = fault.cause == "crash"
             # The session's earlier draws run again too, since the crash may need them.
             earlier = self._history if fault.phase == "run" else []
         try:
@@ -120,7 +122,8 @@ class RecoveringRunner(Runner):
         except Fault as fault:
             fault.message += " (confirmed in a fresh worker)" if fault.cause == "crash" else ""
             raise
-        self._notes.append(f"{first}, but not in a fresh one: an earlier model may have damaged its heap")
+        if has_crashed:  # Else it was the earlier models' memory.
+            self._notes.append(f"{first}, but not in a fresh one: an earlier model may have damaged its heap")
         return outputs
 
     def _after(self, fault: Fault) -> None:

@@ -5,19 +5,19 @@ import sys
 from collections.abc import Callable
 from contextlib import closing
 
-from suiterun import globs
+from suiterun import job_names
 from suiterun.cli.console import deliver, say
 from suiterun.cli.progress import Progress
 from suiterun.cli.signals import Signals
 from suiterun.cli.summary import summarize
-from suiterun.errors import Problem, SuiteError, UsageError, count
+from suiterun.errors import Problem, SuiteError, UsageError, count, some
 from suiterun.models.description import as_lines, describe_model, model_at
 from suiterun.plan.validation import all_warnings, unreadable_inputs
 from suiterun.pools.choosing import PoolChoice
 from suiterun.report import accepting, history
 from suiterun.report.rewriting import folder_of, rewrite
 from suiterun.report.writing import read_results
-from suiterun.results import Result, Run, TargetInfo
+from suiterun.results import TRACEABLE, Result, Run, TargetInfo
 from suiterun.run.loading import load_suites, open_cache, plan_suites
 from suiterun.run.request import Request
 from suiterun.run.starting import initial_suite
@@ -125,13 +125,24 @@ def _init(request: Request) -> None:
 
 
 def _chosen(run: Run, patterns: tuple[str, ...]) -> list[Result]:
-    wanted = globs.any_of(patterns or ["*"])
+    wanted = job_names.matcher(patterns or ["*"], run.suite, {*run.models, *(job.model for job in run.jobs)})
     return [job for job in run.jobs if wanted(job.id)]
 
 
 def _accept(request: Request) -> None:
-    jobs = _chosen(read_results(request.results[0]), request.patterns)
-    deliver(accepting.known_failures(jobs))
+    run = read_results(request.results[0])
+    jobs = _chosen(run, request.patterns)
+    deliver(accepting.known_bugs(run, jobs) if request.by_bug else accepting.known_failures(jobs))
+    if request.by_bug and (
+        untraced := [
+            job.id for job in jobs if job.red and job.cause in TRACEABLE and not (job.triage and job.triage.origin)
+        ]
+    ):
+        say(
+            f"warning: triage traced {some(untraced, 3)} to no operator, so each is listed by its id",
+            "yellow",
+            error=True,
+        )
     for remark in accepting.remarks(jobs):
         say(f"warning: {remark}", "yellow", error=True)
 

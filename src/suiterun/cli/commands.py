@@ -87,6 +87,7 @@ def record(**given: Any) -> Request:
 
 @suiterun.command()
 @click.argument("results", type=flags.PATH, metavar="RESULTS.json")
+@click.option("--by-bug", is_flag=True, help="One entry for each bug, by its operators, in place of one for each job.")
 @flags.patterns
 def accept(results: Path, **given: Any) -> Request:
     """Print a known-failures list for a run's failures."""

@@ -100,7 +100,9 @@ DURATION = _Parsed("duration", _duration)
 PATH = click.Path(path_type=Path)
 _COUNT = click.IntRange(1, 1024)
 
-patterns = click.option("-k", "patterns", multiple=True, metavar="GLOB", help="Only jobs whose id matches.")
+patterns = click.option(
+    "-k", "patterns", multiple=True, metavar="GLOB", help="Only jobs whose id, or name in Jenkins, matches."
+)
 tags = click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only models with this tag.")
 out = click.option("--out", type=PATH, metavar="DIR", help="Where the reports go. Default: reports/NAME.")
 history = click.option("--history", type=PATH, metavar="FILE", help="The history of runs, an SQLite file.")
@@ -119,6 +121,7 @@ choosing = _options(
         "--values", multiple=True, type=_Parsed("kinds", _kinds_of_value), callback=_joined,
         help="Further draws, in place of the suite's: wide, special, wide,special or none.",
     ),
+    click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="In place of the suite's `seed`."),
     click.option("--shard", type=_Parsed("i/n", _shard), help="Part I of N, from 1."),
 )  # fmt: skip
 

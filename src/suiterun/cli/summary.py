@@ -21,7 +21,9 @@ def summarize(run: Run) -> None:
             f"\n{job.status.upper()} {overview.title(group)}: {job.cause} ({count(len(group.jobs), 'job')}{new})", "red"
         )
         lines = [job.triage.summary] if job.triage else []
-        lines.append(("" if job.samples else f"{job.case}: ") + shortened(job.message, 1200))
+        is_one_model = all(other.model == job.model for other in group.jobs)
+        which = "" if job.samples and is_one_model else f"{job.case if is_one_model else job.id}: "
+        lines.append(which + shortened(job.message, 1200))
         lines += overview.sample_lines(job, _WORST_SAMPLES)
         if job.since:
             lines.append(f"failing since {job.since.started}: {'; '.join(job.since.differences)}")
@@ -29,7 +31,7 @@ def summarize(run: Run) -> None:
             lines.append(f"replay: {overview.replay_command(run, job)}")
         say(textwrap.indent("\n".join(lines), "  "))
     if len(groups) > _MOST_LISTED:
-        say(f"\n...and {len(groups) - _MOST_LISTED:,} more groups of failures, in the reports", "red")
+        say(f"\n...and {len(groups) - _MOST_LISTED:,} more bugs or groups of failures, in the reports", "red")
     for error in run.errors:
         say(f"\nERROR {error.message}", "red")
     say("")
@@ -40,6 +42,8 @@ def summarize(run: Run) -> None:
         say(f"SKIPPED {target.name} ({count(target.jobs, 'job')}): {target.reason}", "yellow")
     _rounding(run)
     _warnings(run)
+    if run.bugs:
+        say(overview.bug_totals(run), "red")
     say(f"{run.suite}: {overview.totals(run)}, in {duration(run.seconds)}", "green" if run.green else "red")
     say(f"reports: {run.folder}/index.html, junit.xml, results.json")
 

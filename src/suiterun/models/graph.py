@@ -79,21 +79,27 @@ class Graph:
                 if name in self.fixed and isinstance(values[0], np.ndarray) and _all_equal(values):
                     graph.initializer.append(onnx.numpy_helper.from_array(values[0], name))
                 else:
-                    graph.input.append(_described(name, values, sized=True))
+                    graph.input.append(described(name, values, sized=True))
         declared = {value.name: value for value in source.output}
         for name in outputs:
             values = [step[name] for step in steps if name in step]
-            graph.output.append(declared[name] if name in declared else _described(name, values, sized=False))
+            graph.output.append(declared[name] if name in declared else described(name, values, sized=False))
         return piece
 
-    def cut_apart(self, given: Values, feeds: Values) -> tuple[onnx.ModelProto, dict[str, str]]:
-        """A model whose nodes read the `given` tensors as inputs, and the names under which it gives its own."""
-        piece, own_names = self.cut(self.needed_for(given), [], [feeds]), {name: f"{name}/own" for name in given}
+    def cut_apart(self, wanted: list[str], given: Values, feeds: Values) -> tuple[onnx.ModelProto, dict[str, str]]:
+        """A model whose nodes read the `given` tensors as inputs, and the names under which it gives the `wanted`."""
+        nodes, own_names = self.needed_for(wanted, given.__contains__), {name: f"{name}/own" for name in wanted}
+        piece = self.cut(nodes, [], [feeds | given])
         for node in piece.graph.node:
             node.output[:] = [own_names.get(name, name) for name in node.output]
-        piece.graph.input.extend(_described(name, [value], sized=True) for name, value in given.items())
-        piece.graph.output.extend(_described(own_names[name], [value], sized=False) for name, value in given.items())
+        piece.graph.input.extend(described(name, [given[name]], sized=True) for name in wanted)
+        piece.graph.output.extend(described(own_names[name], [given[name]], sized=False) for name in wanted)
         return piece, own_names
+
+    def entering(self, nodes: Collection[int]) -> list[str]:
+        """The tensors that these nodes read from others."""
+        inside, read = set(nodes), dict.fromkeys(name for index in nodes for name in self.reads[index])
+        return [name for name in read if name in self.producer and self.producer[name] not in inside]
 
     def constant(self, name: str) -> Array | None:
         tensor = self._weights.get(name)
@@ -128,7 +134,7 @@ def _all_equal(values: list[Any]) -> bool:
     return all(np.array_equal(value, values[0]) for value in values[1:])
 
 
-def _described(name: str, values: list[Any], sized: bool) -> onnx.ValueInfoProto:
+def described(name: str, values: list[Any], sized: bool) -> onnx.ValueInfoProto:
     """A type that fits these values; with none, the runtime infers it."""
     sample = values[-1] if values else None
     tensor = sample[0] if isinstance(sample, list) and sample else sample

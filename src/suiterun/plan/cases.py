@@ -8,6 +8,7 @@ from suiterun import limits
 from suiterun.errors import InputError, Problem
 from suiterun.expressions import ExpressionError
 from suiterun.models.datasets import DataSet
+from suiterun.models.description import free_dimensions
 from suiterun.models.facts import Facts, Model
 from suiterun.models.outlines import uses_of
 from suiterun.models.stored import read_stored
@@ -31,7 +32,13 @@ class Cases:
     """Creating it is cheap and tells the `effort`; `expand` does the work, once the plan is known to be in bounds."""
 
     def __init__(
-        self, facts: Facts, data: list[DataSet], settings: ModelSettings, diagnostics: Diagnostics, contents: Contents
+        self,
+        facts: Facts,
+        data: list[DataSet],
+        settings: ModelSettings,
+        diagnostics: Diagnostics,
+        contents: Contents,
+        usual_size: int | None = None,
     ) -> None:
         self.contents = contents
         self.data, self.settings, self.diagnostics = data, settings, diagnostics
@@ -41,6 +48,8 @@ class Cases:
             if settings.steps
             else None
         )
+        if usual_size:
+            rules.usual.update(dict.fromkeys(free_dimensions(facts), usual_size))
         self.dimensions = Dimensions(rules, settings, diagnostics)
         seed, sweep = DEFAULT_SEED if settings.seed is None else settings.seed, self.dimensions.sweep
         self.inputs = InputSpec(facts, rules.rules, seed, 1 if data else settings.repeats or 1, steps=steps)

@@ -250,6 +250,7 @@ class Plan:
     warnings: list[str]
     unreadable: list[Problem]
     data_folders: dict[str, str]  # Model name to its `data`.
+    is_whole: bool = True  # No filter or shard has left jobs out.
 
     @property
     def batches(self) -> list[Batch]:

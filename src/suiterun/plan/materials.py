@@ -49,7 +49,9 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
         _require_same_inputs(model, rival, "baseline")
     folder = data_folder(member, settings, context)
     data, stored = _stored_data(_unless_streamed(member, settings, context), folder, context)
-    cases = Cases((reference or model).facts, data, settings, context.diagnostics, context.cache.contents)
+    cases = Cases(
+        (reference or model).facts, data, settings, context.diagnostics, context.cache.contents, member.usual_size
+    )
     if settings.samples:
         cases.take_samples(plan_samples(settings, _for_samples(cases, model), context))
     cases.consult(reference or model, context.cache)

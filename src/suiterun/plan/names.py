@@ -9,7 +9,7 @@ from suiterun.suite.keys import NO_REFERENCE, ModelKeys
 from suiterun.suite.loader import Suite
 
 STRUCTURE_TARGET = "graph"
-_TREE_KEYS = ("exclude", "each", "min_models")
+_TREE_KEYS = ("exclude", "each", "min_models", "operators")
 _NOT_INSIDE = {
     "each": (*_TREE_KEYS, "path"),
     "overrides": (*_TREE_KEYS, "targets", "overrides", "structure", "previous"),

@@ -77,7 +77,7 @@ class _Planner:
         for name, settings in entries.items():
             self._add_entry(name, settings)
         whole = list(self._expanded())
-        units = self.selection.apply(whole)
+        units = self.selection.apply(whole, self.suite.name)
         ids = list(job_ids(units))
         tested = {unit.target.name if isinstance(unit, Batch) else unit.target for unit in units}
         self._check_jobs(ids, tested)
@@ -88,7 +88,7 @@ class _Planner:
         if not self.selection.narrows and not self.unreadable:
             warnings += idle_known_failures(self.suite.known, ids)
         settings_digests = {name: info.settings for name, info in self.models.items()}
-        known_without_places = [entry[:-1] for entry in self.suite.known.entries]
+        known_without_places = [entry[:-1] for entry in (*self.suite.known.entries, *self.suite.known.by_op)]
         return Plan(
             suite=self.suite.name,
             units=units,
@@ -100,6 +100,7 @@ class _Planner:
             warnings=warnings,
             unreadable=self.unreadable,
             data_folders=self.data_folders,
+            is_whole=not (self.selection.narrows or self.selection.shard),
         )
 
     def _targets_of_no_model(self, entries: list[ModelSettings]) -> list[str]:
@@ -121,7 +122,7 @@ class _Planner:
             self.diagnostics.add(settings.place, f"model '{entry}' needs a `path`")
         may_be_tagged_inside = settings.each is not None or settings.overrides is not None
         has_tag = may_be_tagged_inside or self.selection.has_tag(settings.tags)
-        if not settings.path or not has_tag or not self.selection.may_match(entry):
+        if not settings.path or not has_tag or not self.selection.may_match(entry, self.suite.name):
             self.diagnostics.excuse(entry)
             return
         whole = _Model(entry, entry, settings.path.value, settings)
@@ -143,7 +144,7 @@ class _Planner:
             self._add_model(model, member)
 
     def _enough_members(self, whole: _Model) -> list[Member]:
-        members, least = members_of(whole.settings, self.context), whole.settings.min_models or 1
+        members, least = members_of(whole.settings.under(self.flags), self.context), whole.settings.min_models or 1
         if len(members) < least:
             error = InputError(f"{whole.source} holds {count(len(members), 'model')}, but needs {least}")
             if not members or not members[0].relative:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from suiterun import globs
+from suiterun import globs, job_names
 from suiterun.plan.jobs import Batch, WorkerlessJob
 from suiterun.results import Shard
 from suiterun.suite.keys import ModelKeys
@@ -28,10 +28,9 @@ class Selection:
     def narrows(self) -> bool:
         return bool(self.patterns or self.tags or self.targets or (self.keys and self.keys.dims))
 
-    def may_match(self, entry: str) -> bool:
+    def may_match(self, entry: str, suite: str) -> bool:
         """False only if no job of this entry can match, so that its files need not be fetched."""
-        prefixes = map(globs.literal_prefix, self.patterns)
-        return not self.patterns or any(entry.startswith(start) or start.startswith(entry) for start in prefixes)
+        return not self.patterns or any(_may_match(pattern, entry, suite) for pattern in self.patterns)
 
     def has_tag(self, tags: tuple[str, ...]) -> bool:
         return not self.tags or not set(tags).isdisjoint(self.tags)
@@ -39,9 +38,10 @@ class Selection:
     def keeps(self, target: str, tags: tuple[str, ...]) -> bool:
         return self.has_tag(tags) and (not self.targets or target in self.targets)
 
-    def apply(self, units: list[Batch | WorkerlessJob]) -> list[Batch | WorkerlessJob]:
+    def apply(self, units: list[Batch | WorkerlessJob], suite: str) -> list[Batch | WorkerlessJob]:
         """Filter the jobs, cut the sweeps into batches, and add the latency jobs."""
-        wanted = globs.any_of(self.patterns) if self.patterns else None
+        models = (unit.spec.name if isinstance(unit, Batch) else unit.model for unit in units)
+        wanted = job_names.matcher(self.patterns, suite, set(models)) if self.patterns else None
         chosen: list[Batch | WorkerlessJob] = []
         for unit in units:
             if isinstance(unit, Batch):
@@ -50,6 +50,15 @@ class Selection:
             elif self.keeps(unit.target, unit.tags) and (wanted is None or wanted(unit.id)):
                 chosen.append(unit)
         return chosen
+
+
+def _may_match(pattern: str, entry: str, suite: str) -> bool:
+    start, names = globs.literal_prefix(pattern), [entry]
+    if job_names.is_jenkins_name(pattern, suite):
+        if not start.startswith(f"{suite}."):
+            return True
+        names += [f"{before}{entry.replace('.', '_')}" for before in (f"{suite}.", "")]
+    return any(name.startswith(start) or start.startswith(name) for name in names)
 
 
 def _cut(whole: Batch, wanted: Callable[[str], bool] | None) -> Iterator[Batch]:

@@ -3,12 +3,14 @@
 import glob
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from suiterun.backends.registry import BUILT_IN
 from suiterun.errors import count, some
 from suiterun.report.text import shortened
-from suiterun.results import KnownAs, Result
+from suiterun.results import Bug, KnownAs, KnownBug, Result, Run
 
 _NEVER_LISTED = {
     "unavailable": "their target did not start",
@@ -24,7 +26,67 @@ _CAUSE_OF_UNRUN = "timeout"  # What `run: false` is for.
 
 def known_failures(jobs: list[Result]) -> str:
     listed = [job for job in jobs if (job.red or job.known) and not _is_left_out(job)]
-    return "\n".join(map(_entry, listed)) or "[]"
+    entries = [entry for job in listed for entry in _entries_for(job)]
+    return "\n".join(dict.fromkeys(entries)) or "[]"
+
+
+def known_bugs(run: Run, jobs: list[Result]) -> str:
+    """An entry with `op` for each bug. A failure that was traced to no operator gets one for its job."""
+    chosen, entries = {job.id: job for job in jobs}, []
+    for bug in run.bugs or ():
+        own = [chosen.pop(job) for job in bug.jobs if job in chosen] if bug.ops else []
+        if own:
+            entries.append(_entry_with_op(_as_known(bug, own, run)))
+            entries += [_entry_with_op(known) for job in own if job.proof for known in job.proof.bugs]
+    rest = known_failures(list(chosen.values()))
+    return "\n".join(dict.fromkeys([*entries, *(rest.splitlines() if rest != "[]" else ())])) or "[]"
+
+
+def _as_known(bug: Bug, jobs: list[Result], run: Run) -> KnownBug:
+    lead = next((job for job in jobs if job.id == bug.lead), jobs[0])
+    causes = dict.fromkeys([bug.cause, *(job.cause for job in jobs if job.cause and not job.proof)])
+    version = run.targets[bug.target].version if bug.target in run.targets else ""
+    return KnownBug(
+        match=f"*::{glob.escape(bug.target)}::*",
+        ops=bug.ops,
+        causes=tuple(causes),
+        reason=bug.kind if bug.cause == "mismatch" or lead.proof else _reason(lead),
+        when=bug.when,
+        together=len(bug.ops) > 1,
+        versions=tuple(version.split(", ")) if version not in ("", "unknown") else (),
+    )
+
+
+def _entries_for(job: Result) -> Iterator[str]:
+    yield from map(_entry_with_op, job.proof.bugs if job.proof else ())
+    if not job.proof or job.red or job.known_as:
+        yield _entry(job)
+    elif job.proof.rest:
+        yield _entry(
+            replace(
+                job,
+                cause=job.proof.rest,
+                known=None,
+                message=job.proof.message,
+                known_as=KnownAs((job.proof.rest,), strict=False),
+            )
+        )
+
+
+def _entry_with_op(bug: KnownBug) -> str:
+    keys = [f"match: {_quoted(bug.match)}", f"op: {_quoted(bug.ops[0] if len(bug.ops) == 1 else bug.ops)}"]
+    keys += ["together: true"] * bug.together + [f"when: {_quoted(bug.when)}"] * bool(bug.when)
+    keys += [_causes(bug.causes), f"reason: {_quoted(bug.reason)}"]
+    keys += [f"versions: {_quoted(bug.versions)}"] * bool(bug.versions)
+    return f"- {{{', '.join(keys)}}}"
+
+
+def _causes(causes: Sequence[str]) -> str:
+    return f"cause: {causes[0]}" if len(causes) == 1 else f"cause: [{', '.join(causes)}]"
+
+
+def _reason(job: Result) -> str:
+    return shortened(" ".join(_NOISE.sub("", job.message).split()), 120) or str(job.cause)
 
 
 def _is_left_out(job: Result) -> bool:
@@ -37,10 +99,10 @@ def _entry(job: Result) -> str:
     unrun = job.cause == "known"
     earlier = job.known_as or KnownAs(causes=(_CAUSE_OF_UNRUN if unrun else job.cause,))
     causes = [cause for cause in earlier.causes if unrun or cause not in _NEVER_LISTED]
-    reason = job.known or shortened(" ".join(_NOISE.sub("", job.message).split()), 120) or job.cause
+    reason = job.known or _reason(job)
     keys = [
         f"match: {_quoted(glob.escape(job.id))}",
-        f"cause: {causes[0]}" if len(causes) == 1 else f"cause: [{', '.join(causes)}]",
+        _causes(causes),
         f"reason: {_quoted(reason)}",
     ]
     if unrun:

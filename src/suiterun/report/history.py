@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from suiterun.errors import UsageError
 from suiterun.identity import Circumstances, differences
+from suiterun.report import bug_history
 from suiterun.results import Onset, Result, Run
 
 FORMAT = 1
@@ -82,8 +83,16 @@ def append(path: Path, run: Run, patience: float = 60) -> Run:
         appender = _Appender(database, run.suite, number, [_row_name(job) for job in run.jobs if _is_verdict(job)])
         jobs = [appender.job(job) for job in run.jobs]
         database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", sorted(appender.rows))
+        bug_history.forget_fixed(database, run)
     damage = [f"some rows of the history {path} are damaged, and were passed over"] if appender.met_damage else []
     return replace(run, jobs=jobs, warnings=(*run.warnings, *damage))
+
+
+def append_bugs(path: Path, run: Run, patience: float = 60) -> Run:
+    """After `append`, and triage. Returns the run with each bug's change."""
+    with _transaction(path, patience) as database:
+        found = database.execute("SELECT number FROM runs WHERE suite = ? AND id = ?", (run.suite, run.run)).fetchone()
+        return replace(run, bugs=bug_history.with_changes(database, run, found[0])) if found else run
 
 
 def _is_verdict(job: Result) -> bool:

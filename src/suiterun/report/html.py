@@ -98,6 +98,7 @@ class _Site:
                 parts=self.parts,
                 totals=overview.totals(run),
                 groups=groups,
+                bug_totals=overview.bug_totals(run) if run.bugs else "",
                 cards=[self._card(group, "") for group in groups[:_GROUPS_ON_INDEX]],
                 skipped=overview.skipped_targets(run),
                 changed={change: [job for job in run.jobs if job.change == change] for change in ("new", "fixed")},
@@ -152,7 +153,8 @@ class _Site:
                 yield [], self.parts.unlisted(len(cell.jobs) - len(listed))
 
     def _failures(self, groups: list[overview.Group]) -> Iterator[tuple[list[Cell], Markup]]:
-        return (([self.matrix[group.lead.model][group.lead.target]], self._card(group, "../")) for group in groups)
+        for group in groups:
+            yield [self.matrix[job.model][job.target] for job in group.jobs], self._card(group, "../")
 
     def _card(self, group: overview.Group, root: str) -> Markup:
         cell = self.matrix[group.lead.model][group.lead.target]

@@ -1,30 +1,16 @@
 """JUnit as Jenkins reads it, valid against the xunit plugin's stricter junit-10.xsd."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-import xxhash
-
+from suiterun.job_names import class_names
 from suiterun.report.overview import replay_command, sample_lines
 from suiterun.report.templating import environment
 from suiterun.report.text import printable
 from suiterun.results import Result, Run, RunError
 
 _SAMPLES = 10
-_JENKINS_REPLACES = re.compile(r"[\x00-\x20\x7f\"#%/:<>?\[\\\]^`{|}.]")
-
-
-def class_names(suite: str, models: Iterable[str]) -> dict[str, str]:
-    """Jenkins splits a class at its last dot, and merges classes that differ only in punctuation."""
-    keys = {model: _JENKINS_REPLACES.sub("_", model) for model in models}
-    uses = Counter(keys.values())
-    return {
-        model: f"{suite}.{model.replace('.', '_')}"
-        + (f"-{xxhash.xxh32_hexdigest(model.encode())}" if uses[key] > 1 and key != model else "")
-        for model, key in keys.items()
-    }
 
 
 def _failure_text(run: Run, job: Result) -> str:

@@ -6,17 +6,19 @@ import shlex
 from collections import Counter
 from typing import NamedTuple
 
-from suiterun.errors import count, percent
+from suiterun.errors import count, percent, some
+from suiterun.origins import described
 from suiterun.report.text import shortened
-from suiterun.results import Result, Run, Samples
+from suiterun.results import Bug, Result, Run, Samples
 
 
 class Group(NamedTuple):
-    """Failures with one model, target and cause."""
+    """The failures of one bug, or else those with one model, target and cause."""
 
     lead: Result  # The one that was narrowed, else the first.
     jobs: list[Result]
     new: int
+    bug: Bug | None = None
 
 
 class SkippedTarget(NamedTuple):
@@ -26,10 +28,17 @@ class SkippedTarget(NamedTuple):
 
 
 def failure_groups(run: Run) -> list[Group]:
-    """New ones first, and cancelled ones last."""
+    """Bugs, with most jobs first. Of the others, new ones come first and cancelled ones last."""
+    red = {job.id: job for job in run.jobs if job.red}
+    bugs = [
+        Group(red[bug.lead], [red[job] for job in bug.jobs], len(bug.jobs) * (bug.change == "new"), bug)
+        for bug in run.bugs or ()
+        if red.keys() >= {bug.lead, *bug.jobs}
+    ]
+    traced = {job.id for group in bugs for job in group.jobs}
     grouped: dict[tuple[str, str, str | None], list[Result]] = {}
-    for job in run.jobs:
-        if job.red:
+    for job in red.values():
+        if job.id not in traced:
             # One stop or one missing runtime is one matter, however many models it touches.
             model = "" if job.cause in ("cancelled", "unavailable") else job.model
             grouped.setdefault((model, job.target, job.cause), []).append(job)
@@ -41,12 +50,25 @@ def failure_groups(run: Run) -> list[Group]:
         )
         for jobs in grouped.values()
     ]
-    return sorted(groups, key=lambda group: (not group.new, group.lead.cause == "cancelled"))
+    return bugs + sorted(groups, key=lambda group: (not group.new, group.lead.cause == "cancelled"))
+
+
+def bug_name(bug: Bug) -> str:
+    return (some(bug.ops, 4, " + ") or "any graph") + (f" ({described(bug.when)})" if bug.when else "")
 
 
 def title(group: Group) -> str:
     models = {job.model for job in group.jobs}
-    return f"{group.lead.model if len(models) == 1 else count(len(models), 'model')} on {group.lead.target}"
+    where = f"{group.lead.model if len(models) == 1 else count(len(models), 'model')} on {group.lead.target}"
+    return f"{bug_name(group.bug)} in {where}" if group.bug else where
+
+
+def bug_totals(run: Run) -> str:
+    bugs = run.bugs or []
+    causes = ", ".join(f"{number:,} {cause}" for cause, number in Counter(bug.cause for bug in bugs).most_common())
+    new = sum(bug.change == "new" for bug in bugs)
+    jobs = count(sum(len(bug.jobs) for bug in bugs), "job")
+    return f"{count(len(bugs), 'bug')} in {jobs} ({causes})" + (f", {new:,} new" if new else "")
 
 
 def skipped_targets(run: Run) -> list[SkippedTarget]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from suiterun.errors import UsageError
 from suiterun.report import history
 from suiterun.report.artifacts import bring_artifacts
+from suiterun.report.bugs import with_bugs
 from suiterun.report.folder import REPORTS, OutputFolder
 from suiterun.report.merge import merge
 from suiterun.report.places import note_sources, output_folder, sources_of
@@ -30,8 +31,10 @@ def rewrite(results: tuple[Path, ...], out: Path | None, history_path: Path | No
                 runs[path] = bring_artifacts(runs[path], folder_of(path), folder)
             repeated = [str(path) for path, times in Counter(results).items() if times > 1]
             run = replace(merge({str(path): part for path, part in runs.items()}, repeated), folder=str(folder.path))
+            run = with_bugs(run, [bug for part in runs.values() for bug in part.bugs or ()])
             if history_path:
                 run = history.append(history_path, run)
+                run = history.append_bugs(history_path, run) if run.bugs else run
             run = write_reports(run, folder)
         except OSError as error:
             raise UsageError(unwritable(folder, error).message) from None

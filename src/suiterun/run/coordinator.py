@@ -16,7 +16,7 @@ from suiterun.identity import Circumstances
 from suiterun.plan.jobs import Batch, Plan
 from suiterun.report.folder import OutputFolder
 from suiterun.report.writing import unwritable
-from suiterun.results import FORMAT, Finding, Profile, Result, Run, RunError, TargetInfo, nothing_ran
+from suiterun.results import FORMAT, Finding, Origin, Profile, Result, Run, RunError, TargetInfo, nothing_ran
 from suiterun.run.events import Listener, TaskEvent
 from suiterun.run.gaps import with_gaps_as_warnings
 from suiterun.run.journal import Earlier, Header, Journal
@@ -34,6 +34,7 @@ class Coordinator:
         self.findings: dict[str, Finding] = {}  # By the job that was narrowed.
         self._stop, self._listener, self._fail_fast = stop, listener, fail_fast
         self._run_id, self._started = os.urandom(16).hex(), datetime.now(UTC).isoformat(timespec="seconds")
+        self._unproved: dict[str, Result] = {}  # Failures that a known one may yet be shown to explain.
         self._profiles: list[Profile] = []
         self._remarks: list[str] = []
         self._write_error: RunError | None = None
@@ -79,6 +80,16 @@ class Coordinator:
     def is_due(self, job: str) -> bool:
         return job not in self.results
 
+    def await_proof(self, failure: Result) -> None:
+        """It stands only if the run ends before its job has a result."""
+        self._unproved[failure.id] = failure
+
+    def reproduced(self, target: str) -> list[tuple[Origin, str]]:
+        """What has been traced on this target so far, each with its reproducer."""
+        with self._lock:
+            own = [found for job, found in self.findings.items() if self.results[job].target == target]
+        return [(found.origin, found.repro) for found in own if found.origin and found.repro and not found.shares_repro]
+
     def handle(self, event: TaskEvent) -> None:
         with self._lock:
             try:
@@ -119,6 +130,8 @@ class Coordinator:
     def close(self, command: tuple[str, ...], seconds: float, pool_errors: list[RunError]) -> Run:
         """No verdict changes after this."""
         with self._lock:
+            for failure in self._unproved.values():
+                self.results.setdefault(failure.id, failure)
             journal, self._journal = self._journal, None
             if journal:
                 journal.close()
@@ -137,7 +150,7 @@ class Coordinator:
             targets=self.targets,
             models=plan.models,
             errors=(*pool_errors, *self._errors(jobs)),
-            warnings=(*plan.warnings, *self._remarks, *self._same_builds(jobs)),
+            warnings=(*plan.warnings, *self._remarks, *self._same_builds(jobs), *self._never_hit(jobs)),
             profiles=tuple(self._profiles),
             jobs=jobs,
             build=own_build(),
@@ -180,3 +193,10 @@ class Coordinator:
                     f"{target} and its reference {reference} are the same build of {info.runtime} {info.version}, "
                     "so a fault in a kernel that they share would pass"
                 )
+
+    def _never_hit(self, jobs: list[Result]) -> Iterator[str]:
+        if not (self.plan.known.by_op and self.plan.is_whole) or self._stop.reason:
+            return
+        versions = {name: info.version for name, info in self.targets.items()}
+        for bug, place in self.plan.known.never_hit(jobs, versions):
+            yield f"{place}: no job hit the known failure of {', '.join(bug.ops)} ({bug.reason}); it may be fixed"

@@ -112,6 +112,8 @@ def selection_for(request: Request, suite: Suite) -> Selection:
         targets=known_as(request.targets),
         required=known_as(request.required),
         shard=Shard(index=request.shard[0], count=request.shard[1]) if request.shard else None,
-        keys=flag_keys({**dims, **listed}, request.input_spans or {}, request.runs, request.threads, request.values),
+        keys=flag_keys(
+            {**dims, **listed}, request.input_spans or {}, request.runs, request.threads, request.values, request.seed
+        ),
         recording=request.command == "record",
     )

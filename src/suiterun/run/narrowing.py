@@ -1,57 +1,43 @@
-"""Chooses the failures to narrow, one for each model, target and cause, and shares out the time."""
+"""Chooses the failures to narrow, one for each model, target and cause, and the order in which they get their time."""
 
 import math
-import time
+from collections import Counter, defaultdict
 
-from suiterun.plan.jobs import Batch
-from suiterun.pools.tasks import Task
+from suiterun.origins import kind_of
+from suiterun.plan.jobs import Plan
 from suiterun.report.overview import failure_groups
-from suiterun.results import Finding, Result, Run
-from suiterun.run.coordinator import Coordinator
-from suiterun.storage.files import safe_name
+from suiterun.results import TRACEABLE, Result, Run
 
-_CAUSES = ("mismatch", "crash", "run")
-_LEAST_BUDGET = 60.0
-_LOADS_IN_BUDGET = 12
-_WHOLE_BUDGET = 15 * 60.0
+_ROUNDS = 3
 
 
 def groups_to_narrow(run: Run) -> list[list[Result]]:
     groups = ([job for job in group.jobs if not job.latency_job] for group in failure_groups(run))
-    return [jobs for jobs in groups if jobs and jobs[0].cause in _CAUSES]
+    return [jobs for jobs in groups if jobs and jobs[0].cause in TRACEABLE]
 
 
-def triage_tasks(groups: list[list[Result]], coordinator: Coordinator, budget: float | None) -> list[Task]:
-    from suiterun.triage.narrow import TriageWork, narrow  # It imports onnx.
+def in_rounds(groups: list[list[Result]], run: Run, plan: Plan) -> list[list[list[Result]]]:
+    """One group of each likely bug, then a second of each, and then the rest. Wrong answers and small models lead."""
+    operators = {(batch.spec.name, batch.target.name): batch.spec.load.model.facts.operators for batch in plan.batches}
+    ran = {(job.model, job.target) for job in run.jobs if job.status != "skipped"} & operators.keys()
+    used = Counter((target, op) for model, target in ran for op in operators[model, target])
+    failed = Counter((job.target, job.cause, op) for job, *_ in groups for op in operators[job.model, job.target])
 
-    plan = coordinator.plan
-    batches: dict[tuple[str, str], list[Batch]] = {}
-    for batch in plan.batches:
-        if not batch.latency:
-            batches.setdefault((batch.spec.name, batch.target.name), []).append(batch)
-    deadline = time.monotonic() + max(_WHOLE_BUDGET, budget or 0)
+    def likely_bug(job: Result) -> tuple[object, ...]:
+        """The operator to suspect is the one whose models most often fail so."""
 
-    def task(jobs: list[Result]) -> Task:
-        lead = min(jobs, key=lambda job: math.prod(job.dims.values()))
-        siblings = batches[lead.model, lead.target]
-        batch = next(batch for batch in siblings if any(case.name == lead.case for case in batch.cases))
-        results = [coordinator.results[job] for job in map(batch.job_id, batch.cases) if not coordinator.is_due(job)]
-        passed = [job.dims for job in results if not job.cause]
-        allowed = budget or max(_LEAST_BUDGET, _LOADS_IN_BUDGET * max(job.load_seconds for job in results))
-        shard = f"-shard{plan.shard.index}" if plan.shard else ""
-        folder = coordinator.folder.free_name("repro", safe_name(f"{lead.model}-{lead.target}-{lead.cause}") + shard)
+        def suspicion(op: str) -> tuple[float, str]:
+            return failed[job.target, job.cause, op] / math.sqrt(used[job.target, op]), op
 
-        def work() -> TriageWork:
-            return TriageWork(batch, lead, min(allowed, deadline - time.monotonic()), passed, folder)
+        suspect = max(operators[job.model, job.target], key=suspicion, default="")
+        return job.target, job.cause, kind_of(job.cause, job.message), suspect
 
-        def then(failure: str | None) -> list[Task]:
-            if failure and lead.id not in coordinator.findings:
-                summary = f"Triage did not finish: {failure}"
-                coordinator.handle(
-                    Finding(job=lead.id, summary=summary, dims=lead.dims, node=None, op=None, repro=None)
-                )
-            return []
+    def urgency(jobs: list[Result]) -> tuple[int, int]:
+        return TRACEABLE.index(str(jobs[0].cause)), sum(operators[jobs[0].model, jobs[0].target].values())
 
-        return Task(batch.target, narrow, work, coordinator.handle, then)
-
-    return [task(jobs) for jobs in groups]
+    rounds: dict[int, list[list[Result]]] = defaultdict(list)
+    seen: Counter[tuple[object, ...]] = Counter()
+    for jobs in sorted(groups, key=urgency):
+        rounds[min(seen[bug := likely_bug(jobs[0])], _ROUNDS - 1)].append(jobs)
+        seen[bug] += 1
+    return [rounds[number] for number in sorted(rounds)]

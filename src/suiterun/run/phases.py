@@ -1,8 +1,11 @@
 """The phases of a run, in order."""
 
+import functools
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -10,6 +13,7 @@ from suiterun.checks.workerless import run_workerless
 from suiterun.plan.jobs import WorkerlessJob
 from suiterun.pools.tasks import Pool
 from suiterun.report import history
+from suiterun.report.bugs import with_bugs
 from suiterun.report.writing import write_reports
 from suiterun.results import Run, RunError
 from suiterun.run import narrowing
@@ -19,6 +23,9 @@ from suiterun.run.journal import Earlier
 from suiterun.run.tasks import TaskMaker, targets_of
 from suiterun.stop import Stop
 from suiterun.storage.contents import Contents
+
+if TYPE_CHECKING:
+    from suiterun.run.triage_tasks import TriageTasks
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class Options:
         return round(time.monotonic() - self.started, 3)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Phases:
     coordinator: Coordinator
     options: Options
@@ -48,21 +55,31 @@ class Phases:
         coordinator.begin(self.pool.start(targets_of(coordinator.plan)), earlier)
         if not self.stop.reason:
             self._check()
-        run = self._remembered(coordinator.close(options.command, options.elapsed(), self.pool.errors))
-        run = write_reports(run, coordinator.folder)  # The verdicts are safe before triage starts.
+        run = self._remembered(coordinator.close(options.command, options.elapsed(), self.pool.errors), history.append)
+        run = write_reports(replace(run, bugs=[]), coordinator.folder)  # The verdicts are safe before triage starts.
         if options.triage and not self.stop.reason and (groups := narrowing.groups_to_narrow(run)):
             listener(Narrowing(len(groups)))
-            self.pool.run(narrowing.triage_tasks(groups, coordinator, options.triage_budget))
-            run = replace(coordinator.with_findings(run, groups), seconds=options.elapsed())
-            run = write_reports(run, coordinator.folder)
+            self._triage.begin_narrowing(len(groups))
+            for chosen in narrowing.in_rounds(groups, run, coordinator.plan):
+                self.pool.run([self._triage.narrowing(jobs, position) for position, jobs in enumerate(chosen)])
+            run = replace(with_bugs(coordinator.with_findings(run, groups)), seconds=options.elapsed())
+            run = write_reports(self._remembered(run, history.append_bugs) if run.bugs else run, coordinator.folder)
         return run
+
+    @functools.cached_property
+    def _triage(self) -> "TriageTasks":
+        from suiterun.run.triage_tasks import TriageTasks  # It imports onnx.
+
+        return TriageTasks(self.coordinator, self.options.triage_budget)
 
     def _check(self) -> None:
         coordinator, plan = self.coordinator, self.coordinator.plan
         for unit in plan.units:
             if isinstance(unit, WorkerlessJob) and not self.stop.reason:
                 coordinator.handle(run_workerless(unit, self.contents))
-        maker = TaskMaker(coordinator, self.options.profile, self.options.show)
+        maker = TaskMaker(
+            coordinator, self.options.profile, self.options.show, lambda *work: self._triage.proving(*work)
+        )
         self.pool.run(maker.answer_tasks())
         timed = [batch.job_id(case) for batch in plan.batches if batch.latency for case in batch.cases]
         if timed and not self.stop.reason:
@@ -72,8 +89,10 @@ class Phases:
                 baselines = {}
             self.pool.run(maker.latency_tasks(baselines), alone=True)
 
-    def _remembered(self, run: Run) -> Run:
+    def _remembered(self, run: Run, append: Callable[[Path, Run, float], Run]) -> Run:
         try:
-            return history.append(self.options.history, run, patience=1 if self.stop.reason else 60)
+            return append(self.options.history, run, 1 if self.stop.reason else 60)
         except history.HistoryError as error:
-            return replace(run, errors=(*run.errors, RunError(name="history", message=str(error))))
+            return replace(
+                run, errors=tuple(dict.fromkeys([*run.errors, RunError(name="history", message=str(error))]))
+            )

@@ -37,6 +37,8 @@ class Request(NamedTuple):
     debug: bool = False
     force: bool = False
     as_json: bool = False
+    by_bug: bool = False
+    seed: int | None = None
     out: Path | None = None
     history: Path | None = None
     cache_dir: Path | None = None
@@ -53,6 +55,8 @@ class Request(NamedTuple):
         words += [f"--target={name}" for name in self.targets]
         words += [f"--dim={name}={size}" for pairs in self.dims for name, size in pairs]
         words += [f"--{flag}={value}" for flag, value in (("runs", self.runs), ("threads", self.threads)) if value]
+        if self.seed is not None:
+            words.append(f"--seed={self.seed}")
         if self.values is not None:
             words.append(f"--values={','.join(self.values) or 'none'}")
         if self.default_span:

@@ -26,7 +26,7 @@ def initial_suite(sources: Sequence[str], cache: Cache) -> str:
     with closing(_slot(cache)) as slot:
         for name, source in model_names(sources).items():
             path = source if "://" in source else os.path.abspath(source)
-            if os.path.isdir(source) or source.startswith("onnx://"):  # Those bring their own data.
+            if os.path.isdir(source) or source.startswith(("onnx://", "random://")):  # Those are many models.
                 entries.append(starter_entry(name, path, Guess({}), None))
             else:
                 model = model_at(source, cache)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from suiterun.checks.batch import BatchWork, run_batch
+from suiterun.checks.batch import BatchEvent, BatchWork, run_batch
 from suiterun.checks.latency import LatencyWork, time_batch
 from suiterun.checks.oracles import Expected
 from suiterun.checks.references import ReferenceWork, compute_references
 from suiterun.identity import runtime_identity
 from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
 from suiterun.pools.tasks import NO_DEVICE_LEFT, Task
-from suiterun.results import Cause, TargetInfo
+from suiterun.results import Cause, KnownBug, Result, TargetInfo
 from suiterun.run.coordinator import Coordinator
 from suiterun.storage.files import digest_of, own_build
 from suiterun.suite.targets import Target
@@ -73,6 +73,9 @@ def _weight(batch: Batch) -> float:
     return float(nodes * inputs.draws * sizes * (inputs.samples.batch if inputs.samples else 1))
 
 
+Suspected = list[tuple[Result, list[KnownBug]]]
+
+
 @dataclass
 class _Shared:
     """One reference computation, and the batches that wait for it."""
@@ -83,7 +86,10 @@ class _Shared:
 
 
 class TaskMaker:
-    def __init__(self, coordinator: Coordinator, profile: bool, show: bool) -> None:
+    def __init__(
+        self, coordinator: Coordinator, profile: bool, show: bool, proving: Callable[[Batch, Suspected], Task]
+    ) -> None:
+        self.proving = proving
         self.plan, self.coordinator, self.profile, self.show = coordinator.plan, coordinator, profile, show
 
     def answer_tasks(self) -> list[Task]:
@@ -115,7 +121,31 @@ class TaskMaker:
         def work() -> BatchWork:
             return BatchWork(batch.only(self.coordinator.is_due), expected, self.profile and not batch.part, self.show)
 
-        return Task(batch.target, run_batch, work, self.coordinator.handle, self._closing(batch), _weight(batch))
+        suspected: Suspected = []
+
+        def take(event: BatchEvent) -> None:
+            if isinstance(event, Result) and event.red and (bugs := self._known_bugs(batch, event)):
+                self.coordinator.await_proof(event)
+                suspected.append((event, bugs))
+            else:
+                self.coordinator.handle(event)
+
+        def then(failure: str | None) -> list[Task]:
+            if suspected and not failure:
+                return [self.proving(batch, suspected)]
+            for job, _ in suspected:
+                self.coordinator.handle(job)
+            return self._closing(batch)(failure)
+
+        return Task(batch.target, run_batch, work, take, then, _weight(batch))
+
+    def _known_bugs(self, batch: Batch, failure: Result) -> list[KnownBug]:
+        """The entries with `op` that may be at work, if one of them may explain it and no other entry does."""
+        known, version = self.plan.known, self.coordinator.version(failure.target)
+        operators = batch.spec.load.model.facts.operators.keys()
+        bugs = [bug for bug in known.bugs_for(failure.id, version) if not operators.isdisjoint(bug.ops)]
+        is_due = any(failure.cause in bug.causes for bug in bugs) and known.judge(failure, version).red
+        return bugs if is_due else []
 
     def latency_tasks(self, baselines: dict[str, dict[str, float]]) -> list[Task]:
         def task(batch: Batch) -> Task:

@@ -39,6 +39,7 @@ def flag_keys(
     runs: int | None,
     threads: int | None,
     values: tuple[str, ...] | None = None,
+    seed: int | None = None,
 ) -> ModelKeys | None:
     """The model keys that flags stand for, if any."""
 
@@ -55,6 +56,8 @@ def flag_keys(
     given: dict[str, Any] = {key: group for key, group in groups.items() if group}
     if values is not None:
         given["values"] = list(values)
+    if seed is not None:
+        given["seed"] = seed
     return KeyReader(FLAGS).model(placed(given, COMMAND_LINE)) if given else None
 
 
@@ -81,6 +84,7 @@ class KeyReader:
             exclude=_read(keys, "exclude", self._names),
             each=_read(keys, "each", lambda each: self._by_name(each, self.model)),
             min_models=_read(keys, "min_models", int),
+            operators=_read(keys, "operators", self._names),
             data=self._placed(keys, "data", str),
             targets=_read(keys, "targets", self._names),
             reference=_read(keys, "reference", self._reference),

@@ -114,6 +114,7 @@ class ModelKeys(Struct, frozen=True, kw_only=True):
     exclude: tuple[Placed[str], ...] | None = None
     each: dict[str, Placed["ModelKeys"]] | None = None
     min_models: int | None = None
+    operators: tuple[Placed[str], ...] | None = None
     data: Placed[str] | None = None
     targets: tuple[Placed[str], ...] | None = None
     reference: ReferenceKeys | None = None

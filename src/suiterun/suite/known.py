@@ -1,6 +1,6 @@
 """Known failures: which entries hold for a job, and what they make of its result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,8 +9,8 @@ from packaging.version import InvalidVersion, Version
 
 from suiterun import globs
 from suiterun.errors import Place, Problem
-from suiterun.results import KnownAs, Result
-from suiterun.suite.document import Mapping, text
+from suiterun.results import TRACEABLE, KnownAs, KnownBug, Proof, Result
+from suiterun.suite.document import Mapping, plain, text
 
 _LATENCY = "::latency"
 
@@ -23,9 +23,6 @@ class KnownFailure(NamedTuple):
     run: bool
     versions: tuple[str, ...]
     place: Place
-
-    def holds_for(self, version: str) -> bool:
-        return not self.versions or any(_version_matches(version, wanted) for wanted in self.versions)
 
     def summary(self) -> KnownAs:
         return KnownAs(causes=self.causes, strict=self.strict, versions=self.versions)
@@ -43,6 +40,15 @@ class KnownFailure(NamedTuple):
         return self.strict
 
 
+class KnownByOp(NamedTuple):
+    bug: KnownBug
+    place: Place
+
+
+def _holds_for(version: str, versions: tuple[str, ...]) -> bool:
+    return not versions or any(_version_matches(version, wanted) for wanted in versions)
+
+
 def _is_range(wanted: str) -> bool:
     return wanted.startswith(("<", ">", "=", "!", "~"))
 
@@ -56,7 +62,7 @@ def _version_matches(version: str, wanted: str) -> bool:
         return False
 
 
-def build_known(entry: Mapping, problems: list[Problem]) -> KnownFailure:
+def build_known(entry: Mapping, problems: list[Problem]) -> KnownFailure | KnownByOp:
     def texts(key: str) -> tuple[str, ...]:
         value = entry.get(key, [])
         return tuple(map(text, value if isinstance(value, list) else [value]))
@@ -66,29 +72,72 @@ def build_known(entry: Mapping, problems: list[Problem]) -> KnownFailure:
             SpecifierSet(wanted)
         except InvalidSpecifier:
             problems.append(Problem(entry.places["versions"], f"versions: '{wanted}' is no range like '>=1.30,<1.33'"))
+    problems += [Problem(entry.places[key], words) for key, words in _mistakes_about_op(entry, texts("cause"))]
+    if "op" in entry:
+        when = {
+            name: int(value) if isinstance(value, bool) else value
+            for name, value in plain(entry.get("when", {})).items()
+        }
+        keys = entry["match"], texts("op"), texts("cause"), text(entry["reason"])
+        return KnownByOp(KnownBug(*keys, when, entry.get("together", False), texts("versions")), entry.place)
     strict, run = entry.get("strict", True), entry.get("run", True)
     return KnownFailure(
         entry["match"], texts("cause"), text(entry["reason"]), strict, run, texts("versions"), entry.place
     )
 
 
+def _mistakes_about_op(entry: Mapping, causes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    if "op" not in entry.places:
+        yield from ((key, f"`{key}` needs `op`") for key in ("when", "together") if key in entry)
+        return
+    if entry.get("run") is False:
+        yield "run", "a known failure with `op` is proved by running the job, so it cannot have `run: false`"
+    if others := [cause for cause in causes if cause not in TRACEABLE]:
+        yield "cause", f"`{others[0]}` is never traced to a node, so it cannot go with `op`"
+
+
 class KnownFailures:
-    def __init__(self, entries: Iterable[KnownFailure]) -> None:
-        self.entries = list(entries)
+    def __init__(self, entries: Iterable[KnownFailure | KnownByOp]) -> None:
+        every = list(entries)
+        self.entries = [entry for entry in every if isinstance(entry, KnownFailure)]
+        self.by_op = [entry for entry in every if isinstance(entry, KnownByOp)]
         self.matching = globs.Index((entry.match, entry) for entry in self.entries).matching
+        self._bugs = globs.Index((entry.bug.match, entry.bug) for entry in self.by_op).matching
+
+    def bugs_for(self, job_id: str, version: str) -> list[KnownBug]:
+        return [bug for bug in self._bugs(job_id) if _holds_for(version, bug.versions)] if self.by_op else []
+
+    def never_hit(self, jobs: list[Result], versions: dict[str, str]) -> list[KnownByOp]:
+        """Of the entries with `op`, less those for a target or a version that did not run."""
+        hit = [bug for job in jobs if job.proof for bug in job.proof.bugs]
+        idle = [entry for entry in self.by_op if entry.bug not in hit]
+
+        def had_a_chance(bug: KnownBug) -> bool:
+            matched = [job for job in jobs if globs.matches(job.id, bug.match)]
+            ran = (job for job in matched if job.cause not in ("unavailable", "cancelled"))
+            return not matched or any(_holds_for(versions.get(job.target, ""), bug.versions) for job in ran)
+
+        return [entry for entry in idle if had_a_chance(entry.bug)]
 
     def holding(self, job_id: str, latency_job: bool, version: str) -> list[KnownFailure]:
         entries = self.matching(job_id)
         if latency_job:  # `slow` beside the id of a case can only mean its timing.
             entries += [entry for entry in self.matching(job_id.removesuffix(_LATENCY)) if "slow" in entry.causes]
-        return [entry for entry in entries if entry.holds_for(version) and entry.concerns(latency_job)]
+        return [entry for entry in entries if _holds_for(version, entry.versions) and entry.concerns(latency_job)]
 
     def forbidding(self, job_id: str, latency_job: bool, version: str) -> KnownFailure | None:
         """The entry that says not to run this job."""
         return next((entry for entry in self.holding(job_id, latency_job, version) if not entry.run), None)
 
+    def _still_holds(self, proof: Proof, job_id: str, version: str, entries: Iterable[KnownFailure]) -> bool:
+        """The rest of the model must be right, or fail as one of `entries` expects."""
+        rest_is_known = proof.rest is None or any(proof.rest in entry.causes for entry in entries)
+        return rest_is_known and all(bug in self.bugs_for(job_id, version) for bug in proof.bugs)
+
     def judge(self, result: Result, version: str) -> Result:
         entries = self.holding(result.id, result.latency_job, version) if self.entries else ()
+        if (proof := result.proof) and result.red and self._still_holds(proof, result.id, version, entries):
+            return replace(result, status="xfailed", known="; ".join(dict.fromkeys(bug.reason for bug in proof.bugs)))
         for entry in entries:
             if result.red and (result.cause in entry.causes or result.earlier_cause in entry.causes):
                 usual = entry.causes == (result.cause,) and entry.strict and not entry.versions

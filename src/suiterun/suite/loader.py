@@ -13,7 +13,7 @@ from suiterun.suite import document, scalars
 from suiterun.suite.document import Listing, Mapping, placed, text
 from suiterun.suite.key_reader import KeyReader
 from suiterun.suite.keys import EVERY_MODEL, GivenTolerance, ModelKeys
-from suiterun.suite.known import KnownFailure, KnownFailures, build_known
+from suiterun.suite.known import KnownByOp, KnownFailure, KnownFailures, build_known
 from suiterun.suite.schema import check_and_prune
 from suiterun.suite.targets import Target, build_target, built_in_targets, merge_target, target_problems
 
@@ -38,7 +38,7 @@ class _Reading:
     targets: dict[str, list[Mapping]] = field(default_factory=lambda: defaultdict(list))
     models: dict[str, list[Mapping]] = field(default_factory=lambda: defaultdict(list))
     defaults: list[Mapping] = field(default_factory=list)
-    known: list[KnownFailure] = field(default_factory=list)
+    known: list[KnownFailure | KnownByOp] = field(default_factory=list)
     seen: set[str] = field(default_factory=set)
 
     def add(self, content: Any, place: Place, trail: tuple[str, ...]) -> None:
@@ -150,6 +150,8 @@ def model_names(sources: Sequence[str]) -> dict[str, str]:
             raise UsageError(f"the name {shown} is not UTF-8, which a job's id must be; rename it")
         if source.startswith("hf://") and source.count("/") > 3:
             stem = source.split("/")[3].partition("@")[0]  # The repository's name.
+        elif source.startswith("random://"):
+            stem = "random"
         else:
             stem = Path(source if "://" in source else os.path.abspath(source)).stem
         stem = stem.replace("::", "_").encode(errors="replace").decode() or "model"

@@ -11,7 +11,7 @@ _BYTES = {"": 1, "B": 1} | {
     for power, prefix in enumerate("KMGT", 1)
     for unit, base in (("B", 1000), ("iB", 1024))
 }
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
 class UnsetVariable(Exception):
@@ -45,7 +45,7 @@ def expand(written: str) -> str:
             raise UnsetVariable(name)
         return os.environ[name]
 
-    return _VARIABLE.sub(value, written)
+    return VARIABLE.sub(value, written)
 
 
 def locate(written: str, place: Place) -> str:

@@ -1,12 +1,12 @@
 """Runs experiments for one failure, each in a new session, until the time is up."""
 
-import re
 import time
 from contextlib import closing
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from suiterun.backends.registry import EVALUATOR
 from suiterun.checks.check import Check, run_check
 from suiterun.checks.feeds import GivenFeeds, Step
 from suiterun.checks.judges import Answer, Judge, MatchesExpected, Observer, lacks_rank_0
@@ -14,14 +14,21 @@ from suiterun.checks.oracles import GivenOutputs, ReferenceFailed
 from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.checks.rounding.measurer import Measurer
 from suiterun.checks.runner import Runner
+from suiterun.checks.witnesses import on_another
 from suiterun.models.facts import Model
+from suiterun.origins import WORDLESS, gist
 from suiterun.plan.jobs import JobSpec, LoadSpec
-from suiterun.results import Result
+from suiterun.results import Cause, Result
+from suiterun.suite.targets import Target, as_reference
 from suiterun.tensors.raw import Values
 from suiterun.values.tolerance import Tolerance
 from suiterun.workers.faults import Fault
+from suiterun.workers.offload import leaves_as_in
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
+
+_EVALUATOR = as_reference(Target(name=EVALUATOR, backend=EVALUATOR))
+_WORDS_COMPARED = 14
 
 
 class OutOfTime(Exception):
@@ -41,24 +48,43 @@ class Observation(NamedTuple):
     outputs: Values  # Of the last step.
     wrong: list[str]
     sizes: dict[str, tuple[float, float]]  # Of each wrong output that was measured: its largest allowance and error.
+    message: str = ""
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.fault.cause if self.fault else "mismatch" if self.wrong else None
 
 
 class Lab:
     def __init__(self, spec: JobSpec, failure: Result, slot: WorkerSlot) -> None:
-        self.spec, self.failure, self.slot = spec, failure, slot
-        self.mismatch = failure.cause == "mismatch"
-        further = None if failure.draw is None else spec.inputs.further_at(failure.draw)
-        where = f"step {failure.steps.wrong}: " if failure.steps else f"with {further}: "
-        self._error = failure.message.removeprefix(where).partition("\n")[0]
+        self.spec, self.slot = spec, slot
         self.deadline = 0.0
         self.compiles = 0
         self._reference: RemoteSession | None = None
+        self.seek(failure)
+
+    def seek(self, failure: Result) -> None:
+        """From now on, this is the failure that an experiment may show."""
+        self.failure, self.mismatch = failure, failure.cause == "mismatch"
+        further = None if failure.draw is None else self.spec.inputs.further_at(failure.draw)
+        where = f"step {failure.steps.wrong}: " if failure.steps else f"with {further}: "
+        self.error = failure.message.removeprefix(where).partition("\n")[0]
+
+    def judges(self) -> list[LoadSpec]:
+        """The reference and then, since it may share the target's fault, onnx's own evaluator."""
+        reference = self.spec.reference
+        evaluator = on_another(reference or self.spec.load, _EVALUATOR)
+        return [reference, evaluator] if reference else [evaluator]
 
     def on_target(self, load: LoadSpec, steps: list[Step], right: Expectation | None = None) -> Observation:
         self.compiles += 1
         if self.failure.cause == "crash" or (self.slot.device and self.failure.cause == "run"):
             self.slot.drop_worker()  # What one experiment damaged must not be blamed on the next.
-        return self._observe(RemoteSession(self.slot, load, may_fall_back=True), steps, right)
+        session = RemoteSession(self.slot, load, may_fall_back=True)
+        seen = self._observe(session, steps, right)
+        if self.failure.cause == "fallback" and not seen.fault and leaves_as_in(session.placement, self.error):
+            return seen._replace(fault=Fault("fallback", self.error, "load"))
+        return seen
 
     def on_reference(self, load: LoadSpec, step: Step, right: Expectation | None = None) -> Observation:
         session = self._reference
@@ -93,9 +119,8 @@ class Lab:
             return Observation(Fault("reference", str(outcome.error), "run"), {}, [], {})
         if outcome.error and not outcome.fault:
             raise outcome.error
-        return Observation(
-            outcome.fault, {} if outcome.fault else outputs, list(outcome.verdict.wrong), outcome.verdict.sizes
-        )
+        verdict, outputs = outcome.verdict, {} if outcome.fault else outputs
+        return Observation(outcome.fault, outputs, list(verdict.wrong), verdict.sizes, verdict.message)
 
     def time_left(self) -> float:
         """Raises OutOfTime if there is none."""
@@ -109,14 +134,5 @@ class Lab:
             return self.mismatch and bool(seen.wrong)
         if seen.fault.cause != self.failure.cause:
             return None
-        return (
-            True
-            if seen.fault.cause == "crash" or _gist(seen.fault.message.partition("\n")[0]) == _gist(self._error)
-            else None
-        )
-
-
-def _gist(message: str) -> str:
-    """The start of an error's words, without the sizes and names that change as a graph is cut."""
-    without_names = re.sub(r"'[^']*'|\{[^}]*\}|\[[^\]]*\]", "", message)
-    return " ".join(re.findall("[A-Za-z]+", without_names)[:14])
+        has_no_words = seen.fault.cause in WORDLESS
+        return has_no_words or gist(seen.fault.message)[:_WORDS_COMPARED] == gist(self.error)[:_WORDS_COMPARED] or None

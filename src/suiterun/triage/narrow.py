@@ -7,28 +7,33 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from suiterun.backends.registry import EVALUATOR
-from suiterun.checks.choosing import feeds_of
-from suiterun.checks.feeds import Step
-from suiterun.checks.witnesses import on_another
-from suiterun.errors import InputError, count, some
-from suiterun.models.baked import baked_batch_in
-from suiterun.models.stored import read_stored
-from suiterun.plan.jobs import Batch, Case, JobSpec, LoadSpec
-from suiterun.results import Finding, Result
+from suiterun.errors import count, some
+from suiterun.origins import described, is_same_bug, kind_of
+from suiterun.plan.jobs import Batch, JobSpec, LoadSpec
+from suiterun.results import Finding, Origin, Result
 from suiterun.storage.files import Artifact
-from suiterun.suite.targets import Target, as_reference
-from suiterun.tensors.raw import Values
-from suiterun.triage import quantized, reproducer, streams, variants
-from suiterun.triage.lab import Expectation, Lab, OutOfTime
+from suiterun.triage import quantized, reproducer, variants
+from suiterun.triage.account import Account
+from suiterun.triage.lab import Lab, OutOfTime
 from suiterun.triage.nodes import Culprit, NodeSearch
-from suiterun.triage.pieces import NoValues, Pieces, Trial
-from suiterun.triage.shapes import ShapeSearch, fewest_earlier
+from suiterun.triage.pieces import Pieces
+from suiterun.triage.right_values import NoValues
+from suiterun.triage.scene import Scene, as_judged
+from suiterun.triage.shrinking import Shrinker
+from suiterun.triage.specimen import Specimen, only_identities, specimen_of, tried
+from suiterun.triage.upstream import Evidence, write_report
 from suiterun.workers.slot import WorkerSlot
 
 # Each stage must end by this share of the budget, so that the later ones always get theirs.
-_SHAPES_BY, _NODES_BY = 0.3, 0.85
-_EVALUATOR = as_reference(Target(name=EVALUATOR, backend=EVALUATOR))
+_SHAPES_BY, _NODES_BY, _SETTINGS_BY = 0.3, 0.7, 0.8
+HANGS_IN_BUDGET = 16
+_ROLES = {
+    "mismatch": "the first wrong node",
+    "crash": "the node that kills the runtime",
+    "timeout": "the node that does not finish",
+    "unsupported": "the node that the runtime does not support",
+    "fallback": "the node that the provider leaves to the CPU",
+}
 
 
 class TriageWork(Struct, frozen=True):
@@ -37,6 +42,7 @@ class TriageWork(Struct, frozen=True):
     budget: float
     passed: list[dict[str, int]]  # The batch's shapes that passed.
     folder: str  # For the reproducer, within the output folder.
+    reproduced: list[tuple[Origin, str]] = []  # Bugs of this target, each with a reproducer that may be shared.
 
 
 def narrow(work: TriageWork, slot: WorkerSlot, emit: Callable[[Finding | Artifact], None]) -> None:
@@ -44,246 +50,150 @@ def narrow(work: TriageWork, slot: WorkerSlot, emit: Callable[[Finding | Artifac
     try:
         triage.run(emit)
     except OutOfTime:
-        triage.note(out_of_time=True)
+        triage.account.note(out_of_time=True)
     finally:
-        slot.close_companions()
+        slot.close_companions(keep=work.batch.spec.rounding.runtimes)
     emit(triage.finding())
 
 
-def _as_judged(spec: JobSpec, failure: Result) -> JobSpec:
-    """With the reference and the tolerances that held for this failure."""
-    if spec.reference and spec.stand_in and failure.reference == spec.stand_in.name:
-        spec = replace(spec, reference=on_another(spec.reference, spec.stand_in))
-    if spec.ranked and spec.inputs.is_streamed and spec.tolerances[spec.ranked].by_rank:  # Any miss is a share of it.
-        each = replace(spec.tolerances[spec.ranked], agree=1, accuracy=None)
-        spec = replace(spec, tolerances=spec.tolerances | {spec.ranked: each})
-    further = None if failure.draw is None else spec.inputs.further_at(failure.draw)
-    if not (further and further.style):
-        return spec
-    tolerances = {name: own.for_further_draws() for name, own in spec.tolerances.items()}
-    return replace(spec, tolerances=tolerances, general_tolerance=spec.general_tolerance.for_further_draws())
+def _less_patient(spec: JobSpec, seconds: float) -> JobSpec:
+    """Each experiment that hangs costs its whole limit."""
+
+    def limited(load: LoadSpec) -> LoadSpec:
+        limits = load.limits
+        return replace(
+            load,
+            limits=replace(
+                limits, timeout=min(limits.timeout, seconds), load_timeout=min(limits.load_timeout, seconds)
+            ),
+        )
+
+    return replace(spec, load=limited(spec.load), reference=spec.reference and limited(spec.reference))
 
 
 class _Triage:
     def __init__(self, work: TriageWork, slot: WorkerSlot) -> None:
-        self.work, self.started = work, time.monotonic()
-        self.lab = Lab(_as_judged(work.batch.spec, work.failure), work.failure, slot)
-        self.case = next(case for case in work.batch.cases if case.name == work.failure.case)
-        self.judge = self.spec.reference
-        self.stored: Values | None = None
-        self.draw = 0
-        self.steps: list[Step] = []
-        self.wrong: list[str] = []
-        self.sentences: list[str] = []
-        self.found = Finding(job=work.failure.id, summary="", dims=self.case.dims, node=None, op=None, repro=None)
-
-    @property
-    def spec(self) -> JobSpec:
-        return self.lab.spec
-
-    def note(self, **learnt: object) -> None:
-        self.found = replace(self.found, **learnt)
+        self.work, self.started, self.account = work, time.monotonic(), Account(work.failure)
+        spec = as_judged(work.batch.spec, work.failure)
+        if work.failure.cause == "timeout":
+            spec = _less_patient(spec, round(max(work.budget / HANGS_IN_BUDGET, 1), 1))
+        self.lab = Lab(spec, work.failure, slot)
+        self.scene = Scene(self.lab, work.batch, self.account)
 
     def finding(self) -> Finding:
-        if self.found.out_of_time:
+        account = self.account
+        if account.found.out_of_time:
             spent = f"its {self.work.budget:.3g} s" if self.work.budget > 0 else "the time for the whole run"
-            self.sentences.append(f"Triage used up {spent}; --triage-budget gives it more")
-        summary = " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in self.sentences)
+            account.sentences.append(f"Triage used up {spent}; --triage-budget gives it more")
         seconds = round(time.monotonic() - self.started, 2)
-        return replace(self.found, summary=summary, compiles=self.lab.compiles, seconds=seconds)
+        return replace(account.found, summary=account.summary, compiles=self.lab.compiles, seconds=seconds)
 
     def allow(self, share: float) -> None:
         self.lab.deadline = self.started + share * self.work.budget
 
     def run(self, emit: Callable[[Artifact], None]) -> None:
+        scene, proof = self.scene, self.work.failure.proof
         self.allow(_NODES_BY)
-        if self.lab.mismatch and self.case.has_outputs and not self._confirm_stored():
+        if not scene.reproduce():
             return
-        if not (self._reproduce_in_stream() if self.spec.inputs.is_streamed else self._reproduce()):
-            self.sentences.append("the failure did not come back in a new session, so it was not narrowed")
-            return
-        if not self.steps:
-            return
-        self.allow(_SHAPES_BY)
-        self._shrink_shape()
-        self._name_baked_batch()
+        if proof and proof.rest:
+            self.account.sentences.append(f"a known failure explains {some(proof.nodes)}, but the rest fails too")
+            self.lab.seek(replace(self.work.failure, cause=proof.rest, message=proof.message, draw=None, steps=None))
+            scene.wrong = []
+        elif self.lab.failure.cause != "timeout":
+            self.allow(_SHAPES_BY)
+            scene.shrink_shape(self.work.passed)
+            scene.name_baked_batch()
         self.allow(_NODES_BY)
-        pieces = Pieces(self.lab, self.steps, self.judge)
-        culprit = self._find_node(pieces)
+        pieces = self._pieces()
+        if not (specimen := self._without_operators(pieces)):
+            pieces, specimen = self._trace(pieces)
         self.allow(1)
-        if trial := (culprit.trial if culprit.nodes else None) or pieces.best or culprit.trial:
-            self._write_reproducer(pieces, trial, emit)
+        if specimen:
+            self._write_reproducer(pieces, specimen, emit)
 
-    def _judges(self) -> list[LoadSpec]:
-        """The reference and then, since it may share the target's fault, onnx's own evaluator."""
-        reference = self.spec.reference
-        evaluator = on_another(reference or self.spec.load, _EVALUATOR)
-        return [reference, evaluator] if reference else [evaluator]
+    def _pieces(self) -> Pieces:
+        return Pieces(
+            self.lab, self.scene.steps, self.scene.judge or self.lab.judges()[0] if self.lab.mismatch else None
+        )
 
-    def _confirm_stored(self) -> bool:
-        assert self.case.data
-        self.stored = read_stored(self.case.data, "output", self.spec.inputs.facts, self.lab.slot.cache.contents)
-        tried: list[str] = []
-        if self._finds_judge(self._judges(), tried):
-            return True
-        if not self.spec.changed_since_recording:
-            self.sentences.append(
-                f"no reference reproduces the stored outputs ({', '.join(dict.fromkeys(tried))}), so no node is "
-                "named: they may be stale, or the tolerance too tight"
-            )
-            return False
-        copy, words = self.spec.rounding.model, "the model file has changed since its data was recorded"
-        if copy and self._finds_judge([replace(judge, model=copy) for judge in self._judges()], []):
-            self.sentences.append(f"{words}; the copy that was recorded still gives the stored outputs")
-            self.lab.spec = replace(self.spec, variant=True)
-            return True
-        self.sentences.append(f"{words}, and now gives other outputs; with no copy that runs, no node is named")
-        return False
-
-    def _finds_judge(self, candidates: list[LoadSpec], tried: list[str]) -> bool:
-        """One that reproduces the stored outputs."""
-        step = self._step(self.case)
-        for judge in candidates:
-            seen = self.lab.on_reference(judge, step, self._expectation(self.stored or {}))
-            if not seen.fault and not seen.wrong:
-                self.judge = judge
-                return True
-            tried.append(f"{judge.target.name} {'cannot run it' if seen.fault else 'differs from them too'}")
-        return False
-
-    def _step(self, case: Case, draw: int = 0) -> Step:
-        return feeds_of(self.spec.inputs, case, self.lab.slot.cache.contents).step(draw)
-
-    def _expectation(self, outputs: Values) -> Expectation:
-        return Expectation(outputs, self.spec.tolerances, self.spec.rounding.model)
-
-    def _fails(self, steps: list[Step]) -> bool | None:
-        right = self.stored
-        if right is None and self.judge and not self.case.has_outputs:
-            judged = self.lab.on_reference(self.judge, steps[-1])
-            if judged.fault and (self.lab.mismatch or steps[-1].dims != self.case.dims):  # It is not meant for them.
-                return None
-            right = judged.outputs
-        if not self.lab.mismatch:
-            return self.lab.shows_failure(self.lab.on_target(self.spec.load, steps))
-        if right is None:
+    def _without_operators(self, pieces: Pieces) -> Specimen | None:
+        if self.lab.failure.cause in ("mismatch", "fallback") or not self.scene.steps[-1].feeds:
             return None
-        seen = self.lab.on_target(self.spec.load, steps, self._expectation(right))
-        self.wrong = seen.wrong or self.wrong
-        return self.lab.shows_failure(seen)
+        specimen = tried(pieces, only_identities(pieces))
+        if not self.lab.shows_failure(specimen.seen):
+            return None
+        self.account.sentences.append(
+            "no node is to blame: a graph that only hands on its inputs fails in the same way"
+        )
+        self._note_origin((), specimen)
+        return specimen
 
-    def _reproduce_in_stream(self) -> bool:
-        if shown := streams.show_again(self.lab, self.case, self._fails):
-            self.steps = shown.steps
-            self.sentences.append(shown.words)
-            self.note(after=tuple(step.name for step in shown.steps[:-1]))
-        return shown is not None
+    def _trace(self, pieces: Pieces) -> tuple[Pieces, Specimen | None]:
+        culprit = self._find_node(pieces, self.scene.wrong)
+        if len(culprit.nodes) > 1 and not self.lab.mismatch:
+            pieces, culprit = self._wrong_upstream(pieces, culprit)
+        self._describe(pieces, culprit)
+        trial = (culprit.trial if culprit.nodes else None) or pieces.best or culprit.trial
+        specimen = specimen_of(pieces, trial) if trial else None
+        if not (specimen and culprit.nodes):
+            return pieces, specimen
+        ops = tuple(dict.fromkeys(pieces.graph.nodes[index].op_type for index in culprit.nodes))
+        self._note_origin(ops, specimen)
+        can_change = pieces.judged_graph is pieces.graph and self.lab.failure.cause != "timeout"
+        return pieces, self._shrunk(pieces, specimen) if can_change else specimen
 
-    def _name_baked_batch(self) -> None:
-        """A wrong value in a file that the reference runs too is the target's doing."""
-        if (self.spec.variant or not self.lab.mismatch) and self.work.failure.cause != "crash":
-            self.sentences += filter(None, [baked_batch_in(self.spec.load.model, self.steps[-1].feeds)])
-
-    def _reproduce(self) -> bool:
-        draws, failed = range(self.spec.inputs.draws), self.work.failure.draw
-        suspects = range(self.spec.inputs.repeats) if failed is None else [failed]
-        for self.draw in suspects:
-            self.steps = [self._step(self.case, self.draw)]
-            if self._fails(self.steps):
-                return True
-        cases, before = self.work.batch.cases, []
-        for case in cases[: cases.index(self.case)]:
-            with suppress(InputError):
-                before += [self._step(case, draw) for draw in draws]
-        if failed is not None:
-            before += [self._step(self.case, draw) for draw in range(failed)]
-        for self.draw in suspects:
-            last = self._step(self.case, self.draw)
-            if earlier := fewest_earlier(before, last, self._fails):
-                self.steps = [*earlier, last]
-                self.note(after=tuple(step.name for step in earlier))
-                self.sentences.append(f"it fails only after {some(self.found.after)} in the same session")
-                return True
-            before.append(last)
-        return False
-
-    def _shrink_shape(self) -> None:
-        space = self.spec.space
-        if space is None or not self.case.dims:
-            return
-        *earlier, _ = self.steps
-
-        def step_at(sizes: dict[str, int]) -> Step:
-            return self._step(Case(space.case_name(sizes), sizes), self.draw)
-
-        def fails(sizes: dict[str, int]) -> bool | None:
-            try:
-                return self._fails([*earlier, step_at(sizes)])
-            except InputError:
-                return None
-
-        search, finished = ShapeSearch(space, self.case.dims, fails), False
-        with suppress(OutOfTime):
-            search.run()
-            finished = True
-        self.steps = [*earlier, step_at(search.smallest)]
-        neighbours, name = search.passing_neighbours(), self.steps[-1].name
-        self.note(dims=search.smallest, passes=tuple(sizes for _, sizes in neighbours))
-        if neighbours:
-            words = ", and ".join(f"{words} passes" for words, _ in neighbours)
-            self.sentences.append(f"fails {words}" + (f" (smallest: {name})" if "," in name else ""))
-        elif search.at_minimum():
-            self.sentences.append(f"fails even at the smallest shape, {name}")
-        else:
-            self.sentences.append(f"the smallest failing shape{'' if finished else ' found in time'} is {name}")
-        larger = (dims for dims in self.work.passed if all(dims[axis] >= search.smallest[axis] for axis in dims))
-        if not earlier and (healthy := next(larger, None)):
-            self.sentences[-1] += (
-                f", and so does the larger {space.case_name(healthy)}"
-                if neighbours
-                else f", but {space.case_name(healthy)} passes"
-            )
-
-    def _find_node(self, pieces: Pieces) -> Culprit:
-        search = NodeSearch(pieces)
+    def _find_node(self, pieces: Pieces, outputs: list[str]) -> Culprit:
+        search, proof, graph = NodeSearch(pieces), self.work.failure.proof, pieces.graph
+        known = [index for index, label in enumerate(graph.labels) if proof and label in proof.nodes]
         try:
-            if not self.lab.mismatch or self._learn_right_values(pieces):
-                search.run(self.wrong or list(pieces.graph.model.facts.outputs))
+            if pieces.judge:
+                pieces.prepare()
+            if pieces.judged_graph is graph or not self._differs_widely(pieces):
+                search.run(outputs or list(graph.model.facts.outputs), known)
         except OutOfTime:
-            self.note(out_of_time=True)
+            self.account.note(out_of_time=True)
         except NoValues as error:
             search.culprit.note = str(error)
-        self._describe(pieces, search.culprit)
         return search.culprit
 
-    def _learn_right_values(self, pieces: Pieces) -> bool:
-        """False if the two models differ too widely for one node to be blamed."""
-        assert self.judge
-        ours, theirs = pieces.graph, pieces.judged_graph
-        right = pieces.expose(theirs, theirs.needed_for(theirs.model.facts.outputs), self.judge, as_target=False)
-        if theirs is ours:
-            pieces.learn(right)
-            return True
-        own = pieces.expose(ours, ours.needed_for(ours.model.facts.outputs), self.spec.load, as_target=True)[-1]
-        pieces.learn(right, like=own)
+    def _wrong_upstream(self, pieces: Pieces, culprit: Culprit) -> tuple[Pieces, Culprit]:
+        """A node that fails only after others may just have been given a wrong shape or value."""
+        graph, failure, last = pieces.graph, self.lab.failure, culprit.nodes[-1]
+        if self.lab.spec.variant or failure.cause in ("timeout", "fallback"):
+            return pieces, culprit
+        self.lab.seek(replace(failure, cause="mismatch"))
+        compared = self._pieces()
+        search = NodeSearch(compared)
+        with suppress(OutOfTime, NoValues):
+            search.among(culprit.nodes[:-1], graph.leaving(culprit.nodes[:-1], [last], ()))
+        if not search.culprit.nodes:
+            self.lab.seek(failure)
+            return pieces, culprit
+        self.account.sentences.append(f"{graph.labels[last]} fails because what it is given is wrong")
+        return compared, search.culprit
+
+    def _differs_widely(self, pieces: Pieces) -> bool:
+        """Whether the two files differ too widely for one node to be blamed."""
+        ours, theirs, sentences = pieces.graph, pieces.judged_graph, self.account.sentences
         if quantized.is_quantized(ours) and not quantized.is_quantized(theirs):
-            jumps = quantized.largest_losses(pieces, own, right[-1])
+            jumps = quantized.largest_losses(pieces)
             listed = ", ".join(f"{jump.node} ({jump.op}, {jump.loss:.1%})" for jump in jumps[:3])
-            self.sentences.append(
+            sentences.append(
                 f"of the float model's layers, quantization loses most in {listed or 'none that it shares'}"
             )
         elif words := variants.widely_different(ours, theirs):
-            jumps = variants.largest_jumps(ours, own, pieces.truth[-1])
+            jumps = variants.largest_jumps(pieces)
             listed = ", ".join(f"{jump.node} ({jump.op}, {jump.before:.2g} to {jump.after:.2g})" for jump in jumps[:3])
-            self.sentences.append(
+            sentences.append(
                 f"{words}, so no one node is to blame; the relative error jumps most at {listed or 'no shared tensor'}"
             )
         else:
-            return True
-        self.note(jumps=jumps)
-        if outputs := [name for name in self.wrong if pieces.knows(name)]:
+            return False
+        self.account.note(jumps=jumps)
+        if outputs := [name for name in self.scene.wrong if pieces.knows(name)]:
             pieces.attempt(ours.needed_for(outputs), outputs)
-        return False
+        return True
 
     def _describe(self, pieces: Pieces, culprit: Culprit) -> None:
         graph = pieces.graph
@@ -294,37 +204,62 @@ class _Triage:
         if culprit.nodes:
             first = culprit.nodes[0]
             labels = tuple(graph.labels[index] for index in culprit.nodes)
-            self.note(node=labels[0], op=graph.nodes[first].op_type, nodes=labels)
-            role = {"mismatch": "the first wrong node", "crash": "the node that kills the runtime"}
+            self.account.note(node=labels[0], op=graph.nodes[first].op_type, nodes=labels)
             if len(culprit.nodes) == 1:
-                self.sentences.append(
-                    f"{role.get(str(self.work.failure.cause), 'the node that fails')} is {named(first)}"
+                self.account.sentences.append(
+                    f"{_ROLES.get(str(self.lab.failure.cause), 'the node that fails')} is {named(first)}"
                 )
             else:
-                self.sentences.append(
+                self.account.sentences.append(
                     f"it takes {len(culprit.nodes)} nodes together: {some(map(named, culprit.nodes), 8)}"
                 )
         elif culprit.amplifier is not None:
-            self.note(amplified_at=graph.labels[culprit.amplifier])
-            self.sentences.append(
+            self.account.note(amplified_at=graph.labels[culprit.amplifier])
+            self.account.sentences.append(
                 f"no node was found wrong on its own: {named(culprit.amplifier)} amplifies differences in its inputs "
                 "that are within the tolerance"
             )
-        elif self.found.out_of_time and pieces.best:
-            self.sentences.append(
+        elif self.account.found.out_of_time and pieces.best:
+            self.account.sentences.append(
                 f"it still shows in {pieces.size(pieces.best)} nodes, ending at {named(pieces.best.nodes[-1])}"
             )
         if culprit.note:
-            self.sentences.append(culprit.note)
+            self.account.sentences.append(culprit.note)
 
-    def _write_reproducer(self, pieces: Pieces, trial: Trial, emit: Callable[[Artifact], None]) -> None:
+    def _note_origin(self, ops: tuple[str, ...], specimen: Specimen) -> None:
+        cause = self.lab.failure.cause
+        assert cause
+        self.account.note(origin=Origin(cause, ops, kind_of(cause, specimen.seen.message), len(specimen.nodes)))
+
+    def _shrunk(self, pieces: Pieces, specimen: Specimen) -> Specimen:
+        self.allow(_SETTINGS_BY)
+        shrinker, origin = Shrinker(pieces, specimen), self.account.found.origin
+        assert origin
+        with suppress(OutOfTime):
+            shrinker.run()
+        self.account.note(origin=replace(origin, when=shrinker.needed, simplest_type=shrinker.simplest_type))
+        needs = f"it needs {described(shrinker.needed)}" if shrinker.needed else ""
+        needless = f"it fails without {some(dict.fromkeys(shrinker.needless), 8)} too" if shrinker.needless else ""
+        self.account.sentences += filter(None, ["; ".join(filter(None, [needs, needless]))])
+        return shrinker.smallest
+
+    def _write_reproducer(self, pieces: Pieces, specimen: Specimen, emit: Callable[[Artifact], None]) -> None:
+        account, origin = self.account, self.account.found.origin
+        for other, shared in self.work.reproduced if origin else ():
+            if origin and other.size <= origin.size and is_same_bug(origin, other):
+                account.note(repro=shared, shares_repro=True)
+                account.sentences.append("it shares the reproducer of another model")
+                return
         folder = self.lab.slot.cache.new_folder() / "reproducer"
-        reproducer.write_reproducer(pieces, trial, self._judges(), folder)
-        if not reproducer.fails_again(self.lab, folder):
+        load, runs = reproducer.write_reproducer(pieces, specimen, folder)
+        if not (failure := reproducer.failure_of(self.lab, folder)):
             self.lab.time_left()
-            self.sentences.append("the cut-out model did not fail again on its own, so there is no reproducer")
+            account.sentences.append("the cut-out model did not fail again on its own, so there is no reproducer")
             return
+        judge = pieces.judge.target if pieces.judge else None
+        evidence = Evidence(folder, load, failure, runs, specimen.seen.outputs, account.summary, judge)
+        write_report(evidence, self.lab.slot, max(self.lab.deadline - time.monotonic(), 0))
         for artifact in reproducer.artifacts(folder, self.work.folder):
             emit(artifact)
-        self.note(repro=self.work.folder)
-        self.sentences.append(f"the reproducer has {count(pieces.size(trial), 'node')}")
+        account.note(repro=self.work.folder)
+        account.sentences.append(f"the reproducer has {count(len(specimen.nodes), 'node')}")

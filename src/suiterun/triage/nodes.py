@@ -5,10 +5,11 @@ passes differ by a single node. That node is blamed only if it also fails alone,
 If it does not, either it merely amplifies rounding from upstream, or the fault needs several nodes.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from suiterun.triage.bisection import boundary
-from suiterun.triage.pieces import Pieces, Trial
+from suiterun.triage.pieces import NOT_RUN, Pieces, Trial
 
 _LARGEST_GROUP = 8
 
@@ -26,15 +27,25 @@ class NodeSearch:
         self.pieces, self.graph = pieces, pieces.graph
         self.culprit = Culprit()  # The best answer so far, whenever the time runs out.
 
-    def run(self, outputs: list[str]) -> None:
+    def run(self, outputs: list[str], left_out: Collection[int] = ()) -> None:
+        """The nodes that are `left_out` are known to fail, so those around them are given the right values."""
         every = list(self.graph.model.facts.outputs)
         for wanted in [outputs, every] if outputs != every else [every]:  # Another output's branch may matter.
-            wanted = [name for name in wanted if not self.pieces.lab.mismatch or self.pieces.knows(name)]
             order = [index for index in self.graph.needed_for(wanted) if not self.graph.is_constant(index)]
-            if order and (whole := self.pieces.attempt(order, wanted)).verdict:
-                self._search(order, wanted, whole)
+            if left_out:
+                order = [index for index in order if index not in left_out]
+                wanted = self.graph.leaving(order, left_out, wanted)
+            if self.among(order, wanted):
                 return
         self.culprit.note = "the failure does not survive cutting the graph, so no node is named"
+
+    def among(self, order: list[int], outputs: list[str]) -> bool:
+        """False if these nodes do not fail."""
+        outputs = [name for name in outputs if not self.pieces.judge or self.pieces.knows(name)]
+        if not (order and outputs and (whole := self.pieces.attempt(order, outputs)).verdict):
+            return False
+        self._search(sorted(set(order).intersection(whole.nodes)), outputs, whole)
+        return True
 
     def _search(self, order: list[int], outputs: list[str], whole: Trial) -> None:
         rest, suspects = order, None
@@ -80,8 +91,6 @@ class NodeSearch:
 
         passing, end = boundary(0, len(order), prefix_fails)
         failing, last = trials[end], order[end - 1]
-        if not self.pieces.lab.mismatch:
-            self._learn_values(order[:passing])
         alone = failing if end == 1 else self._attempt_group([last], failing)
         if alone.verdict:
             self._blame(alone, last)
@@ -103,33 +112,28 @@ class NodeSearch:
         candidates = dict.fromkeys([*names, *before])
         return [name for name in candidates if self.pieces.knows(name) and self.graph.producer.get(name) in within]
 
-    def _learn_values(self, healthy: list[int]) -> None:
-        """For a crash, the target's own values before it will do."""
-        nodes = self.graph.needed_for(name for index in healthy for name in self.graph.writes[index])
-        self.pieces.learn(self.pieces.expose(self.graph, nodes, self.pieces.spec.load, as_target=True))
-
     def _attempt_group(self, nodes: list[int], failing: Trial) -> Trial:
         read = {name for index in nodes for name in self.graph.reads[index]}
         made = [name for index in nodes for name in self.graph.writes[index]]
-        wanted = failing.wrong or failing.outputs
+        wanted = failing.seen.wrong or failing.outputs
         outputs = [name for name in made if name in wanted] if self.pieces.lab.mismatch else []
         outputs = outputs or self._comparable([name for name in made if name not in read], nodes)
-        return self.pieces.attempt(nodes, outputs) if outputs else Trial(nodes, [], None, {}, [], {})
+        return self.pieces.attempt(nodes, outputs) if outputs else Trial(nodes, [], None, NOT_RUN, {}, [])
 
     def _blame(self, trial: Trial, last: int) -> None:
         self.culprit = Culprit([index for index in trial.nodes if not self.graph.is_constant(index)] or [last], trial)
 
     def _only_amplifies(self, node: int, before: Trial, failing: Trial) -> bool:
         """Whether the reference, fed the target's own slightly different inputs, goes the same way."""
-        wrong = [name for name in failing.wrong if name in self.graph.writes[node]]
-        if not wrong or (followed := self.pieces.judged_from(wrong, before.got)) is None:
+        wrong = [name for name in failing.seen.wrong if name in self.graph.writes[node]]
+        if not wrong or (followed := self.pieces.judged_from(wrong, before.seen.outputs)) is None:
             return False
-        strays = self.pieces.differing(followed, self.pieces.truth[-1], wrong, failing)
-        return bool(strays) or not self.pieces.differing(failing.got, followed, wrong, failing)
+        strays = self.pieces.differing(followed, failing.truth[-1], wrong, failing)
+        return bool(strays) or not self.pieces.differing(failing.seen.outputs, followed, wrong, failing)
 
     def _find_group(self, prefix: list[int], failing: Trial) -> None:
         """Keeps the latest node that the failure cannot do without, drops all before it, and goes on."""
-        related = set(self.graph.needed_for(failing.wrong or self.graph.writes[prefix[-1]]))
+        related = set(self.graph.needed_for(failing.seen.wrong or self.graph.writes[prefix[-1]]))
         kept, candidates = [prefix[-1]], [index for index in prefix[:-1] if index in related]
         trial = self._attempt_group([*candidates, *kept], failing)
         if not trial.verdict:

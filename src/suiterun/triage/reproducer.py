@@ -17,7 +17,6 @@ from msgspec.structs import replace
 
 from suiterun.backends.weights import all_tensors, embed_external, external_place
 from suiterun.checks.batch import BatchWork, run_batch
-from suiterun.checks.feeds import Step
 from suiterun.errors import UsageError
 from suiterun.models.opening import open_model
 from suiterun.plan.jobs import Batch, LoadSpec
@@ -31,7 +30,9 @@ from suiterun.tensors.dtypes import cast_floats, is_float, name_of
 from suiterun.tensors.protos import write_set
 from suiterun.tensors.raw import Values
 from suiterun.triage.lab import Lab
-from suiterun.triage.pieces import Pieces, Trial
+from suiterun.triage.pieces import Pieces
+from suiterun.triage.right_values import ranges_of
+from suiterun.triage.specimen import Specimen, answers_for
 from suiterun.values.measures import spread
 from suiterun.values.tolerance import Bound, Tolerance
 from suiterun.workers.session import cast_for
@@ -39,39 +40,51 @@ from suiterun.workers.session import cast_for
 _MOST_EMBEDDED = 1 << 30  # A model file cannot hold 2 GB.
 
 
-def write_reproducer(pieces: Pieces, trial: Trial, judges: list[LoadSpec], folder: Path) -> None:
+def write_reproducer(pieces: Pieces, specimen: Specimen, folder: Path) -> tuple[LoadSpec, list[tuple[Values, Values]]]:
+    """Returns its model as the target loads it, and each data set's inputs and outputs."""
     lab, spec = pieces.lab, pieces.spec
     folder.mkdir()
-    _save_model(pieces.model_of(trial.nodes, trial.outputs), pieces.graph.folder, folder)
+    expected = specimen.expected or answers_for(pieces, specimen) or [{} for _ in specimen.feeds]
+    _save_model(specimen.model, pieces.graph.folder, folder)
     model = open_model(str(folder / "model.onnx"), lab.slot.cache)
-    declared = model.facts.outputs
-    for number, (step, truth) in enumerate(zip(pieces.steps, pieces.truth, strict=True)):
-        feeds = cast_for(replace(spec.load, model=model), {name: truth[name] for name in model.facts.inputs})
-        if lab.mismatch:
-            answers = {name: cast_floats(truth[name], declared[name].dtype) for name in declared}
-        else:
-            on_piece = [replace(judge, model=model, ranges={}, shapes="static") for judge in judges]
-            answers = _answers(lab, on_piece, step._replace(feeds=feeds))
+    declared, runs = model.facts.outputs, []
+    load = replace(spec.load, model=model, ranges=ranges_of(model.facts.inputs, spec.load, specimen.feeds))
+    for number, (given, right) in enumerate(zip(specimen.feeds, expected, strict=True)):
+        feeds = cast_for(load, {name: given[name] for name in model.facts.inputs})
+        answers = {name: cast_floats(right[name], declared[name].dtype) for name in declared if name in right}
         write_set(folder / f"test_data_set_{number}", feeds, answers, declared | model.facts.inputs)
-    target = {key: value for key, value in spec.load.target.written.items() if key != "engine_cache"}
-    if spec.load.shapes == "static" or spec.load.ranges:
-        target["shapes"] = spec.load.shapes
-    if spec.load.target.runtime_spec.may_leave_nodes(spec.load.target):
+        runs.append((feeds, answers))
+    _write_suite(lab, load, specimen, folder)
+    if lab.failure.cause == "fallback":  # As that suite has it.
+        load = replace(load, target=dataclasses.replace(load.target, min_offload=1))
+    return load, runs
+
+
+def _write_suite(lab: Lab, load: LoadSpec, specimen: Specimen, folder: Path) -> None:
+    spec, inputs = lab.spec, load.model.facts.inputs
+    target = {key: value for key, value in load.target.written.items() if key != "engine_cache"}
+    if load.shapes == "static" or load.ranges:
+        target["shapes"] = load.shapes
+    if lab.failure.cause == "fallback":
+        target["min_offload"] = 1
+    elif load.target.runtime_spec.may_leave_nodes(load.target):
         target["min_offload"] = 0
     tolerances = {
         name: _as_keys(
-            _for_own_file(rule, trial.sizes.get(name), spec.variant), pieces.truth[-1][name], model.facts.inputs
+            _for_own_file(rule, specimen.seen.sizes.get(name), spec.variant), specimen.expected[-1].get(name), inputs
         )
-        for name, rule in trial.tolerances.items()
+        for name, rule in (specimen.tolerances if lab.mismatch else {}).items()
     }
     if tolerances:
         target["tolerance"] = {"outputs": tolerances}
     entry: dict[str, Any] = {"path": ".", "reference": "none"}
     if spec.variant:  # It would run the changed file, and so agree with the target.
         entry["second_opinion"] = "none"
-    if spec.rounding.precision != spec.load.target.precision:
+    if spec.rounding.precision != load.target.precision:
         entry["precision"] = spec.rounding.precision
-    if ranged := dict(_ranged_inputs(pieces, model.facts.inputs)):
+    if lab.failure.cause == "timeout":
+        entry |= {"timeout": load.limits.timeout, "load_timeout": load.limits.load_timeout}
+    if ranged := dict(_ranged_inputs(load)):
         entry["inputs"] = ranged
     suite = {
         "version": 1,
@@ -112,12 +125,6 @@ def _save_model(piece: onnx.ModelProto, weights_folder: str, folder: Path) -> No
     (folder / "model.onnx").write_bytes(piece.SerializeToString())
 
 
-def _answers(lab: Lab, judges: list[LoadSpec], step: Step) -> Values:
-    """What a crashing piece should give, if anything here can compute that."""
-    observations = (lab.on_reference(judge, step) for judge in judges)
-    return next((seen.outputs for seen in observations if not seen.fault), {})
-
-
 def _for_own_file(tolerance: Tolerance, sizes: tuple[float, float] | None, is_variant: bool) -> Tolerance:
     """A reproducer holds only the changed file, which must not set its own allowance. It gets the number instead."""
     if not (is_variant and tolerance.measured and sizes):
@@ -142,19 +149,19 @@ def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any
     return keys | ranks | {key: value for key, value in others.items() if value is not None}
 
 
-def _ranged_inputs(pieces: Pieces, inputs: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, axes in pieces.ranges_of(inputs, pieces.spec.load).items():
+def _ranged_inputs(load: LoadSpec) -> Iterator[tuple[str, Any]]:
+    for name, axes in load.ranges.items():
         if any(low < high for low, high, _ in axes):
             shape = [{"min": low, "max": high} | ({"opt": list(usual)} if usual else {}) for low, high, usual in axes]
             yield name, {"shape": shape}
 
 
-def fails_again(lab: Lab, folder: Path) -> bool:
+def failure_of(lab: Lab, folder: Path) -> Result | None:
     """Runs the folder's suite as a user would, in a new worker."""
     try:
         plan = make_plan(load_suite(str(folder / "suite.yaml")), Selection(), lab.slot.cache)
     except UsageError:
-        return False
+        return None
     results: list[Any] = []
     for batch in plan.batches:
         # On a cluster's node, the variables that the target names were expanded by the driver.
@@ -166,7 +173,7 @@ def fails_again(lab: Lab, folder: Path) -> bool:
         load = replace(batch.spec.load, target=target, limits=limits)
         lab.slot.drop_worker()
         run_batch(BatchWork(Batch(replace(batch.spec, load=load, opinions=()), batch.cases)), lab.slot, results.append)
-    return any(isinstance(result, Result) and result.cause == lab.failure.cause for result in results)
+    return next((item for item in results if isinstance(item, Result) and item.cause == lab.failure.cause), None)
 
 
 def artifacts(folder: Path, relative: str) -> Iterator[Artifact]:

@@ -61,7 +61,7 @@ def _at_a_step(lab: Lab, case: Case, fails: Fails) -> Shown | None:
     assert spec.inputs.steps
     wrong = stepped.wrong or 1 if stepped else 1
     first_draw = (stepped.start if stepped else 0) * spec.inputs.steps.count
-    *earlier, last = deque(itertools.islice(_on_the_reference(lab, case, first_draw), wrong), _EARLIER_STEPS)
+    *earlier, last = deque(itertools.islice(on_the_reference(lab, case, first_draw), wrong), _EARLIER_STEPS)
     if fails([last]):
         return Shown([last], f"{last.name} fails on its own, given the reference's state")
     if shown := _after_others(earlier, last, fails):
@@ -72,14 +72,14 @@ def _at_a_step(lab: Lab, case: Case, fails: Fails) -> Shown | None:
     lab.spec = replace(
         spec, tolerances=measured_with_state(spec.tolerances, spec.inputs.steps), general_tolerance=general
     )
-    for step in itertools.islice(_on_the_reference(lab, case, first_draw), wrong):
+    for step in itertools.islice(on_the_reference(lab, case, first_draw), wrong):
         if fails([step]):
             words = f"{step.name} is the first that is off by more than rounding explains, its state included"
             return Shown([step], f"the error builds up in the state: {words}")
     return Shown([], "no step is wrong on its own: rounding builds up in the state, beyond the tolerance")
 
 
-def _on_the_reference(lab: Lab, case: Case, first_draw: int) -> Iterator[Step]:
+def on_the_reference(lab: Lab, case: Case, first_draw: int) -> Iterator[Step]:
     feeds = feeds_of(lab.spec.inputs, case, lab.slot.cache.contents)
     assert isinstance(feeds, SteppedFeeds)
     for index in itertools.count():

@@ -7,7 +7,7 @@ import numpy as np
 from suiterun.models.graph import Graph
 from suiterun.results import Jump
 from suiterun.tensors.dtypes import is_float, name_of
-from suiterun.tensors.raw import Values
+from suiterun.triage.pieces import Pieces
 from suiterun.values.measures import elements, spread, vectors
 
 _LISTED = 5
@@ -27,14 +27,18 @@ def widely_different(ours: Graph, theirs: Graph) -> str | None:
     return None
 
 
-def largest_jumps(graph: Graph, own: Values, truth: Values) -> tuple[Jump, ...]:
+def largest_jumps(pieces: Pieces) -> tuple[Jump, ...]:
     """A node's relative error, against the largest among the nearest compared tensors before it."""
+    compared: dict[str, float | None] = {}
+    for chunk in pieces.own.in_chunks(list(filter(pieces.knows, pieces.own.names))):
+        own, right = (side.fetch(chunk)[-1] for side in (pieces.own, pieces.right))
+        compared |= {name: relative_error(own[name], right[name]) for name in chunk}
+    graph, jumps = pieces.graph, []
     errors: dict[str, float] = {}
-    jumps = []
     for index, node in enumerate(graph.nodes):
         before = max((errors.get(name, 0.0) for name in graph.reads[index]), default=0.0)
         for name in graph.writes[index]:
-            after = relative_error(own.get(name), truth.get(name))
+            after = compared.get(name)
             errors[name] = before if after is None else after
             if after is not None and after > before:
                 jumps.append(Jump(node=graph.labels[index], op=node.op_type, before=before, after=after))

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from suiterun.errors import some
 
-_HEAVY = re.compile(r"Conv(?!ert)|MatMul|Gemm|Einsum|LSTM|GRU|RNN|Attention")
+HEAVY = re.compile(r"Conv(?!ert)|MatMul|Gemm|Einsum|LSTM|GRU|RNN|Attention")
+_ALL_HEAVY = "it must take all of the heavy ones"
 
 
 class Placement(Struct, frozen=True):
@@ -23,7 +24,7 @@ def offload_problem(placement: Placement, least: float | None) -> str | None:
     if least is not None:
         culprits, rule = (left if taken < least * total else []), f"`min_offload` is {least:g}"
     elif taken:
-        culprits, rule = [node for node in left if _HEAVY.search(node[2])], "it must take all of the heavy ones"
+        culprits, rule = [node for node in left if HEAVY.search(node[2])], _ALL_HEAVY
     else:
         culprits, rule = left, "it must take at least one"
     if not culprits:
@@ -31,3 +32,8 @@ def offload_problem(placement: Placement, least: float | None) -> str | None:
     places = " and ".join(sorted({place for place, _, _ in culprits}))
     names = some((f"{name} ({op})" if name else op for _, name, op in culprits), 10)
     return f"{placement.provider} took {taken} of {total} nodes, but {rule}; left on {places}: {names}"
+
+
+def leaves_as_in(placement: Placement, problem: str) -> bool:
+    """Whether a piece of a graph leaves the kind of node that the whole graph's `problem` was about."""
+    return any(_ALL_HEAVY not in problem or HEAVY.search(op) for _, _, op in placement.left)

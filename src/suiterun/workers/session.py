@@ -28,6 +28,33 @@ def cast_for(load: LoadSpec, feeds: Values) -> Values:
     return {name: cast_floats(value, declared[name].dtype) for name, value in feeds.items() if name in declared}
 
 
+def load_request(
+    spec: LoadSpec, shapes: dict[str, tuple[int, ...]], dims: dict[str, int], threads: int
+) -> dict[str, Any]:
+    """The fields of a `LoadRequest`. `shapes` and `dims` count only under `shapes: static`."""
+    facts, target, static = spec.model.facts, spec.target, spec.shapes == "static"
+    return {
+        "path": spec.model.file.path,
+        "outputs": {name: None if kind.shape is None else len(kind.shape) for name, kind in facts.outputs.items()},
+        "threads": threads,
+        "ranges": _exact_ranges(spec, shapes, dims) if static and target.runtime_spec.compiles(target) else spec.ranges,
+        "dims": dims if static else {},
+        "fed_initializers": spec.fed_initializers,
+        "open_loops": facts.open_loops,
+        "open_scans": facts.open_scans,
+    }
+
+
+def _exact_ranges(spec: LoadSpec, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> Ranges:
+    """Subgraphs' inputs are bound too, or a compiler would take their named dimensions for 1."""
+
+    def size_of(axis: int | str | None) -> int:
+        return axis if isinstance(axis, int) else dims.get(axis or "", 1)
+
+    inner = {name: tuple(map(size_of, shape)) for name, shape in spec.model.facts.inner_inputs.items()}
+    return {name: [(size, size, []) for size in shape] for name, shape in (inner | shapes).items()}
+
+
 class RemoteSession:
     def __init__(
         self,
@@ -42,6 +69,7 @@ class RemoteSession:
         self.worker: Worker | None = None
         self.earlier_models: list[str] = []  # What the worker had loaded before this session.
         self.deadline: float | None = None  # On the monotonic clock. It cuts every limit short.
+        self.confirms_memory = False  # Its runner tries again in a fresh worker, if a used one goes over the limit.
         self.loads = 0
         self.placement = Placement()  # Of the last load.
         self.load_seconds = self.run_seconds = 0.0
@@ -132,7 +160,7 @@ class RemoteSession:
 
     def _take_worker(self) -> int:
         """Returns the backend's number in it."""
-        if self.spec.limits.memory and self.slot.current is not self.worker:
+        if self.spec.limits.memory and not self.confirms_memory and self.slot.current is not self.worker:
             self.slot.drop_worker()  # Earlier models' memory must not count against this one.
         try:
             worker, backend = self.slot.worker(self.spec.target)
@@ -161,36 +189,15 @@ class RemoteSession:
         return contents.confirm(paths) == stamps
 
     def _load_request(self, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> dict[str, Any]:
-        """The fields of a `LoadRequest`."""
         spec, cache, device = self.spec, self.slot.cache, self.slot.device
-        facts, target, static = spec.model.facts, spec.target, spec.shapes == "static"
-        ranges = self._exact_ranges(shapes, dims) if static and target.runtime_spec.compiles(target) else spec.ranges
-        request = {
-            "path": spec.model.file.path,
-            "outputs": {name: None if kind.shape is None else len(kind.shape) for name, kind in facts.outputs.items()},
-            "threads": self.slot.threads,
-            "shares_cores": self._shares_cores,
-            "ranges": ranges,
-            "dims": dims if static else {},
-            "fed_initializers": spec.fed_initializers,
-            "open_loops": facts.open_loops,
-            "open_scans": facts.open_scans,
-        }
-        if target.engine_cache:  # A runtime's own key may ignore the weights.
-            key = digest_of(spec.model.digest, target.for_backend(), ranges, device and (device.name, device.driver))
+        request = load_request(spec, shapes, dims, self.slot.threads) | {"shares_cores": self._shares_cores}
+        if spec.target.engine_cache:  # A runtime's own key may ignore the weights.
+            hardware = device and (device.name, device.driver)
+            key = digest_of(spec.model.digest, spec.target.for_backend(), request["ranges"], hardware)
             request["engine_folder"] = cache.workspace(key)
         if self._profile:
             request["profile_prefix"] = str(cache.new_folder() / "trace")
         return request
-
-    def _exact_ranges(self, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> Ranges:
-        """Subgraphs' inputs are bound too, or a compiler would take their named dimensions for 1."""
-
-        def size_of(axis: int | str | None) -> int:
-            return axis if isinstance(axis, int) else dims.get(axis or "", 1)
-
-        inner = {name: tuple(map(size_of, shape)) for name, shape in self.spec.model.facts.inner_inputs.items()}
-        return {name: [(size, size, []) for size in shape] for name, shape in (inner | shapes).items()}
 
     def _send(self, phase: Phase, request: dict[str, Any], timeout: float, values: Values | None = None) -> None:
         assert self.worker

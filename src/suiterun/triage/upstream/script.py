@@ -10,6 +10,7 @@ import numpy as np
 from suiterun.backends.api import LoadRequest, Unsupported
 from suiterun.backends.registry import BUILT_IN
 from suiterun.backends.scripting import ScriptParts, ScriptRequest, literal
+from suiterun.checks.feeds import sizes_in
 from suiterun.plan.jobs import LoadSpec
 from suiterun.tensors.dtypes import Array, describe, name_of
 from suiterun.tensors.raw import Values
@@ -17,8 +18,8 @@ from suiterun.tensors.wire import PLAIN_TYPES
 from suiterun.triage.upstream.allowances import allowances, scalars_may_be_vectors, unordered_axes
 from suiterun.triage.upstream.evidence import Evidence, NoScript
 from suiterun.triage.upstream.variables import settings_for_script
-from suiterun.workers.offload import _HEAVY
-from suiterun.workers.session import cast_for
+from suiterun.workers.offload import HEAVY
+from suiterun.workers.session import cast_for, load_request
 
 SCRIPT, VALUES = "reproduce.py", "values.npz"
 # How the lines begin that tell how far the script got, and what it found.
@@ -110,20 +111,9 @@ def _sessions(evidence: Evidence, binding: str, threads: int) -> Iterator[_Sessi
 
 def _load_request(load: LoadSpec, feeds: Values, threads: int) -> LoadRequest:
     """What a worker is sent for these inputs."""
-    facts, ranges = load.model.facts, load.ranges
-    dims: dict[str, int] = {}
-    if load.shapes == "static":
-        shapes = {name: value.shape for name, value in feeds.items()}
-        for name, shape in shapes.items():
-            axes = zip(facts.inputs[name].shape or (), shape, strict=False)
-            dims |= {axis: size for axis, size in axes if isinstance(axis, str)}
-        for name, inner in facts.inner_inputs.items():
-            shapes.setdefault(name, [axis if isinstance(axis, int) else dims.get(axis or "", 1) for axis in inner])
-        ranges = {name: [(size, size, []) for size in shape] for name, shape in shapes.items()}
-    ranks = {name: None if kind.shape is None else len(kind.shape) for name, kind in facts.outputs.items()}
-    return LoadRequest(
-        load.model.file.path, ranks, threads, ranges, dims, open_loops=facts.open_loops, open_scans=facts.open_scans
-    )
+    axes = {name: [axis or 0 for axis in kind.shape or ()] for name, kind in load.model.facts.inputs.items()}
+    shapes = {name: value.shape for name, value in feeds.items()}
+    return LoadRequest(**load_request(load, shapes, sizes_in(axes, feeds)[0], threads))
 
 
 def _opening(evidence: Evidence, parts: ScriptParts, has_text: bool) -> Iterator[str]:
@@ -206,7 +196,7 @@ def _placement_check(least: float | None) -> Iterator[str]:
     yield "taken = len(placement) - len(left)"
     if least is None:
         yield 'print("expected", provider, "to take at least one node, and all of the heavy ones")'
-        yield f"if left and (not taken or any(re.search({literal(_HEAVY.pattern)}, node[2]) for node in left)):"
+        yield f"if left and (not taken or any(re.search({literal(HEAVY.pattern)}, node[2]) for node in left)):"
     else:
         yield f'print("expected", provider, "to take a share of {least:g} of the nodes")'
         yield f"if taken < {least!r} * len(placement):"

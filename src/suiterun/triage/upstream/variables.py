@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from suiterun.backends.scripting import Source, literal
-from suiterun.suite.scalars import _VARIABLE
+from suiterun.suite.scalars import VARIABLE
 from suiterun.suite.targets import Target
 
 _GROUPS = ("options", "session", "env")
@@ -24,10 +24,10 @@ def settings_for_script(target: Target) -> dict[str, Any]:
 
 
 def _reading(written: object) -> Source | None:
-    if not isinstance(written, str) or not _VARIABLE.search(written):
+    if not isinstance(written, str) or not VARIABLE.search(written):
         return None
     terms, position = [], 0
-    for found in _VARIABLE.finditer(written):
+    for found in VARIABLE.finditer(written):
         name, default = map(literal, found.groups())
         read = f"os.environ[{name}]" if found[2] is None else f"(os.environ.get({name}) or {default})"
         terms += [literal(written[position : found.start()]), read]
@@ -40,8 +40,8 @@ def values_of(target: Target) -> dict[str, str]:
     """Read back from the settings, since a cluster's node lacks the variables that the driver expanded."""
     values: dict[str, str] = {}
     for written, expanded in sorted(_texts(target), key=lambda pair: pair[0].count("${")):  # The unambiguous first.
-        variables = list(_VARIABLE.finditer(written))
-        between = _VARIABLE.split(written)[:: _VARIABLE.groups + 1]
+        variables = list(VARIABLE.finditer(written))
+        between = VARIABLE.split(written)[:: VARIABLE.groups + 1]
         pattern = re.escape(between[0])
         for variable, after in zip(variables, between[1:], strict=True):
             likely = filter(None, [values.get(variable[1]), os.environ.get(variable[1]), variable[2]])

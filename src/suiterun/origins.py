@@ -1,0 +1,56 @@
+"""When two failures that triage has traced are one bug."""
+
+import re
+from collections.abc import Mapping
+
+from suiterun.results import Cause, Condition, Origin
+
+WORDLESS = ("crash", "timeout", "fallback")  # The messages of these causes are suiterun's own.
+_WORDS_KEPT = 40
+_COUNTING = ("axis", "batch_dims", "p", "group", "k", "start", "end", "ignore_index", "num_outputs")
+
+
+def is_choice(name: str, value: Condition) -> bool:
+    """A mode, a flag or a type chooses other code. A number mostly chooses only the case that shows a fault."""
+    return (isinstance(value, str) and value != "*") or (
+        type(value) is int and value in (0, 1) and name not in _COUNTING
+    )
+
+
+def _choices(origin: Origin) -> set[tuple[str, object]]:
+    when = origin.when | ({"type": origin.simplest_type} if origin.simplest_type else {})
+    return {(name, value) for name, value in when.items() if is_choice(name, value)}
+
+
+def is_same_bug(first: Origin, second: Origin) -> bool:
+    """Of one target. What triggers the one must include what triggers the other."""
+    if (first.cause, set(first.ops), first.kind) != (second.cause, set(second.ops), second.kind):
+        return False
+    ours, theirs = _choices(first), _choices(second)
+    if ours or theirs:
+        return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
+    return first.when.keys() == second.when.keys() or not first.when.keys().isdisjoint(second.when)
+
+
+def described(when: Mapping[str, Condition]) -> str:
+    def one(name: str, value: Condition) -> str:
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return f"{name}={' or '.join(map(str, value))}"
+        return name if value == "*" else f"{name}={value}"
+
+    return ", ".join(one(name, value) for name, value in when.items())
+
+
+def gist(message: str) -> list[str]:
+    """An error's words, without the sizes, types, names and paths that change from one graph to another."""
+    plain = re.sub(
+        r"'[^']*'|\"[^\"]*\"|\{[^}]*\}|\[[^\]]*\]|\S*/\S*|\w*\d\w*|\w+_type", " ", message.partition("\n")[0]
+    )
+    return re.findall("[A-Za-z]+", plain)
+
+
+def kind_of(cause: Cause | None, message: str) -> str:
+    """What two failures of one bug have in common."""
+    if cause == "mismatch":
+        return next((f"wrong {word}" for word in ("shape", "type") if f": the {word} is " in message), "wrong values")
+    return str(cause) if cause in WORDLESS else " ".join(gist(message)[:_WORDS_KEPT]) or str(cause)

@@ -1,0 +1,184 @@
+"""Brings a failure about again, with the fewest runs and at the smallest shape."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from suiterun.checks.choosing import feeds_of
+from suiterun.checks.feeds import Step
+from suiterun.checks.witnesses import on_another
+from suiterun.errors import InputError, some
+from suiterun.models.baked import baked_batch_in
+from suiterun.models.stored import read_stored
+from suiterun.plan.jobs import Batch, Case, JobSpec, LoadSpec
+from suiterun.results import Result
+from suiterun.tensors.raw import Values
+from suiterun.triage import streams
+from suiterun.triage.account import Account
+from suiterun.triage.lab import Expectation, Lab, OutOfTime
+from suiterun.triage.shapes import ShapeSearch, fewest_earlier
+
+
+def as_judged(spec: JobSpec, failure: Result) -> JobSpec:
+    """With the reference and the tolerances that held for this failure."""
+    if spec.reference and spec.stand_in and failure.reference == spec.stand_in.name:
+        spec = replace(spec, reference=on_another(spec.reference, spec.stand_in))
+    if spec.ranked and spec.inputs.is_streamed and spec.tolerances[spec.ranked].by_rank:  # Any miss is a share of it.
+        each = replace(spec.tolerances[spec.ranked], agree=1, accuracy=None)
+        spec = replace(spec, tolerances=spec.tolerances | {spec.ranked: each})
+    further = None if failure.draw is None else spec.inputs.further_at(failure.draw)
+    if not (further and further.style):
+        return spec
+    tolerances = {name: own.for_further_draws() for name, own in spec.tolerances.items()}
+    return replace(spec, tolerances=tolerances, general_tolerance=spec.general_tolerance.for_further_draws())
+
+
+class Scene:
+    def __init__(self, lab: Lab, batch: Batch, account: Account) -> None:
+        self.lab, self.batch, self.account = lab, batch, account
+        self.case = next(case for case in batch.cases if case.name == lab.failure.case)
+        self.judge = self.spec.reference  # What gives the right values.
+        self.stored: Values | None = None
+        self.draw = 0
+        self.steps: list[Step] = []  # The last one fails.
+        self.wrong: list[str] = []
+
+    @property
+    def spec(self) -> JobSpec:
+        return self.lab.spec
+
+    def reproduce(self) -> bool:
+        """Whether there are `steps` that fail. If not, the account says why."""
+        if self.lab.mismatch and self.case.has_outputs and not self.confirm_stored():
+            return False
+        if not (self._reproduce_in_stream() if self.spec.inputs.is_streamed else self._reproduce_case()):
+            self.account.sentences.append("the failure did not come back in a new session, so it was not narrowed")
+            return False
+        return bool(self.steps)
+
+    def confirm_stored(self) -> bool:
+        assert self.case.data
+        self.stored = read_stored(self.case.data, "output", self.spec.inputs.facts, self.lab.slot.cache.contents)
+        tried: list[str] = []
+        if self._finds_judge(self.lab.judges(), tried):
+            return True
+        if not self.spec.changed_since_recording:
+            self.account.sentences.append(
+                f"no reference reproduces the stored outputs ({', '.join(dict.fromkeys(tried))}), so no node is "
+                "named: they may be stale, or the tolerance too tight"
+            )
+            return False
+        copy, words = self.spec.rounding.model, "the model file has changed since its data was recorded"
+        if copy and self._finds_judge([replace(judge, model=copy) for judge in self.lab.judges()], []):
+            self.account.sentences.append(f"{words}; the copy that was recorded still gives the stored outputs")
+            self.lab.spec = replace(self.spec, variant=True)
+            return True
+        self.account.sentences.append(f"{words}, and now gives other outputs; with no copy that runs, no node is named")
+        return False
+
+    def _finds_judge(self, candidates: list[LoadSpec], tried: list[str]) -> bool:
+        """One that reproduces the stored outputs."""
+        step = self._step(self.case)
+        for judge in candidates:
+            seen = self.lab.on_reference(judge, step, self._expectation(self.stored or {}))
+            if not seen.fault and not seen.wrong:
+                self.judge = judge
+                return True
+            tried.append(f"{judge.target.name} {'cannot run it' if seen.fault else 'differs from them too'}")
+        return False
+
+    def _step(self, case: Case, draw: int = 0) -> Step:
+        return feeds_of(self.spec.inputs, case, self.lab.slot.cache.contents).step(draw)
+
+    def _expectation(self, outputs: Values) -> Expectation:
+        return Expectation(outputs, self.spec.tolerances, self.spec.rounding.model)
+
+    def _fails(self, steps: list[Step]) -> bool | None:
+        right = self.stored
+        may_be_invalid = self.lab.mismatch or (steps[-1].dims != self.case.dims and not self.spec.inputs.is_streamed)
+        if right is None and self.judge and not self.case.has_outputs and may_be_invalid:
+            judged = self.lab.on_reference(self.judge, steps[-1])
+            if judged.fault and (self.lab.mismatch or judged.fault.cause == "run"):  # It is not meant for them.
+                return None
+            right = judged.outputs
+        if not self.lab.mismatch:
+            return self.lab.shows_failure(self.lab.on_target(self.spec.load, steps))
+        if right is None:
+            return None
+        seen = self.lab.on_target(self.spec.load, steps, self._expectation(right))
+        self.wrong = seen.wrong or self.wrong
+        return self.lab.shows_failure(seen)
+
+    def _reproduce_in_stream(self) -> bool:
+        if shown := streams.show_again(self.lab, self.case, self._fails):
+            self.steps = shown.steps
+            self.account.sentences.append(shown.words)
+            self.account.note(after=tuple(step.name for step in shown.steps[:-1]))
+        return shown is not None
+
+    def name_baked_batch(self) -> None:
+        """A wrong value in a file that the reference runs too is the target's doing."""
+        if self.lab.failure.cause == "run" or (self.spec.variant and self.lab.mismatch):
+            self.account.sentences += filter(None, [baked_batch_in(self.spec.load.model, self.steps[-1].feeds)])
+
+    def _reproduce_case(self) -> bool:
+        draws, failed = range(self.spec.inputs.draws), self.lab.failure.draw
+        suspects = range(self.spec.inputs.repeats) if failed is None else [failed]
+        for self.draw in suspects:
+            self.steps = [self._step(self.case, self.draw)]
+            if self._fails(self.steps):
+                return True
+        cases, before = self.batch.cases, []
+        for case in cases[: cases.index(self.case)]:
+            with suppress(InputError):
+                before += [self._step(case, draw) for draw in draws]
+        if failed is not None:
+            before += [self._step(self.case, draw) for draw in range(failed)]
+        for self.draw in suspects:
+            last = self._step(self.case, self.draw)
+            if earlier := fewest_earlier(before, last, self._fails):
+                self.steps = [*earlier, last]
+                self.account.note(after=tuple(step.name for step in earlier))
+                self.account.sentences.append(
+                    f"it fails only after {some(self.account.found.after)} in the same session"
+                )
+                return True
+            before.append(last)
+        return False
+
+    def shrink_shape(self, passed: list[dict[str, int]]) -> None:
+        space = self.spec.space
+        if space is None or not self.case.dims:
+            return
+        *earlier, _ = self.steps
+
+        def step_at(sizes: dict[str, int]) -> Step:
+            return self._step(Case(space.case_name(sizes), sizes), self.draw)
+
+        def fails(sizes: dict[str, int]) -> bool | None:
+            try:
+                return self._fails([*earlier, step_at(sizes)])
+            except InputError:
+                return None
+
+        search, finished = ShapeSearch(space, self.case.dims, fails), False
+        with suppress(OutOfTime):
+            search.run()
+            finished = True
+        self.steps = [*earlier, step_at(search.smallest)]
+        neighbours, name = search.passing_neighbours(), self.steps[-1].name
+        self.account.note(dims=search.smallest, passes=tuple(sizes for _, sizes in neighbours))
+        if neighbours:
+            words = ", and ".join(f"{words} passes" for words, _ in neighbours)
+            self.account.sentences.append(f"fails {words}" + (f" (smallest: {name})" if "," in name else ""))
+        elif search.at_minimum():
+            self.account.sentences.append(f"fails even at the smallest shape, {name}")
+        else:
+            self.account.sentences.append(f"the smallest failing shape{'' if finished else ' found in time'} is {name}")
+        larger = (dims for dims in passed if all(dims[axis] >= search.smallest[axis] for axis in dims))
+        if not earlier and (healthy := next(larger, None)):
+            self.account.sentences[-1] += (
+                f", and so does the larger {space.case_name(healthy)}"
+                if neighbours
+                else f", but {space.case_name(healthy)} passes"
+            )

@@ -1,0 +1,179 @@
+"""Finds the attributes, optional inputs and types that a specimen needs in order to fail."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx
+
+from suiterun.models.graph import described
+from suiterun.models.graph_order import reads_of
+from suiterun.models.signatures import ANY, formal_of, main_operand, plain_value, schema_of
+from suiterun.origins import kind_of
+from suiterun.results import Condition
+from suiterun.tensors.dtypes import Array, dtype_named, is_integer, name_of
+from suiterun.triage.pieces import Pieces
+from suiterun.triage.specimen import Specimen, answers_for, tried
+
+_ONNX_TYPES = {"float32": "tensor(float)", "int32": "tensor(int32)"}
+_TRANSPOSING = {"transA": 0, "transB": 1}  # Without it, that operand must be turned.
+_REFUSALS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+
+
+class Shrinker:
+    """`smallest` always fails, so it may be stopped at any point."""
+
+    def __init__(self, pieces: Pieces, specimen: Specimen) -> None:
+        self._pieces, self._lab, self.smallest = pieces, pieces.lab, specimen
+        self._kind = kind_of(specimen.seen.cause, specimen.seen.message)
+        self._has_judge = True
+        self.needed: dict[str, Condition] = {}  # With the values that they had.
+        self.needless: list[str] = []
+        self.simplest_type = ""
+
+    def run(self) -> None:
+        self._has_judge = self._judged(self.smallest) is not None
+        if not (self._has_judge or _is_valid(self.smallest.model)):
+            return
+        while self._drop_settings():  # Dropping one can let another go.
+            self.needed = {}
+        self._simplify_type()
+
+    def _drop_settings(self) -> bool:
+        dropped = len(self.needless)
+        for place, node in enumerate(self.smallest.model.graph.node):
+            for name, value in (
+                [] if node.op_type == "Constant" else list(_optional_settings(node, self.smallest.model))
+            ):
+                verdict = self._adopt_if_failing(_without(self.smallest, place, name))
+                if verdict:
+                    self.needless.append(name)
+                elif verdict is False:
+                    self.needed[name] = value
+        return len(self.needless) > dropped and bool(self.needed)
+
+    def _simplify_type(self) -> None:
+        node = self.smallest.nodes[0]
+        operand = self.smallest.value_of(node.input[main_operand(node)]) if node.input else None
+        own = "" if operand is None else name_of(operand.dtype)
+        if own in ("", "float32", "string"):
+            return
+        verdict = self._adopt_if_failing(_retyped(self.smallest, own, "float32"))
+        if verdict:
+            self.needless.append(f"the type {own}")
+            return
+        as_int32 = (
+            self._adopt_if_failing(_retyped(self.smallest, own, "int32"))
+            if is_integer(own) and own != "int32"
+            else None
+        )
+        if verdict is False or as_int32 is False:
+            self.needed["type"], self.simplest_type = own, "int32" if as_int32 else own
+
+    def _adopt_if_failing(self, candidate: Specimen | None) -> bool | None:
+        """None where the candidate is not valid, or ends in some other way."""
+        if candidate and self._has_judge:
+            candidate = self._judged(candidate)
+        if candidate is None or not (self._has_judge or _is_valid(candidate.model)):
+            return None
+        candidate = tried(self._pieces, candidate)
+        verdict = self._lab.shows_failure(candidate.seen)
+        if verdict and self._lab.mismatch and kind_of("mismatch", candidate.seen.message) != self._kind:
+            return None
+        self.smallest = candidate if verdict else self.smallest
+        return verdict
+
+    def _judged(self, specimen: Specimen) -> Specimen | None:
+        expected = answers_for(self._pieces, specimen)
+        if not expected:
+            return None
+        model = onnx.ModelProto.FromString(specimen.model.SerializeToString())
+        for output in model.graph.output:
+            output.CopyFrom(described(output.name, [values[output.name] for values in expected], sized=False))
+        tolerances = {name: self._pieces.tolerance(name, value) for name, value in expected[-1].items()}
+        return Specimen(model, specimen.feeds, expected, tolerances)
+
+
+def _optional_settings(node: onnx.NodeProto, model: onnx.ModelProto) -> Iterator[tuple[str, Condition]]:
+    schema = schema_of(node, model)
+    for attribute in node.attribute:
+        if schema is None or (attribute.name in schema.attributes and not schema.attributes[attribute.name].required):
+            yield attribute.name, plain_value(attribute)
+    for position, name in enumerate(node.input if schema else ()):
+        if name and formal_of(schema, position).option == onnx.defs.OpSchema.FormalParameterOption.Optional:
+            yield formal_of(schema, position).name, ANY
+
+
+def _without(specimen: Specimen, place: int, setting: str) -> Specimen | None:
+    model, changed = _untyped_copy(specimen.model), {}
+    node = model.graph.node[place]
+    if found := next((index for index, own in enumerate(node.attribute, 1) if own.name == setting), None):
+        if node.op_type == "Gemm" and setting in _TRANSPOSING and node.attribute[found - 1].i:
+            changed[node.input[_TRANSPOSING[setting]]] = np.transpose
+        del node.attribute[found - 1]
+    else:
+        node.input[[formal.name for formal in schema_of(node, model).inputs].index(setting)] = ""
+        while node.input and not node.input[-1]:
+            del node.input[-1]
+    return _with_operands(specimen, model, changed)
+
+
+def _retyped(specimen: Specimen, old: str, new: str) -> Specimen | None:
+    """The operands that share the main one's type constraint get the new type, if the operators take it."""
+    model, changed = _untyped_copy(specimen.model), {}
+    for node in specimen.nodes:
+        if (schema := schema_of(node, model)) is None or not node.input:
+            return None
+        constraint = formal_of(schema, main_operand(node))
+        if _ONNX_TYPES[new] not in constraint.types:
+            return None
+        for position, name in enumerate(node.input):
+            value = specimen.value_of(name) if formal_of(schema, position).type_str == constraint.type_str else None
+            if value is not None and name_of(value.dtype) == old:
+                changed[name] = lambda tensor: tensor.astype(dtype_named(new))
+    return _with_operands(specimen, model, changed)
+
+
+def _untyped_copy(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    for output in copy.graph.output:
+        output.ClearField("type")
+    return copy
+
+
+def _with_operands(
+    specimen: Specimen, model: onnx.ModelProto, changed: Mapping[str, Callable[[Array], Array]]
+) -> Specimen | None:
+    """It also drops the inputs and constants that nothing reads any more."""
+    graph = model.graph
+    read = {name for node in graph.node for name in reads_of(node)} | {value.name for value in graph.output}
+    values = {name: specimen.value_of(name) for name in changed}
+    if any(value is None for value in values.values()) or any(read.isdisjoint(node.output) for node in specimen.nodes):
+        return None
+    feeds = [
+        {
+            name: changed[name](value).copy() if name in changed else value
+            for name, value in given.items()
+            if name in read
+        }
+        for given in specimen.feeds
+    ]
+    for value in [value for value in graph.input if value.name in changed]:
+        value.CopyFrom(described(value.name, [given[value.name] for given in feeds], sized=True))
+    for tensor in [tensor for tensor in graph.initializer if tensor.name in changed]:
+        tensor.CopyFrom(
+            onnx.numpy_helper.from_array(changed[tensor.name](np.asarray(values[tensor.name])), tensor.name)
+        )
+    listed: Any
+    for listed in (graph.input, graph.initializer):
+        for index in reversed([index for index, item in enumerate(listed) if item.name not in read]):
+            del listed[index]
+    return Specimen(model, feeds)
+
+
+def _is_valid(model: onnx.ModelProto) -> bool:
+    with suppress(*_REFUSALS):
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        return True
+    return False
