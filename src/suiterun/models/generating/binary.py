@@ -193,9 +193,9 @@ OPERATORS = [
     ),
     *(Operator(name, bitwise, BOOL, weight=3) for name in ("And", "Or", "Xor")),
     *(
-        Operator(name, bitwise, INTEGERS, takes=is_modest, since=18, weight=1)
+        Operator(name, bitwise, INTEGERS, takes=is_modest, since=18, weight=4)
         for name in ("BitwiseAnd", "BitwiseOr", "BitwiseXor")
     ),
-    Operator("BitShift", shift_bits, ("uint8",), weight=1),
+    Operator("BitShift", shift_bits, ("uint8",), weight=3),
     Operator("Where", where, (*WIDE_NUMBERS, "uint8", "bool"), weight=4),
 ]

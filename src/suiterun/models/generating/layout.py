@@ -48,7 +48,7 @@ def reshape(graph: Builder, name: str, x: Value) -> Value:
 def flatten(graph: Builder, name: str, x: Value) -> Value:
     axis = 1 if FREE in x.shape else graph.chance.integer(0, x.rank)
     written = graph.chance.either_end(axis, x.rank) if axis < x.rank else axis
-    shape = (FREE if FREE in x.shape else count(x.shape[:axis]), count(x.shape[axis:]))
+    shape: Shape = (FREE if FREE in x.shape else count(x.shape[:axis]), count(x.shape[axis:]))
     return graph.add(name, [x], {"axis": graph.chance.maybe(1) if axis == 1 else written}, shape=shape, traits=x.traits)
 
 

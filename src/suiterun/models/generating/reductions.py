@@ -28,6 +28,8 @@ from suiterun.models.generating.values import (
 
 # Under the largest float16, and under the integers that float32 holds.
 LARGEST_TOTAL = 30_000
+# A product of more fractions is so near zero that it shows nothing.
+LONGEST_PRODUCT = 8
 
 
 def most_terms(x: Value, axes: list[int]) -> int:
@@ -72,6 +74,8 @@ def reduce(graph: Builder, name: str, x: Value) -> Value:
     axes = chance.some_of(range(x.rank))[: chance.one_of((1, 1, 2, 5))]
     while len(axes) > 1 and overflows(name, x, axes):
         axes.pop()
+    if name == "ReduceProd" and most_terms(x, axes) > LONGEST_PRODUCT:
+        axes = [min(range(x.rank), key=lambda axis: most_terms(x, [axis]))]
     if overflows(name, x, axes):
         x, axes = graph.new_input(x.dtype, (*x.shape[:-1], 3)), [x.rank - 1]
     if name == "ReduceLogSum":
@@ -101,7 +105,7 @@ def arg_extreme(graph: Builder, name: str, x: Value) -> Value:
         name,
         [x],
         {
-            "axis": graph.chance.axis(axis, x.rank, default=0),
+            "axis": chance.axis(axis, x.rank, default=0),
             "keepdims": keepdims,
             "select_last_index": chance.maybe(0, 1, 1),
         },
@@ -127,7 +131,7 @@ def top_k(graph: Builder, name: str, x: Value) -> Value:
     axis = chance.one_of(x.fixed_axes)
     k = chance.integer(1, x.size(axis))
     attributes: Attributes = {
-        "axis": graph.chance.axis(axis, x.rank, default=-1),
+        "axis": chance.axis(axis, x.rank, default=-1),
         "largest": chance.maybe(0, 0, 1),
         "sorted": chance.maybe(1),
     }

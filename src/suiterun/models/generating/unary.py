@@ -193,7 +193,7 @@ OPERATORS = [
     Operator("Identity", identity, ALL_TYPES, weight=1),
     Operator("Dropout", identity, SHORT_FLOATS, weight=1),
     Operator("Not", invert, BOOL, weight=3),
-    Operator("BitwiseNot", invert, INTEGERS, since=18, weight=1),
+    Operator("BitwiseNot", invert, INTEGERS, since=18, weight=4),
     Operator("Cast", cast, ALL_TYPES, weight=5),
     Operator("CastLike", cast, ALL_TYPES, since=15, weight=1),
 ]
