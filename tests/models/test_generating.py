@@ -19,7 +19,7 @@ from suiterun.models.generating.values import FREE
 
 @pytest.fixture(scope="module")
 def graphs():
-    return [grow_graph(1, number, OPERATORS) for number in range(1, 1501)]
+    return [grow_graph(1, number, OPERATORS) for number in range(1, 2001)]
 
 
 def operators_of(model):

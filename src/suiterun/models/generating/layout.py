@@ -243,6 +243,11 @@ def shape_of(graph: Builder, name: str, x: Value) -> Value:
     )
 
 
+def is_no_shape(x: Value) -> bool:
+    """The reference takes an unsqueezed shape for a list still, and may then refuse to load the model."""
+    return not x.name.startswith("shape_")
+
+
 RANKS = (1, 5)
 LAST_FIXED = fixed_from(-1)
 
@@ -250,7 +255,7 @@ OPERATORS = [
     Operator("Reshape", reshape, ALL_TYPES, takes=lambda x: x.shape.count(FREE) < 2, weight=5),
     Operator("Flatten", flatten, ALL_TYPES, RANKS, fixed_from(1)),
     Operator("Squeeze", squeeze, ALL_TYPES, RANKS, with_unit_axis, weight=3),
-    Operator("Unsqueeze", unsqueeze, ALL_TYPES, (0, 4)),
+    Operator("Unsqueeze", unsqueeze, ALL_TYPES, (0, 4), takes=is_no_shape),
     Operator("Transpose", transpose, ALL_TYPES, (2, 5), weight=5),
     Operator("Expand", expand, ALL_TYPES, most_values=80, weight=3),
     Operator("Tile", tile, ALL_TYPES, RANKS, LAST_FIXED, most_values=80),

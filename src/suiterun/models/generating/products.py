@@ -161,5 +161,5 @@ OPERATORS = [
     Operator("Einsum", einsum, FLOATS, (1, 4), takes=is_modest, most_values=160, weight=3),
     Operator("LSTM", recur, SHORT_FLOATS, (3, 3), fixed_from(2), most_values=120, largest_float=10, weight=3),
     Operator("GRU", recur, SHORT_FLOATS, (3, 3), fixed_from(2), most_values=120, largest_float=10),
-    Operator("RNN", recur, FLOAT32, (3, 3), fixed_from(2), most_values=120, largest_float=10, weight=1),
+    Operator("RNN", recur, FLOAT32, (3, 3), fixed_from(2), most_values=120, largest_float=10),
 ]
