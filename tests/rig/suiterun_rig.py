@@ -10,6 +10,7 @@ wrong_node     a node whose output is too large by `wrong_by`...
 wrong_from     ...once the first axis of an input is this long...
 wrong_with     ...and this other node feeds it unseen, as in a fusion...
 wrong_after    ...and the session has run this size before
+wrong_ops      operators whose nodes are all wrong so; `Elu.alpha` only those with that attribute
 flood          bytes that each run prints, for ever if negative
 poisoned_by    a graph after which the next model crashes the worker
 fail_once      a file: while it is absent, a run makes it and then does what `fail_how` says
@@ -59,7 +60,7 @@ class RigSession(Session):
         self.device = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         kept = ("dead_devices",) if self.graph == "probe" else options
         self.options = {name: options[name] for name in kept if name in options}
-        self.faulty = self.with_fault(request.path) if "wrong_node" in self.options else None
+        self.faulty = self.with_fault(request.path) if {"wrong_node", "wrong_ops"} & {*self.options} else None
         self.seen, self.earlier, self.kept = set(), [], []
         self.note("load", ranges=request.ranges, blas=os.environ.get("OPENBLAS_NUM_THREADS"))
         self.trace = f"{request.profile_prefix}.json"
@@ -77,14 +78,21 @@ class RigSession(Session):
 
         model = onnx.load(path)
         nodes = {node.name or node.output[0]: node for node in model.graph.node}
-        node, partner = nodes.get(self.options["wrong_node"]), self.options.get("wrong_with")
-        exposed = {output.name for output in model.graph.output}
-        if node is None or (partner and (partner not in nodes or nodes[partner].output[0] in exposed)):
+        partner, exposed = self.options.get("wrong_with"), {output.name for output in model.graph.output}
+        operators = set(self.options.get("wrong_ops", "").split())
+        wrong = [
+            node
+            for name, node in nodes.items()
+            if name == self.options.get("wrong_node")
+            or operators & {node.op_type, *(f"{node.op_type}.{own.name}" for own in node.attribute)}
+        ]
+        if not wrong or (partner and (partner not in nodes or nodes[partner].output[0] in exposed)):
             return None
         error = np.float32(self.options.get("wrong_by", 0.5))
         model.graph.initializer.append(onnx.numpy_helper.from_array(error, "rig_error"))
-        model.graph.node.append(onnx.helper.make_node("Add", ["rig_right", "rig_error"], [node.output[0]]))
-        node.output[0] = "rig_right"
+        for number, node in enumerate(wrong):
+            model.graph.node.append(onnx.helper.make_node("Add", [f"rig_right{number}", "rig_error"], [node.output[0]]))
+            node.output[0] = f"rig_right{number}"
         return session_of(model.SerializeToString())
 
     def note(self, event, **more):
