@@ -1,5 +1,6 @@
 """The `structure` job."""
 
+import onnx
 import pytest
 from support import ALTERED, AWKWARD, DENSE
 
@@ -48,3 +49,25 @@ def test_the_first_difference_reaches_into_subgraphs(project, before, after, wor
         files = project.model("a.onnx", graph), project.model("b.onnx", graph.replace(before, after))
         found = first_difference(*(open_model(str(file), cache) for file in files))
     assert found is None if words is None else words in found
+
+
+OVERLOADED = """<ir_version: 10, opset_import: ["" : 18, "own" : 1]>
+g (float[2] x) => (float[2] y) { y = own.f:one (x) }
+<domain: "own", overload: "one", opset_import: ["" : 18]> f (a) => (b) { b = Neg (a) }
+<domain: "own", overload: "two", opset_import: ["" : 18]> f (a) => (b) { b = Abs (a) }
+"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        ("own.f:one", "own.f:two", "the operator is own.f:one, expected own.f:two"),
+        ("Neg", "Exp", "in function own.f:one: node Neg#0: the operator is Neg, expected Exp"),
+        ('["" : 18]>', '["" : 13]>', "in function own.f:one: the opset is"),
+    ],
+)
+def test_functions_differ_by_their_overload_and_opset(project, before, after, words):
+    models = map(onnx.parser.parse_model, (OVERLOADED, OVERLOADED.replace(before, after)))
+    files = [project.model(f"{number}.onnx", model) for number, model in enumerate(models)]
+    with Cache(None) as cache:
+        assert words in first_difference(*(open_model(str(file), cache) for file in files))

@@ -31,16 +31,27 @@ def node_label(node: onnx.NodeProto, index: int) -> str:
     return node.name or f"{node.op_type}#{index}"
 
 
+def _called(domain: str, name: str, overload: str) -> str:
+    """All that picks out an operator or a function, as ONNX's text form writes it."""
+    return f"{domain}.{name}".lstrip(".") + (f":{overload}" if overload else "")
+
+
 class _Comparison:
     def __init__(self, our_folder: str, their_folder: str) -> None:
         self.folders = our_folder, their_folder
 
     def models(self, ours: onnx.ModelProto, theirs: onnx.ModelProto) -> Iterator[str]:
         yield from self.graphs(ours.graph, theirs.graph, "")
-        functions = [{f"{item.domain}.{item.name}": item for item in side.functions} for side in (ours, theirs)]
+        functions = [
+            {_called(item.domain, item.name, item.overload): item for item in side.functions} for side in (ours, theirs)
+        ]
         for name, mine, other in (yield from _paired("function", functions[0], functions[1])):
             where = f"in function {name}: "
             yield from _unequal(f"{where}the signature", [*mine.input, *mine.output], [*other.input, *other.output])
+            opsets = [
+                {opset.domain or "ai.onnx": opset.version for opset in side.opset_import} for side in (mine, other)
+            ]
+            yield from _unequal(f"{where}the opset", opsets[0], opsets[1])
             yield from self.attributes(mine.attribute_proto, other.attribute_proto, where)
             yield from self.nodes(mine.node, other.node, where)
 
@@ -59,7 +70,7 @@ class _Comparison:
     def nodes(self, ours: Sequence[onnx.NodeProto], theirs: Sequence[onnx.NodeProto], where: str) -> Iterator[str]:
         for index, (mine, other) in enumerate(zip(ours, theirs, strict=False)):
             here = f"{where}node {node_label(mine, index)}: "
-            operators = [f"{node.domain}.{node.op_type}".lstrip(".") for node in (mine, other)]
+            operators = [_called(node.domain, node.op_type, node.overload) for node in (mine, other)]
             yield from _unequal(f"{here}the operator", operators[0], operators[1])
             yield from _unequal(f"{here}the list of inputs", list(mine.input), list(other.input))
             yield from _unequal(f"{here}the list of outputs", list(mine.output), list(other.output))

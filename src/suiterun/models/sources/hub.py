@@ -9,10 +9,13 @@ from suiterun.errors import InputError
 from suiterun.models.opening import read_model_facts
 from suiterun.storage.cache import Cache
 
+# Two kinds of revision hold slashes; any other needs them written as %2F.
+_ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@((?>refs/pr/\d+(?![^/])|refs/convert/[^/]+|[^/]+)))?/(.+)")
+
 
 def from_hub(location: str, cache: Cache) -> str:
     """The hub's own client keeps these files, in its own cache."""
-    found = re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", location)
+    found = _ADDRESS.fullmatch(location)
     if not found:
         raise InputError(f"{location} is not of the form hf://owner/repo[@revision]/file")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
