@@ -5,22 +5,25 @@ pipeline {
   triggers { cron('H 2 * * *') }
   options {
     disableConcurrentBuilds()
-    copyArtifactPermission(env.JOB_NAME)
-    timeout(time: 6, unit: 'HOURS')
+    // Without the slash, the name would be taken as relative to the job's folder.
+    copyArtifactPermission("/${env.JOB_NAME}")
+    // No timeout here: it would enclose `post`, and leave it a minute to publish the reports. Each part has its own.
   }
 
   stages {
     stage('History') {
       agent any
+      options { timeout(time: 30, unit: 'MINUTES') }
       steps {
         sh 'rm -f history.sqlite'
         // From the last build that archived one, whether or not its tests passed.
-        copyArtifacts projectName: env.JOB_NAME, selector: lastWithArtifacts(), filter: 'history.sqlite', optional: true
+        copyArtifacts projectName: "/${env.JOB_NAME}", selector: lastWithArtifacts(), filter: 'history.sqlite', optional: true
         stash name: 'history', includes: 'history.sqlite', allowEmpty: true
       }
     }
 
     stage('Test') {
+      options { timeout(time: 7, unit: 'HOURS') }  // This one also covers the wait for agents.
       matrix {
         agent { label 'nvidia-gpu' }
         axes {
@@ -35,9 +38,11 @@ pipeline {
               sh 'rm -rf shards history.sqlite'
               unstash 'history'  // For latency baselines. This copy is not kept.
               // The merged report gives the verdict, so a red shard does not stop the build.
-              sh returnStatus: true, script: '''
-                make nightly ARGS="--require cuda --shard $SHARD/2 --max-time 5h --history history.sqlite --out shards/$SHARD"
-              '''
+              timeout(time: 6, unit: 'HOURS') {
+                sh returnStatus: true, script: '''
+                  make nightly ARGS="--require cuda --shard $SHARD/2 --max-time 5h --history history.sqlite --out shards/$SHARD"
+                '''
+              }
             }
             post {
               always { stash name: "shard-${SHARD}", includes: 'shards/**', allowEmpty: true }
@@ -50,24 +55,26 @@ pipeline {
 
   post {
     always {
-      node('') {
-        checkout scm
-        sh 'rm -rf shards reports/nightly history.sqlite'
-        script {
-          for (name in ['history', 'shard-1', 'shard-2']) {
-            catchError(buildResult: 'FAILURE') { unstash name }
+      timeout(time: 1, unit: 'HOURS') {
+        node('') {
+          checkout scm
+          sh 'rm -rf shards reports/nightly history.sqlite'
+          script {
+            for (name in ['history', 'shard-1', 'shard-2']) {
+              catchError(buildResult: 'FAILURE') { unstash name }
+            }
           }
+          catchError(buildResult: 'UNSTABLE') {
+            sh '''
+              make environment
+              .venv/bin/suiterun report shards/*/results.json --history history.sqlite --out reports/nightly
+            '''
+          }
+          archiveArtifacts artifacts: 'history.sqlite', allowEmptyArchive: true
+          publishHTML target: [reportName: 'suiterun', reportDir: 'reports/nightly', reportFiles: 'index.html',
+                               keepAll: true, allowMissing: true, alwaysLinkToLastBuild: true]
+          junit testResults: 'reports/nightly/junit.xml', testDataPublishers: [[$class: 'AttachmentPublisher']]
         }
-        catchError(buildResult: 'UNSTABLE') {
-          sh '''
-            make environment
-            .venv/bin/suiterun report shards/*/results.json --history history.sqlite --out reports/nightly
-          '''
-        }
-        archiveArtifacts artifacts: 'history.sqlite', allowEmptyArchive: true
-        publishHTML target: [reportName: 'suiterun', reportDir: 'reports/nightly', reportFiles: 'index.html',
-                             keepAll: true, allowMissing: true, alwaysLinkToLastBuild: true]
-        junit testResults: 'reports/nightly/junit.xml', testDataPublishers: [[$class: 'AttachmentPublisher']]
       }
     }
   }
