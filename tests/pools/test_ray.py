@@ -19,6 +19,15 @@ from suiterun.storage.cache import Cache
 from suiterun.storage.files import File
 
 pytestmark = pytest.mark.xdist_group("ray")
+# Declares an AMD GPU to Ray, beside the NVIDIA one that the rig declares to suiterun.
+SEES_AMD = """
+    import sys
+    import types
+
+    smi = sys.modules["ray._private.thirdparty.pyamdsmi"] = types.ModuleType("pyamdsmi")
+    smi.smi_initialize = smi.smi_shutdown = lambda: None
+    smi.smi_get_device_count = lambda: 1
+"""
 
 
 def require_ray():
@@ -34,6 +43,7 @@ def cluster(tmp_path_factory):
     for name, graph in {
         "dense": DENSE,
         "altered": ALTERED,
+        "breaker": DENSE.replace("dense", "breaker"),
         "divide": DIVIDE,
         "vision": vision(),
         "language": language(),
@@ -67,6 +77,19 @@ def cluster(tmp_path_factory):
         models: {{a: {{}}, b: {{}}, c: {{}}, d: {{}}, e: {{}}, f: {{}}, g: {{path: altered.onnx, reference: {{path: dense.onnx}}}}}}
     """,
     )
+    project.write(
+        "suite-folder/ailing.yaml",
+        f"""
+        targets:
+          a: {{backend: rig, vendor: nvidia, options: {{dead_devices: {project.path}/dead}}}}
+          b: {{backend: rig, vendor: nvidia, jobs_per_device: 2, options: {{dead_devices: {project.path}/dying}}}}
+        defaults: {{path: dense.onnx, targets: [a]}}
+        models: {{one: {{}}, two: {{}}, timed: {{benchmark: {{runs: 3}}}}, breaker: {{path: breaker.onnx, targets: [b]}}}}
+    """,
+    )
+    project.write("dead/0", "")
+    (project.path / "dying").mkdir()
+    project.write("sees-amd/sitecustomize.py", SEES_AMD)
     project.write("older/suiterun/__init__.py", '__version__ = "0.0.1"')
     project.command("record", "suite-folder/suite.yaml").green()
     local = project.command("suite-folder/suite.yaml", "--no-triage", folder="reports/suite")
@@ -122,8 +145,25 @@ def test_a_lost_nodes_jobs_run_elsewhere(cluster):
 
 @pytest.mark.whole_run
 def test_a_node_with_another_version_is_named(cluster):
-    mixed = cluster("mixed")
+    mixed = cluster("ailing")
     assert mixed.status == 1 and "it has suiterun 0.0.1" in mixed.out and set(mixed.causes.values()) == {None}
+
+
+@pytest.mark.whole_run
+def test_a_broken_gpu_is_retired_and_its_node_goes_on(cluster):
+    """Of one node's three, the first is dead from the start, and another dies under a job."""
+    ailing = cluster("ailing")
+    assert ailing.status == 1 and set(ailing.causes.values()) == {None}, ailing.out
+    retired = [error["message"] for error in ailing.results["errors"] if "was retired" in error["message"]]
+    assert len(retired) == 2 and all("illegal memory access" in message for message in retired)
+    assert [message.startswith("GPU 0 of node") for message in retired] == [True, False]
+    assert "Rig GPU (GPU 0)" not in {job["device"] for job in ailing.jobs.values()}
+
+
+@pytest.mark.whole_run
+def test_a_node_of_two_vendors_is_refused_for_the_one_that_ray_does_not_count(cluster):
+    refusals = [error for error in cluster("ailing").results["errors"] if "GPUs of two vendors" in error["message"]]
+    assert sorted(error["name"].split()[0] for error in refusals) == ["a", "b"]
 
 
 @pytest.mark.whole_run

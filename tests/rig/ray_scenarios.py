@@ -23,11 +23,11 @@ cluster = Cluster(
 )
 
 
-def add_node(**variables):
+def add_node(gpus=1, **variables):
     before = dict(os.environ)
     os.environ.update(variables)
     try:
-        return cluster.add_node(num_cpus=1, num_gpus=1, object_store_memory=2**28)
+        return cluster.add_node(num_cpus=1, num_gpus=gpus, object_store_memory=2**28)
     finally:
         os.environ.clear()
         os.environ.update(before)
@@ -82,7 +82,10 @@ try:
     cluster.remove_node(nodes[1], allow_graceful=False)
     finish("shrunk", process)
 
+    cluster.remove_node(nodes[0])
     add_node(PYTHONPATH=str(work / "older"))
-    finish("mixed", start("mixed", "suite-folder/suite.yaml", "-k", "stored::cpu::*"))
+    add_node(gpus=3, RIG_GPUS="3")
+    add_node(PYTHONPATH=f"{work / 'sees-amd'}:{os.environ['PYTHONPATH']}")
+    finish("ailing", start("ailing", "suite-folder/ailing.yaml", "--no-triage"))
 finally:
     cluster.shutdown()

@@ -1,6 +1,7 @@
 """The pool that hands tasks to Ray. Ray places, carries and retries them; this only says where each may run."""
 
 import logging
+import math
 import os
 import signal
 import socket
@@ -9,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import ray
 
@@ -29,6 +30,10 @@ from suiterun.suite.targets import Target
 _RETRIES = 3
 _CENSUS_SECONDS = 1.0
 _SURVEY_SECONDS = 120
+_SECOND_PROBE_SECONDS = 300  # Another user of the cluster may never free all of a node's GPUs.
+
+#: What a task takes: its share of a GPU; a GPU or every CPU, with nothing else running; or all GPUs of a node.
+_Claim = Literal["shared", "alone", "node"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,10 @@ class RayPool:
         root = str(cache.root) if address == "local" else None
         self._site = node.Site(os.urandom(8).hex(), cache.temporary, root, cache.size)
         self._sender = Sender(cache, ray.put)
-        self._perform = ray.remote(max_calls=0, max_retries=_RETRIES)(node.perform)  # 0: keep processes for reuse.
+        remote = ray.remote(max_calls=0, max_retries=_RETRIES)  # 0: keep processes for reuse.
+        self._perform, self._perform_on_gpu = remote(node.perform), remote(node.perform_on_gpu)
+        self._retired_gpus: dict[str, set[str]] = defaultdict(set)  # By node.
+        self._holders: list[Any] = []  # The tasks that keep those from being given out again.
         self._usable: dict[str, list[str]] = {}  # Target name to node ids.
         self._nodes = _living_nodes()
         self._refuse_other_versions()
@@ -87,6 +95,12 @@ class RayPool:
                 RunError(name=f"node {retired.name}", message=f"node {retired.name} is not used: {reason}")
             )
 
+    def _retire_gpu(self, key: str, gpu: node.BrokenGpu) -> None:
+        if key in self._nodes and gpu.id not in self._retired_gpus[key]:
+            self._retired_gpus[key].add(gpu.id)
+            name = f"GPU {gpu.id} of node {self._nodes[key].name}"
+            self.errors.append(RunError(name=name, message=f"{name} was retired: {gpu.reason}"))
+
     def start(self, targets: list[Target]) -> dict[str, TargetInfo]:
         found: dict[str, dict[str, TargetInfo]] = {target.name: {} for target in targets}
         tasks = []
@@ -99,6 +113,7 @@ class RayPool:
                 reason = target.unset or f"no node of the cluster has a {'GPU' if needs_gpu else 'CPU'}"
                 found[target.name][""] = TargetInfo(name=target.name, state="absent", reason=reason)
         self.run(tasks)
+        self._probe_every_gpu(targets, found)
         for target in targets:
             infos = found[target.name]
             if not infos and not self._stop.reason:
@@ -113,79 +128,105 @@ class RayPool:
                     self.errors.append(RunError(name=name, message=f"{name} does not start: {info.reason}"))
         return {name: combine_targets(list(infos.values())) for name, infos in found.items() if infos}
 
+    def _probe_every_gpu(self, targets: list[Target], found: dict[str, dict[str, TargetInfo]]) -> None:
+        """Where a target did not start on the one GPU that Ray chose, since that one alone may be broken."""
+        tasks = [
+            probe_task(target, key, found[target.name])
+            for target in targets
+            for key, info in found[target.name].items()
+            if info.state == "broken" and target.vendor != "none" and key in self._nodes and self._nodes[key].gpus > 1
+        ]
+        self._run(tasks, "node", time.monotonic() + _SECOND_PROBE_SECONDS)
+
     def _nodes_for(self, task: Task) -> list[str]:
-        return [key for key in self._usable[task.target.name] if key in self._nodes and task.device in (None, key)]
+        keys = [key for key in self._usable[task.target.name] if task.device in (None, key)]
+        return [key for key in keys if self._still_serves(key, task.target)]
+
+    def _still_serves(self, key: str, target: Target) -> bool:
+        if not (host := self._nodes.get(key)):
+            return False
+        return target.vendor == "none" or not host.gpus or len(self._retired_gpus[key]) < host.gpus
 
     def run(self, tasks: list[Task], alone: bool = False) -> None:
+        self._run(tasks, "alone" if alone else "shared")
+
+    def _run(self, tasks: list[Task], claim: _Claim, deadline: float = math.inf) -> None:
         waiting: dict[str, list[Task]] = defaultdict(list)
         flying: dict[Any, tuple[Task, list[str]]] = {}
         census = time.monotonic()
-        while (tasks or flying or any(waiting.values())) and not self._stop.reason:
+        while (tasks or flying or any(waiting.values())) and not self._stop.reason and time.monotonic() < deadline:
             for task in tasks:
                 waiting[task.target.name].append(task)
             for name in {task.target.name for task in tasks}:
                 waiting[name].sort(key=lambda task: (task.urgent, task.weight))
-            tasks = self._submit(waiting, flying, alone)
+            tasks = self._submit(waiting, flying, claim)
             for done in ray.wait(list(flying), timeout=0.1)[0] if flying else ():
                 tasks += self._finish(done, flying.pop(done)[0])
             if time.monotonic() > census + _CENSUS_SECONDS:  # Ray would wait for ever for nodes that are gone.
                 census, living = time.monotonic(), _living_nodes()
                 self._nodes = {key: host for key, host in self._nodes.items() if key in living}
-                for stranded in [ref for ref, (_, keys) in flying.items() if self._nodes.keys().isdisjoint(keys)]:
-                    ray.cancel(stranded, force=True)
-                    tasks.append(flying.pop(stranded)[0])
+                for reference, (task, keys) in list(flying.items()):
+                    if not any(self._still_serves(key, task.target) for key in keys):
+                        ray.cancel(reference, force=True)
+                        tasks.append(flying.pop(reference)[0])
         for done in ray.wait(list(flying), num_returns=len(flying), timeout=0)[0] if flying else ():
             self._finish(done, flying.pop(done)[0])
         for unfinished in flying:
             ray.cancel(unfinished, force=True)
 
     def _submit(
-        self, waiting: dict[str, list[Task]], flying: dict[Any, tuple[Task, list[str]]], alone: bool
+        self, waiting: dict[str, list[Task]], flying: dict[Any, tuple[Task, list[str]]], claim: _Claim
     ) -> list[Task]:
         """Only a little ahead of the cluster, so that a large zoo is not read before anything runs."""
-        following = []
+        following, alone = [], claim == "alone"
         submitted = Counter(task.target.name for task, _ in flying.values())
         for name, queue in waiting.items():
             slots = sum(max(host.cpus, host.gpus) for key in self._usable[name] if (host := self._nodes.get(key)))
             while queue and submitted[name] < 2 * slots + 4 and not (alone and flying):
                 task = queue.pop()
                 if not (keys := self._nodes_for(task)[: 1 if alone else None]):
-                    following += task.then(f"{NO_DEVICE_LEFT}: its nodes are gone")
+                    following += task.then(f"{NO_DEVICE_LEFT}: its nodes or their GPUs are gone")
                     continue
                 try:
-                    flying[self._launch(task, keys, alone)] = task, keys
+                    flying[self._launch(task, keys, claim)] = task, keys
                     submitted[name] += 1
                 except FileChanged as change:
                     following += task.then(str(change))
         return following
 
-    def _launch(self, task: Task, keys: list[str], alone: bool) -> Any:
+    def _launch(self, task: Task, keys: list[str], claim: _Claim) -> Any:
         host, target = self._nodes[keys[0]], task.target
-        on_gpu = target.vendor != "none" and host.gpus > 0
-        if on_gpu:  # No CPU is reserved, so that references cannot keep a GPU waiting.
-            threads = max(1, host.cpus // host.gpus)
-            needs = {"num_cpus": 0, "num_gpus": 1 if alone else 10_000 // target.jobs_per_device / 10_000}
-        else:
-            threads = host.cpus if alone else 1
-            needs = {"num_cpus": threads}
         shipment = self._sender.pack((target, task.function, task.work()))
-        return self._perform.options(label_selector=_among(keys), **needs).remote(self._site, shipment, threads, on_gpu)
+        if target.vendor == "none" or not host.gpus:
+            threads = host.cpus if claim == "alone" else 1
+            remote = self._perform.options(label_selector=_among(keys), num_cpus=threads)
+            return remote.remote(self._site, shipment, threads)
+        share = {"shared": 10_000 // target.jobs_per_device / 10_000, "alone": 1, "node": host.gpus}[claim]
+        # No CPU is reserved, so that references cannot keep a GPU waiting.
+        remote = self._perform_on_gpu.options(label_selector=_among(keys), num_cpus=0, num_gpus=share)
+        return remote.remote(self._site, shipment, max(1, host.cpus // host.gpus), self._retired_gpus)
 
     def _finish(self, reference: Any, task: Task) -> list[Task]:
         try:
-            outcome: node.Outcome = ray.get(reference)
+            outcome: node.Outcome = ray.get(
+                next(reference) if isinstance(reference, ray.ObjectRefGenerator) else reference
+            )
         except ray.exceptions.RayError as error:
             if task.device:  # A probe of a node that has gone says nothing of the target.
                 return []
             return task.then(f"Ray could not finish it: {str(error).strip().splitlines()[-1]}")
         for item in unpack(outcome.items, self._cache, bytes):
             task.emit(item)
-        if outcome.device_lost:  # Ray cannot be told to avoid one GPU of a node.
-            self._retire(outcome.node, f"one of its GPUs is broken: {outcome.failure}")
+        for gpu in outcome.broken:
+            self._retire_gpu(outcome.node, gpu)
+        if outcome.must_move:
+            self._holders.append(reference)
             return [task]
         return task.then(outcome.failure)
 
     def close(self) -> None:
+        for holder in self._holders:
+            ray.cancel(holder, force=True)
         with suppress(ray.exceptions.RayError):
             self._on_each_node(node.tidy, 10, self._site)
         ray.shutdown()
