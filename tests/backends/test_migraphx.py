@@ -1,6 +1,7 @@
 """MIGraphX's `ref` target: a real implementation that needs no GPU."""
 
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from support import DENSE, MINILM, ROOT
 
 from suiterun.storage.cache import Cache
 from suiterun.workers.faults import Fault
+from suiterun.workers.probe import check
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
@@ -117,6 +119,25 @@ def test_migraphx_refuses_a_size_outside_its_range(project, needs_target):
     [batch] = project.plan("models: {m: {path: m.onnx, targets: [migraphx-ref], dims: {batch: [1, 4]}}}").batches
     with Cache(None) as cache, closing(WorkerSlot(cache)) as slot, pytest.raises(Fault, match=r"range 1\.\.4"):
         RemoteSession(slot, batch.spec.load).run({"x": np.ones((5, 3), np.float32)}, {})
+
+
+def test_a_c_library_with_no_bf16_says_which_rocm_has_it(project, needs_target, slot):
+    """The real library, with that one function renamed."""
+    needs_target("migraphx-ref")
+    project.model("m.onnx", DENSE)
+
+    def target(keys):
+        return project.plan(f"targets: {{migraphx-ref: {keys}}}\nmodels: {{m: {{path: m.onnx}}}}").batches[0].target
+
+    runtime = check(target("{}"), slot)
+    if runtime.binding != "C library":
+        pytest.skip("AMD's Python module is installed")
+    [library] = (Path(file) for file in runtime.files if "libmigraphx_c.so" in file)
+    older = project.write("older/lib.so", library.read_bytes().replace(b"_quantize_bf16\0", b"_quantize_none\0"))
+    project.write("older/sitecustomize.py", f"import ctypes; ctypes.CDLL({str(older)!r})")
+    with pytest.raises(Fault, match=r"C library has no bf16.* from ROCm 7") as raised:
+        check(target(f"{{precision: bf16, env: {{PYTHONPATH: {older.parent}}}}}"), slot)
+    assert raised.value.cause == "unavailable"
 
 
 def test_a_model_that_crashes_migraphx_costs_one_job(project, needs_target, onnx_cases):

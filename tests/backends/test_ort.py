@@ -81,7 +81,7 @@ def options(provider, precision="fp32", plugin=False, own=None, **request):
 
 
 def test_provider_options():
-    """No hardware has checked these: they are what the providers' documentation asks for."""
+    """No hardware has checked these. test_nvidia.py gives those of CUDA and TensorRT to the real providers."""
     assert options("cuda")[0] == {"use_tf32": "0"}
     assert options("cuda", "tf32", own={"enable_cuda_graph": False})[0] == {"use_tf32": "1", "enable_cuda_graph": "0"}
     assert options("migraphx", "bf16")[0] == {"migraphx_bf16_enable": "1"}

@@ -1,11 +1,16 @@
-"""Finding GPUs. They are declared here, not real."""
+"""Finding GPUs and counting cores. The GPUs and the control groups are declared here, not real."""
 
 import os
+from contextlib import closing
 
 import pytest
-from support import RIG
+from support import DENSE, RIG
 
+from suiterun.storage.cache import Cache
 from suiterun.workers import devices
+from suiterun.workers.cpu_quota import cpu_quota
+from suiterun.workers.probe import probe
+from suiterun.workers.slot import WorkerSlot
 
 
 @pytest.fixture
@@ -61,3 +66,82 @@ def test_amd_discovery(project, variables, pins):
     found = devices.visible("amd", variables, project.path)
     assert "".join(device.pin["ROCR_VISIBLE_DEVICES"] for device in found) == pins
     assert {(device.name, device.pin["HIP_VISIBLE_DEVICES"]) for device in found} == {("AMD gfx90a", "0")}
+
+
+def test_nvidias_bus_ids_are_spelt_as_in_sysfs(nvidia):
+    assert [device.bus_id for device in nvidia(CUDA_VISIBLE_DEVICES="2,0")] == ["0000:a2:00.0", "0000:a0:00.0"]
+
+
+def test_a_hidden_gpus_broken_driver_does_not_count(nvidia, monkeypatch):
+    monkeypatch.setenv("RIG_SMI_ERROR", "Driver/library version mismatch")
+    monkeypatch.setattr(devices, "_nvidia", devices._nvidia.__wrapped__)
+    variables = {"PATH": f"{RIG}:{os.defpath}"}
+    for hiding, broken in (({}, True), ({"CUDA_VISIBLE_DEVICES": ""}, False)):
+        with pytest.raises(devices.NoDevice) as raised:
+            devices.visible("nvidia", variables | hiding)
+        assert raised.value.broken == broken
+
+
+def amd_node(project, node, location, unique_id=7):
+    facts = f"simd_count 152\nunique_id {unique_id}\ndrm_render_minor {node}\nlocation_id {location}\ndomain 1\n"
+    project.write(f"sys/class/kfd/kfd/topology/nodes/{node}/properties", facts)
+    project.write(f"dev/dri/renderD{node}", "")
+
+
+def test_the_partitions_of_one_amd_gpu_are_separate_devices(project):
+    project.write("dev/kfd", "")
+    for bus in ("1b", "2c"):
+        project.write(f"sys/bus/pci/devices/0001:{bus}:00.0/product_name", "MI300X")
+    for node in range(4):
+        amd_node(project, node, 0x1B00 | node)
+    amd_node(project, 4, 0x2C00, unique_id=8)
+    found = devices.visible("amd", {}, project.path)
+    assert len({device.key for device in found}) == 5
+    assert [(device.name, device.bus_id) for device in found] == [
+        *[("MI300X 1/4", "0001:1b:00.0")] * 4,
+        ("MI300X", "0001:2c:00.0"),
+    ]
+    chosen = devices.visible("amd", {"HIP_VISIBLE_DEVICES": "3,1"}, project.path)
+    assert [device.pin["ROCR_VISIBLE_DEVICES"] for device in chosen] == ["3", "1"]
+
+
+def test_an_amd_gpu_that_cannot_be_opened_is_broken_only_if_visible_and_its_runtime_is_installed(project, needs_target):
+    needs_target("migraphx-ref")
+    amd_node(project, 1, 0x1B00)  # With no dev/kfd.
+    for listing in ("", "1"):
+        with pytest.raises(devices.NoDevice, match="hides every AMD GPU") as raised:
+            devices.visible("amd", {"ROCR_VISIBLE_DEVICES": listing}, project.path)
+        assert not raised.value.broken
+    [device] = devices.visible("amd", {}, project.path)
+    project.model("m.onnx", DENSE)
+    infos = []
+    with Cache(None) as cache, closing(WorkerSlot(cache, device)) as slot:
+        for batch in project.plan("models: {m: {path: m.onnx, targets: [ort-migraphx, migraphx-gpu]}}").batches:
+            probe(batch.target, slot, infos.append)
+    states = {info.name: (info.state, "/dev/kfd cannot be opened" in info.reason) for info in infos}
+    assert states == {"ort-migraphx": ("absent", False), "migraphx-gpu": ("broken", True)}
+
+
+VERSION_2 = "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n"
+VERSION_1 = "31 24 0:27 /docker/a\\040b /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu,cpuacct\n"
+
+
+@pytest.mark.parametrize(
+    ("groups", "mounts", "files", "quota"),
+    [
+        ("0::/", VERSION_2, {"cpu.max": "50000 100000"}, 0.5),
+        ("0::/", VERSION_2, {"cpu.max": "max 100000"}, None),
+        ("0::/pod/job", VERSION_2, {"pod/cpu.max": "150000 100000", "pod/job/cpu.max": "400000 100000"}, 1.5),
+        ("3:cpu,cpuacct:/docker/a b", VERSION_1, {"cpu/cpu.cfs_quota_us": "100", "cpu/cpu.cfs_period_us": "100"}, 1),
+        ("3:cpu,cpuacct:/docker/a b", VERSION_1, {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, None),
+        ("nonsense", "nonsense\n", {}, None),
+    ],
+)
+def test_cores_obey_a_containers_quota(project, monkeypatch, groups, mounts, files, quota):
+    project.write("proc/self/cgroup", groups + "\n")
+    project.write("proc/self/mountinfo", mounts)
+    for name, text in files.items():
+        project.write(f"sys/fs/cgroup/{name}", text + "\n")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
+    assert cpu_quota(project.path) == quota
+    assert devices.cores(project.path) == {None: 64, 0.5: 1, 1: 1, 1.5: 2}[quota]

@@ -50,6 +50,7 @@ class LoadRequest:
     engine_folder: str | None = None
     profile_prefix: str | None = None
     shares_cores: bool = False  # The reference computes at the same time, so idle threads should not spin.
+    fixed_inputs: Sequence[str] = ()  # Of those in `ranges`, the ones whose every size the model itself declares.
 
 
 class Session(ABC):

@@ -52,7 +52,9 @@ class LocalPool:
         self._slots = [_PoolSlot(cache, None, on_start) for _ in range(workers)]
         self._cpu_slots, self._cores = workers, devices.cores()
         self._every_core = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-        for slot, core in zip(self._slots, self._every_core if workers == self._cores else (), strict=False):
+        # Under a quota the cores are shared with other containers, which would all choose the same ones.
+        one_each = workers == self._cores == len(self._every_core)
+        for slot, core in zip(self._slots, self._every_core if one_each else (), strict=False):
             slot.home = {core}
         self._usable: dict[str, list[str]] = {}  # Target name to device keys.
         self._queues: dict[tuple[str, str | None], list[_Queued]] = defaultdict(list)

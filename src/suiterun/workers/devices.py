@@ -1,8 +1,10 @@
 """Finds GPUs without starting a context on any: NVIDIA's through nvidia-smi, AMD's through sysfs."""
 
 import functools
+import math
 import os
 import subprocess
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +14,7 @@ from msgspec.structs import replace
 
 from suiterun.results import TargetInfo
 from suiterun.suite.targets import Target
+from suiterun.workers.cpu_quota import cpu_quota
 
 _NVIDIA_PCI_VENDOR = "0x10de"
 _NO_DEVICE_OR_DRIVER = (6, 9)  # nvidia-smi's exit statuses.
@@ -24,10 +27,13 @@ class Device(Struct, frozen=True):
     uuid: str
     driver: str
     pin: dict[str, str] = {}  # The variables that leave a worker this GPU alone.
+    bus_id: str = ""  # As sysfs spells it, where it is known.
+    trouble: str = ""  # Why no runtime can use it. That matters only to a target whose runtime is installed.
 
     @property
     def key(self) -> str:
-        return self.uuid or f"{self.vendor}:{self.index}"
+        """The partitions of one AMD GPU may share a UUID."""
+        return self.uuid if self.vendor == "nvidia" else f"{self.vendor}:{self.index}"
 
     @property
     def label(self) -> str:
@@ -53,7 +59,7 @@ def devices_for(target: Target) -> list[Device]:
     if target.vendor == "any":  # Its runtime picks its own adapter, so it is counted against the first GPU.
         for vendor in ("nvidia", "amd"):
             with suppress(NoDevice):
-                return visible(vendor, variables)[:1]
+                return [device for device in visible(vendor, variables) if not device.trouble][:1]
         return []
     found = visible(target.vendor, variables)
     chosen = [device for index, device in enumerate(found) if target.devices is None or index in target.devices]
@@ -64,11 +70,14 @@ def devices_for(target: Target) -> list[Device]:
 
 def visible(vendor: str, variables: Mapping[str, str], root: Path = Path("/")) -> list[Device]:
     if vendor == "nvidia":
-        found, filters = _nvidia(variables.get("PATH"), root), ["CUDA_VISIBLE_DEVICES"]
+        brand, filters = "NVIDIA", ["CUDA_VISIBLE_DEVICES"]
     else:  # HIP chooses among those that ROCr leaves, and reads CUDA_VISIBLE_DEVICES in place of its own.
         second = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in variables else "CUDA_VISIBLE_DEVICES"
-        found, filters = _amd(root), ["ROCR_VISIBLE_DEVICES", second]
-    brand = "NVIDIA" if vendor == "nvidia" else "AMD"
+        brand, filters = "AMD", ["ROCR_VISIBLE_DEVICES", second]
+    for name in filters:  # First, since the state of a hidden GPU is no concern of this run's.
+        if name in variables and variables[name].strip()[:1] in ("", "-"):
+            raise NoDevice(f"{name}={variables[name]} hides every {brand} GPU")
+    found = _nvidia(variables.get("PATH"), root) if vendor == "nvidia" else _amd(root)
     if not found:
         raise NoDevice(f"no {brand} GPU was found")
     for name in filters:
@@ -101,7 +110,7 @@ def _chosen(devices: list[Device], listing: str) -> list[Device]:
 @functools.cache
 def _nvidia(search_path: str | None, root: Path) -> list[Device]:
     variables = {**os.environ, "PATH": search_path or os.defpath}
-    command = ["nvidia-smi", "--query-gpu=index,uuid,driver_version,name", "--format=csv,noheader"]
+    command = ["nvidia-smi", "--query-gpu=index,uuid,driver_version,pci.bus_id,name", "--format=csv,noheader"]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60, env=variables)
     except subprocess.TimeoutExpired:
@@ -110,16 +119,22 @@ def _nvidia(search_path: str | None, root: Path) -> list[Device]:
         if any(root.glob("dev/nvidia[0-9]*")):
             raise NoDevice(f"an NVIDIA GPU is present, but nvidia-smi does not run: {error}", broken=True) from None
         return []
-    rows = [[field.strip() for field in line.split(",", 3)] for line in answer.stdout.splitlines()]
+    rows = [[field.strip() for field in line.split(",", 4)] for line in answer.stdout.splitlines()]
     found = [
-        Device("nvidia", int(row[0]), row[3], row[1], row[2], {"CUDA_VISIBLE_DEVICES": row[1]})
+        Device("nvidia", int(row[0]), row[4], row[1], row[2], {"CUDA_VISIBLE_DEVICES": row[1]}, _as_in_sysfs(row[3]))
         for row in rows
-        if len(row) == 4 and row[0].isdecimal()
+        if len(row) == 5 and row[0].isdecimal()
     ]
     if not found and answer.returncode and (answer.returncode not in _NO_DEVICE_OR_DRIVER or _nvidia_on_bus(root)):
         said = " ".join((answer.stdout + answer.stderr).split())[:300]
         raise NoDevice(f"nvidia-smi fails with status {answer.returncode}: {said}", broken=True)
     return found
+
+
+def _as_in_sysfs(bus_id: str) -> str:
+    """nvidia-smi writes 00000000:3B:00.0 for 0000:3b:00.0, or [N/A]."""
+    domain, colon, rest = bus_id.lower().partition(":")
+    return f"{domain.lstrip('0'):0>4}:{rest}" if colon else ""
 
 
 def _nvidia_on_bus(root: Path) -> bool:
@@ -128,23 +143,40 @@ def _nvidia_on_bus(root: Path) -> bool:
 
 
 def _amd(root: Path) -> list[Device]:
+    nodes = sorted(root.glob("sys/class/kfd/kfd/topology/nodes/[0-9]*"), key=lambda path: int(path.name))
+    gpus = [facts for facts in map(_amd_facts, nodes) if facts.get("simd_count")]  # The others are CPUs.
+    partitions = Counter(_amd_bus_id(facts, root) for facts in gpus)
     found: list[Device] = []
-    for node in sorted(root.glob("sys/class/kfd/kfd/topology/nodes/[0-9]*"), key=lambda path: int(path.name)):
-        lines = (line.split() for line in _read(node / "properties").splitlines())
-        facts = {line[0]: int(line[1]) for line in lines if len(line) == 2 and line[1].isdecimal()}
-        render = f"renderD{facts.get('drm_render_minor')}"
-        if not facts.get("simd_count") or not (root / "dev/dri" / render).exists():  # A CPU, or not in this container.
+    for facts in gpus:
+        render, bus_id = f"renderD{facts.get('drm_render_minor')}", _amd_bus_id(facts, root)
+        if not (root / "dev/dri" / render).exists():  # It is not in this container.
             continue
-        if not all(os.access(root / path, os.R_OK | os.W_OK) for path in ("dev/kfd", f"dev/dri/{render}")):
-            raise NoDevice(f"an AMD GPU is present, but /dev/kfd or /dev/dri/{render} cannot be opened", broken=True)
+        shut = [path for path in ("dev/kfd", f"dev/dri/{render}") if not os.access(root / path, os.R_OK | os.W_OK)]
+        trouble = f"an AMD GPU is present, but /{shut[0]} cannot be opened" if shut else ""
         version = facts.get("gfx_target_version", 0)
         architecture = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
-        name = _read(root / "sys/class/drm" / render / "device/product_name") or f"AMD {architecture}"
+        cards = root / "sys/class/drm" / render / "device", root / "sys/bus/pci/devices" / bus_id
+        name = _read(cards[0] / "product_name") or _read(cards[1] / "product_name") or f"AMD {architecture}"
+        if bus_id and partitions[bus_id] > 1:  # Latency is compared among devices of one name.
+            name += f" 1/{partitions[bus_id]}"
         uuid = f"GPU-{facts['unique_id']:016x}" if facts.get("unique_id") else ""
         driver = _read(root / "sys/module/amdgpu/version") or f"amdgpu in Linux {os.uname().release}"
         pin = {"ROCR_VISIBLE_DEVICES": str(len(found)), "HIP_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "0"}
-        found.append(Device("amd", len(found), name, uuid, driver, pin))
+        found.append(Device("amd", len(found), name, uuid, driver, pin, bus_id, trouble))
     return found
+
+
+def _amd_facts(node: Path) -> dict[str, int]:
+    lines = (line.split() for line in _read(node / "properties").splitlines())
+    return {line[0]: int(line[1]) for line in lines if len(line) == 2 and line[1].isdecimal()}
+
+
+def _amd_bus_id(facts: dict[str, int], root: Path) -> str:
+    if not (location := facts.get("location_id")):
+        return ""
+    slot = f"{facts.get('domain', 0):04x}:{location >> 8 & 255:02x}:{location >> 3 & 31:02x}"
+    # A partition has its own number in the place of the PCI function's.
+    return exact if (root / "sys/bus/pci/devices" / (exact := f"{slot}.{location & 7}")).exists() else f"{slot}.0"
 
 
 def _read(path: Path) -> str:
@@ -154,8 +186,10 @@ def _read(path: Path) -> str:
         return ""
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def cores(root: Path = Path("/")) -> int:
+    """How many this process can keep busy."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, math.ceil(cpu_quota(root) or allowed))
 
 
 @functools.cache

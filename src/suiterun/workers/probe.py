@@ -57,7 +57,9 @@ def probe(target: Target, slot: WorkerSlot, emit: Callable[[TargetInfo], None]) 
         slot.drop_worker()
         last_words = f": {fault.log.splitlines()[-1]}" if fault.log and fault.cause == "crash" else ""
         absent = fault.lacks == "runtime" or (fault.lacks == "adapter" and device is None)
-        emit(TargetInfo(name=target.name, state="absent" if absent else "broken", reason=fault.message + last_words))
+        trouble = f"{device.trouble}: " if device and device.trouble and not absent else ""
+        reason = trouble + fault.message + last_words
+        emit(TargetInfo(name=target.name, state="absent" if absent else "broken", reason=reason))
         return
     software = runtime.software
     on_device = device is not None and not software and device.vendor == target.vendor

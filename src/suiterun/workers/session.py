@@ -9,6 +9,7 @@ from suiterun.plan.jobs import LoadSpec, Ranges
 from suiterun.storage.files import digest_of
 from suiterun.tensors.dtypes import cast_floats
 from suiterun.tensors.raw import Values
+from suiterun.tensors.types import Shape
 from suiterun.workers.faults import Aborted, Fault, Phase
 from suiterun.workers.offload import Placement, offload_problem
 from suiterun.workers.slot import WorkerSlot
@@ -42,7 +43,12 @@ def load_request(
         "fed_initializers": spec.fed_initializers,
         "open_loops": facts.open_loops,
         "open_scans": facts.open_scans,
+        "fixed_inputs": [name for name in spec.ranges if name in facts.inputs and _is_fixed(facts.inputs[name].shape)],
     }
+
+
+def _is_fixed(shape: Shape | None) -> bool:
+    return shape is not None and all(isinstance(axis, int) for axis in shape)
 
 
 def _exact_ranges(spec: LoadSpec, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> Ranges:

@@ -66,8 +66,11 @@ class WorkerSlot:
 
     def variables_for(self, target: Target) -> dict[str, str]:
         """What a process of this target gets beyond the inherited variables, the device's pin included."""
-        pinned = self.device and self.device.vendor == target.vendor
-        return _variables(target) | (self.device.pin if self.device and pinned else {})
+        if not (device := self.device) or device.vendor != target.vendor:
+            return _variables(target)
+        # For a runtime that lists the machine's GPUs by itself, and so is not held by the pin.
+        place = {"SUITERUN_GPU_VENDOR": device.vendor, "SUITERUN_GPU_BUS_ID": device.bus_id}
+        return _variables(target) | device.pin | place
 
     def _spawn(self, target: Target) -> spawn.Process:
         try:

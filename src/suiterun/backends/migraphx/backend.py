@@ -47,6 +47,12 @@ def find_binding() -> tuple[Any, str]:
     return c_api, "C library"
 
 
+def _has_bf16(binding: Any) -> bool:
+    if binding is c_api:
+        return hasattr(c_api.load_library(), "migraphx_quantize_bf16")
+    return hasattr(binding, "quantize_bf16")
+
+
 def _library_version() -> str:
     """The C API has no version call, but the core library's file name holds it."""
     for path in mapped_files("libmigraphx.so."):
@@ -59,6 +65,11 @@ class MigraphxBackend(Backend):
     def __init__(self, target: dict[str, Any]) -> None:
         super().__init__(target)
         self.mgx, self.binding = find_binding()
+        if target["precision"] == "bf16" and not _has_bf16(self.mgx):
+            raise RuntimeError(
+                f"this MIGraphX's {self.binding} has no bf16: "
+                "the C library has it from ROCm 7.0, and the Python module from ROCm 6.4"
+            )
 
     def describe(self) -> Runtime:
         version = getattr(self.mgx, "__version__", None) or _library_version()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import glob
 import os
 import re
 from typing import Any
+
+import numpy as np
 
 from suiterun.backends.api import (
     Backend,
@@ -18,9 +19,19 @@ from suiterun.backends.api import (
     Unsupported,
     mapped_files,
 )
+from suiterun.backends.ort import nvidia, plugins
 from suiterun.backends.ort import providers as ort_providers
 from suiterun.backends.ort import values as ort_values
-from suiterun.backends.ort.options import FULL_NAMES, LEVELS, as_text, cuda_options, options_for
+from suiterun.backends.ort.options import (
+    FULL_NAMES,
+    LEVELS,
+    PROFILES_REFUSED,
+    WITHOUT_PROFILES,
+    as_text,
+    cuda_options,
+    options_for,
+    options_without_profiles,
+)
 
 try:
     import onnxruntime as ort
@@ -34,14 +45,14 @@ _SIGNATURE = re.compile(
     r"/onnxruntime_src/\S*/(\S+:\d+) [^()]*\((?:[^()]|\([^()]*\))*\)(?:::<lambda\(\)>)?(?: const)?(?: \[with [^]]*\])? "
 )
 _SPINNING = "session.intra_op.allow_spinning"
-_registered: set[str] = set()
+_CONVOLUTION = os.path.join(os.path.dirname(__file__), "convolution.onnx")  # y = Conv(x, x), for x of 1x1x2x2.
 
 
 def _readable(error: Exception) -> str:
     """ONNX Runtime puts a path and a C++ signature of hundreds of characters before its reason."""
     message = _PREAMBLE.sub("", str(error)[:4000])
     places = [found[1] for found in _SIGNATURE.finditer(message)]
-    return _SIGNATURE.sub("", message).strip() + "".join(f" ({place})" for place in places)
+    return nvidia.explained(_SIGNATURE.sub("", message).strip() + "".join(f" ({place})" for place in places), ort)
 
 
 class WrongProvider(Exception):
@@ -52,16 +63,12 @@ class OrtBackend(Backend):
     def __init__(self, target: dict[str, Any]) -> None:
         super().__init__(target)
         self.provider = FULL_NAMES.get(target["provider"], target["provider"])
-        self.libraries = [*target["libraries"], *ort_providers.prepare(ort, target["provider"])]
-        plugins = [path for path in self.libraries if hasattr(ctypes.CDLL(path), "CreateEpFactories")]
-        self.custom_operators = [path for path in self.libraries if path not in plugins]
-        for path in set(plugins) - _registered:
-            ort.register_execution_provider_library(f"suiterun-{len(_registered)}", path)
-            _registered.add(path)
-        offered = ort.get_ep_devices() if plugins else []
-        self.plugin_devices = [device for device in offered if device.ep_name == self.provider != CPU][:1]
+        self.warnings = ort_providers.prepare(ort, target)
+        self.libraries = plugins.register(ort, self.provider, tuple(target["libraries"]))
+        has_plugin = bool(self.libraries.plugins) and self.provider != CPU
+        self.plugin_devices = plugins.devices_for(ort, self.provider) if has_plugin else []
         if not self.plugin_devices and self.provider not in ort.get_available_providers():
-            raise ort_providers.absence(self.provider, bool(plugins))
+            raise ort_providers.absence(self.provider, has_plugin)
         self.can_place = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
         if self.provider != CPU and not self.can_place and target["min_offload"] != 0:
             raise RuntimeError(
@@ -70,23 +77,63 @@ class OrtBackend(Backend):
             )
 
     def describe(self) -> Runtime:
+        if self.target["provider"] == "cuda":  # Here, so that only a worker that tries the target pays for it.
+            self._require_cudnn()
         folder = glob.escape(os.path.join(os.path.dirname(ort.__file__), "capi"))
-        files = [*glob.glob(f"{folder}/onnxruntime_pybind11_state*"), *self.libraries]
+        files = [
+            *glob.glob(f"{folder}/onnxruntime_pybind11_state*"),
+            *self.libraries.plugins,
+            *self.libraries.custom_operators,
+        ]
         if self.provider != CPU:
             files += mapped_files("onnxruntime_providers")
         adapter, software = "", False
         for device in self.plugin_devices:
             software = device.device.type == ort.OrtHardwareDeviceType.CPU
-            adapter = f"{device.device.vendor} device {device.device.device_id:#x}"
+            adapter = f"{device.device.vendor or hex(device.device.vendor_id)} device {device.device.device_id:#x}"
+            adapter += f" at {place}" if (place := plugins.bus_id(device)) else ""
             if software:
                 names = [name for library, name in _SOFTWARE_ADAPTERS.items() if mapped_files(library)]
                 adapter = " ".join([*names[:1], "software adapter"])
         plugin = "".join(f" plugin {device.ep_metadata.get('version', '')}" for device in self.plugin_devices)
         return Runtime("ONNX Runtime", ort.__version__, files, self.provider + plugin, adapter, software)
 
+    def _require_cudnn(self) -> None:
+        """Without it the provider starts and takes every Conv, which then fails as if it were unsupported."""
+        if as_text(self.target["options"].get("enable_cudnn", True)) == "0":
+            return
+        try:
+            self.load(LoadRequest(_CONVOLUTION, {"y": 4}, threads=1)).run({"x": np.ones((1, 1, 2, 2), np.float32)})
+        except RuntimeError as error:
+            advice = f"; {nvidia.CUDNN_ADVICE}" if "cuDNN is unavailable" in str(error) else ""
+            raise RuntimeError(f"it cannot run a convolution{advice}: {error}") from None
+
     def load(self, request: LoadRequest) -> Session:
-        settings = self._session_options(request)
         options, warnings = options_for(self.target, request, plugin=bool(self.plugin_devices))
+        try:
+            session = self._create(request, options)
+        except RuntimeError as error:
+            # Only the provider knows how it partitions a model, and which inputs TensorRT takes for shapes.
+            _, refused, names = str(error).partition(f"{PROFILES_REFUSED} provided: ")
+            if not refused or (plainer := options_without_profiles(self.target, request)) == options:
+                raise
+            session = self._create(request, plainer)
+            warnings.append(
+                f"TensorRT has no shape profile, since `dims` cannot give one for {names}, {WITHOUT_PROFILES}"
+            )
+        loaded = OrtSession(session)
+        loaded.warnings = [*self.warnings, *warnings]
+        if self.can_place:
+            loaded.placement = [
+                (part.ep_name, node.name, node.op_type)
+                for part in session.get_provider_graph_assignment_info()
+                for node in part.get_nodes()
+            ]
+            loaded.provider = None if self.provider == CPU else self.provider
+        return loaded
+
+    def _create(self, request: LoadRequest, options: dict[str, str]) -> Any:
+        settings = self._session_options(request)
         providers: list[Any] | None = [(self.provider, options) if options else self.provider]
         if self.plugin_devices:
             settings.add_provider_for_devices(self.plugin_devices, options)
@@ -105,16 +152,7 @@ class OrtBackend(Backend):
                 f"asked for {self.provider}, but the session is on {session.get_providers()[0]}"
                 + ort_providers.ADVICE.get(self.provider, "")
             )
-        loaded = OrtSession(session)
-        loaded.warnings = warnings
-        if self.can_place:
-            loaded.placement = [
-                (part.ep_name, node.name, node.op_type)
-                for part in session.get_provider_graph_assignment_info()
-                for node in part.get_nodes()
-            ]
-            loaded.provider = None if self.provider == CPU else self.provider
-        return loaded
+        return session
 
     def _session_options(self, request: LoadRequest) -> Any:
         settings = ort.SessionOptions()
@@ -126,7 +164,7 @@ class OrtBackend(Backend):
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         for name, size in request.dims.items():
             settings.add_free_dimension_override_by_name(name, size)
-        for path in self.custom_operators:
+        for path in self.libraries.custom_operators:
             settings.register_custom_ops_library(path)
         if request.profile_prefix:
             settings.enable_profiling = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from suiterun.backends.api import LoadRequest
@@ -13,6 +14,13 @@ FULL_NAMES = {
     "migraphx": "MIGraphXExecutionProvider",
     "webgpu": "WebGpuExecutionProvider",
 }
+TENSORRT_RTX = "NvTensorRTRTXExecutionProvider"
+ON_CUDA = ("cuda", "tensorrt", TENSORRT_RTX)
+#: How the TensorRT provider refuses profiles that leave out an input of one of its partitions.
+PROFILES_REFUSED = "no associated shape profiles"
+WITHOUT_PROFILES = (
+    "so it builds engines during runs, within `timeout`, as new shapes come; `shapes: static` builds them as it loads"
+)
 LEVELS = {"none": "DISABLE_ALL", "basic": "ENABLE_BASIC", "extended": "ENABLE_EXTENDED", "all": "ENABLE_ALL"}
 
 
@@ -41,12 +49,20 @@ def options_for(target: dict[str, Any], request: LoadRequest, plugin: bool) -> t
             options.update(trt_engine_cache_enable=True, trt_engine_cache_path=request.engine_folder)
         varying = {name: axes for name, axes in request.ranges.items() if any(low < high for low, high, _ in axes)}
         if any(":" in name or "," in name for name in varying):
-            warnings.append("TensorRT's profile syntax cannot hold these input names, so it builds for each shape")
+            warnings.append(f"TensorRT's profile syntax cannot hold these input names, {WITHOUT_PROFILES}")
         elif varying:
-            options.update(_profiles({name: axes for name, axes in request.ranges.items() if axes}))
+            # For an input that gives a shape, as to Reshape, a profile bounds the values. Such an input has a fixed
+            # size, so with those left out the provider refuses the profiles, where it would have misread them.
+            free = {name: axes for name, axes in request.ranges.items() if axes and name not in request.fixed_inputs}
+            options.update(_profiles(free))
     options.update(target["options"])
     spell = str if provider == "tensorrt" else as_text  # TensorRT's options read `True`; the others read `1`.
     return {name: spell(value) for name, value in options.items()}, warnings
+
+
+def options_without_profiles(target: dict[str, Any], request: LoadRequest) -> dict[str, str]:
+    """For a second try after `PROFILES_REFUSED`. Profiles in the suite's own options stay."""
+    return options_for(target, replace(request, ranges={}), plugin=False)[0]
 
 
 def _profiles(ranges: dict[str, list[tuple[int, int, list[int]]]]) -> dict[str, str]:

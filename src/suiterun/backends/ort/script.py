@@ -2,11 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 
-from suiterun.backends.ort.options import FULL_NAMES, LEVELS, as_text, cuda_options, options_for
+from suiterun.backends.ort.options import (
+    FULL_NAMES,
+    LEVELS,
+    ON_CUDA,
+    PROFILES_REFUSED,
+    as_text,
+    cuda_options,
+    options_for,
+    options_without_profiles,
+)
 from suiterun.backends.scripting import ScriptParts, ScriptRequest, Source, literal
 
+_HELPER = "ort_plugins"
 _PACKAGES = {
     "cuda": "onnxruntime-gpu",
     "tensorrt": "onnxruntime-gpu and TensorRT 10",
@@ -19,47 +30,55 @@ _PRELOAD_TENSORRT = (
 
 
 def parts(request: ScriptRequest) -> ScriptParts:
-    provider, module = request.target["provider"], _plugin_module(request)
+    helper = os.path.join(os.path.dirname(__file__), "plugins.py")
     return ScriptParts(
-        needs=f"onnxruntime and {module.replace('_', '-')}" if module else _PACKAGES.get(provider, "onnxruntime"),
+        needs=_needs(request),
         imports=list(_imports(request)),
         load=[*_session_options(request), *_session(request)],
         run="dict(zip([output.name for output in session.get_outputs()], session.run(None, feeds)))",
         variables={"ORT_DISABLE_TELEMETRY": "1"},
+        helpers={f"{_HELPER}.py": helper} if _needs_helper(request) else {},
     )
+
+
+def _needs(request: ScriptRequest) -> str:
+    if not _is_plugin(request):
+        return _PACKAGES.get(request.target["provider"], "onnxruntime")
+    plugin = f"the plugin for {_full_name(request)}" if _needs_helper(request) else "onnxruntime-ep-webgpu"
+    return f"onnxruntime and {plugin}"
+
+
+def _full_name(request: ScriptRequest) -> str:
+    provider: str = request.target["provider"]
+    return FULL_NAMES.get(provider, provider)
 
 
 def _is_plugin(request: ScriptRequest) -> bool:
     return " plugin" in request.binding
 
 
-def _plugin_module(request: ScriptRequest) -> str | None:
-    """The package that brings the provider, unless it is built in or comes from the target's `libraries`."""
-    provider = request.target["provider"]
-    is_packaged = provider == "webgpu" or (provider == "migraphx" and not request.target["libraries"])
-    return f"onnxruntime_ep_{provider}" if is_packaged and _is_plugin(request) else None
+def _needs_helper(request: ScriptRequest) -> bool:
+    """WebGPU's package takes two lines without it, and chooses its own adapter."""
+    return bool(request.target["libraries"]) or (_is_plugin(request) and request.target["provider"] != "webgpu")
 
 
 def _imports(request: ScriptRequest) -> Iterator[str]:
-    provider, libraries = request.target["provider"], request.target["libraries"]
-    if libraries:
-        yield "import ctypes"
+    provider = request.target["provider"]
     if provider == "tensorrt":
         yield "import importlib.util"
     yield "import onnxruntime as ort"
-    if module := _plugin_module(request):
-        yield f"import {module}"
-        yield f"ort.register_execution_provider_library({literal(provider)}, {module}.get_library_path())"
-    if provider in ("cuda", "tensorrt"):
+    if provider in ON_CUDA:
         yield 'if hasattr(ort, "preload_dlls"):'
         yield "    ort.preload_dlls()"
     if provider == "tensorrt":
         yield from _PRELOAD_TENSORRT
-    if libraries:
-        yield f"libraries = {literal(list(libraries))}"
-        yield 'plugins = [path for path in libraries if hasattr(ctypes.CDLL(path), "CreateEpFactories")]'
-        yield "for number, path in enumerate(plugins):"
-        yield '    ort.register_execution_provider_library(f"plugin-{number}", path)'
+    yield f"provider = {literal(_full_name(request))}"
+    if _needs_helper(request):
+        yield f"import {_HELPER}"
+        yield f"libraries = {_HELPER}.register(ort, provider, tuple({literal(list(request.target['libraries']))}))"
+    elif _is_plugin(request):
+        yield "import onnxruntime_ep_webgpu"
+        yield "ort.register_execution_provider_library(provider, onnxruntime_ep_webgpu.get_library_path())"
 
 
 def _session_options(request: ScriptRequest) -> Iterator[str]:
@@ -73,9 +92,8 @@ def _session_options(request: ScriptRequest) -> Iterator[str]:
     for name, size in request.load.dims.items():
         yield f"options.add_free_dimension_override_by_name({literal(name)}, {size})"
     if target["libraries"]:
-        yield "for path in libraries:"
-        yield "    if path not in plugins:"
-        yield "        options.register_custom_ops_library(path)"
+        yield "for path in libraries.custom_operators:"
+        yield "    options.register_custom_ops_library(path)"
     for name, value in target["session"].items():
         if "." in name:
             text = value if isinstance(value, Source) else as_text(value)
@@ -89,17 +107,18 @@ def _session_options(request: ScriptRequest) -> Iterator[str]:
 def _session(request: ScriptRequest) -> Iterator[str]:
     target = request.target
     spelt, _ = options_for(target, request.load, plugin=_is_plugin(request))
-    options = spelt | {name: value for name, value in target["options"].items() if isinstance(value, Source)}
-    yield f"provider = {literal(FULL_NAMES.get(target['provider'], target['provider']))}"
     if _is_plugin(request):
-        yield "devices = [device for device in ort.get_ep_devices() if device.ep_name == provider]"
-        yield f"options.add_provider_for_devices(devices[:1], {literal(options)})"
+        first = "[device for device in ort.get_ep_devices() if device.ep_name == provider][:1]"
+        yield f"devices = {f'{_HELPER}.devices_for(ort, provider)' if _needs_helper(request) else first}"
+        yield f"options.add_provider_for_devices(devices, {_provider_options(request, spelt)})"
         yield "session = ort.InferenceSession(MODEL, options, enable_fallback=False)"
+    elif (plainer := options_without_profiles(target, request.load)) != spelt:
+        yield from ("try:", f"    {_creation(request, spelt)}")
+        yield "except Exception as error:  # Profiles must cover the inputs of every partition, or be left out."
+        yield from (f'    if "{PROFILES_REFUSED}" not in str(error):', "        raise")
+        yield f"    {_creation(request, plainer)}"
     else:
-        providers = [f"(provider, {literal(options)})" if options else "provider"]
-        if target["provider"] == "tensorrt":
-            providers.append(f"({literal(FULL_NAMES['cuda'])}, {literal(cuda_options(target['precision']))})")
-        yield f"session = ort.InferenceSession(MODEL, options, [{', '.join(providers)}], enable_fallback=False)"
+        yield _creation(request, spelt)
     if target["provider"] != "cpu":
         yield "session.disable_fallback()"
         yield "used = session.get_providers()[0]"
@@ -107,3 +126,15 @@ def _session(request: ScriptRequest) -> Iterator[str]:
     if request.needs_placement:
         yield "parts = session.get_provider_graph_assignment_info()"
         yield "placement = [(part.ep_name, node.name, node.op_type) for part in parts for node in part.get_nodes()]"
+
+
+def _provider_options(request: ScriptRequest, spelt: dict[str, str]) -> str:
+    variables = {name: value for name, value in request.target["options"].items() if isinstance(value, Source)}
+    return literal(spelt | variables)
+
+
+def _creation(request: ScriptRequest, spelt: dict[str, str]) -> str:
+    providers = [f"(provider, {_provider_options(request, spelt)})" if spelt else "provider"]
+    if request.target["provider"] == "tensorrt":
+        providers.append(f"({literal(FULL_NAMES['cuda'])}, {literal(cuda_options(request.target['precision']))})")
+    return f"session = ort.InferenceSession(MODEL, options, [{', '.join(providers)}], enable_fallback=False)"

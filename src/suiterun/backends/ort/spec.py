@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 
 from suiterun.backends.ort import script
-from suiterun.backends.ort.options import FULL_NAMES
+from suiterun.backends.ort.options import FULL_NAMES, ON_CUDA
 from suiterun.backends.scripting import ScriptParts, ScriptRequest
 from suiterun.backends.spec import BuiltInSpec, TargetSettings, Vendor
 from suiterun.errors import unknown
 
-_VENDORS: dict[str, Vendor] = {"cuda": "nvidia", "tensorrt": "nvidia", "migraphx": "amd", "webgpu": "any"}
+_VENDORS: dict[str, Vendor] = {**dict.fromkeys(ON_CUDA, "nvidia"), "migraphx": "amd", "webgpu": "any"}
 _REDUCED_PRECISIONS = {"cuda": ["tf32"], "tensorrt": ["tf32", "fp16", "bf16"], "migraphx": ["fp16", "bf16"]}
+# Behind a suite's back, these change the precision, or turn on a cache whose key may ignore the weights.
+_OVERRIDING = ("ORT_TENSORRT_", "ORT_MIGRAPHX_", "ORT_DUMP_EP_CONTEXT_MODEL")
 
 
 class OrtSpec(BuiltInSpec):
@@ -61,9 +63,7 @@ class OrtSpec(BuiltInSpec):
         return target.provider == "cpu" and not target.session and not target.python
 
     def inherited(self, variables: dict[str, str]) -> dict[str, str]:
-        # These would override the MIGraphX provider's options, and so the target's `precision`.
-        overriding = {name for name in variables if name.startswith("ORT_MIGRAPHX_") and name.endswith("_ENABLE")}
-        kept = {name: value for name, value in variables.items() if name not in overriding}
+        kept = {name: value for name, value in variables.items() if not name.startswith(_OVERRIDING)}
         return {"ORT_DISABLE_TELEMETRY": "1", **kept}
 
     def script_parts(self, request: ScriptRequest) -> ScriptParts:
