@@ -4,21 +4,13 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 from suiterun.backends.api import Backend, NotInstalled
-from suiterun.backends.migraphx.spec import MigraphxSpec
-from suiterun.backends.onnx_reference.spec import ReferenceSpec
-from suiterun.backends.ort.spec import OrtSpec
 from suiterun.backends.spec import BuiltInSpec, Spec, TargetSettings
-
-BUILT_IN: dict[str, BuiltInSpec] = {
-    "onnxruntime": OrtSpec(),
-    "migraphx": MigraphxSpec(),
-    "onnx-reference": ReferenceSpec(),
-}
 
 DEFAULT_TARGET = "cpu"
 DEFAULT_REFERENCE = "cpu-unoptimized"
@@ -26,6 +18,20 @@ DEFAULT_REFERENCE = "cpu-unoptimized"
 USUAL_BACKEND = "onnxruntime"
 #: A backend, and its one target, that shares no kernel with any runtime.
 EVALUATOR = "onnx-reference"
+_USUAL_FOLDER = "ort"
+
+
+def _built_in_specs() -> Iterator[tuple[str, BuiltInSpec]]:
+    """One for each folder here that has a `spec.py`, under the folder's name. The usual backend comes first."""
+    here = os.path.dirname(__file__)
+    folders = [name for name in os.listdir(here) if os.path.isfile(os.path.join(here, name, "spec.py"))]
+    for folder in sorted(folders, key=lambda name: (name != _USUAL_FOLDER, name)):
+        module = importlib.import_module(f"{__package__}.{folder}.spec")
+        [spec] = [kind for kind in BuiltInSpec.__subclasses__() if kind.__module__ == module.__name__]
+        yield USUAL_BACKEND if folder == _USUAL_FOLDER else folder.replace("_", "-"), spec()
+
+
+BUILT_IN = dict(_built_in_specs())
 
 
 class _UnknownRuntime(Spec):
