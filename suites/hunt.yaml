@@ -11,6 +11,7 @@ models:
   hunt:
     path: random://1000
     timeout: 30s
+    memory: 2GiB
 
 known_failures:
   # What a runtime says that it cannot do misleads nobody. The hunt is for wrong answers and crashes.

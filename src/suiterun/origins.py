@@ -26,10 +26,24 @@ def is_same_bug(first: Origin, second: Origin) -> bool:
     """Of one target. What triggers the one must include what triggers the other."""
     if (first.cause, set(first.ops), first.kind) != (second.cause, set(second.ops), second.kind):
         return False
+    if first.place and second.place:
+        return first.place == second.place
     ours, theirs = _choices(first), _choices(second)
     if ours or theirs:
         return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
-    return first.when.keys() == second.when.keys() or not first.when.keys().isdisjoint(second.when)
+    if not (first.when or second.when):
+        return True
+    return any(not _may_need(one).isdisjoint(other.when) for one, other in ((first, second), (second, first)))
+
+
+def _may_need(origin: Origin) -> set[str]:
+    names = {*origin.when, *origin.untested}
+    return names | {"pads"} if "auto_pad" in names else names  # It is another way to give them.
+
+
+def place_in(message: str) -> str:
+    """The last line of source that an error names."""
+    return next(reversed(re.findall(r"\w+\.(?:cc|cpp|cu|h|hpp):\d+", message.partition("\n")[0])), "")
 
 
 def described(when: Mapping[str, Condition]) -> str:

@@ -86,7 +86,8 @@ class Origin(Record, frozen=True):
     """What a failure was traced to. `kind` tells errors apart, and `size` counts the reproducer's nodes.
 
     `when` holds the attributes, the optional inputs and the `type` without which it does not fail. `simplest_type`
-    is the type in which it still does.
+    is the type in which it still does. `untested` names those that the graph cannot do without, and `place` is the
+    line of the runtime's source that its error names.
     """
 
     cause: Cause
@@ -95,6 +96,8 @@ class Origin(Record, frozen=True):
     size: int
     when: dict[str, Condition] = {}
     simplest_type: str = ""
+    untested: tuple[str, ...] = ()
+    place: str = ""
 
 
 class Finding(Record, frozen=True):

@@ -10,6 +10,7 @@ wrong_node     a node whose output is too large by `wrong_by`...
 wrong_from     ...once the first axis of an input is this long...
 wrong_with     ...and this other node feeds it unseen, as in a fusion...
 wrong_after    ...and the session has run this size before
+wrong_every    ...and only in each so many of the worker's runs that could be wrong
 wrong_ops      operators whose nodes are all wrong so; `Elu.alpha` only those with that attribute
 flood          bytes that each run prints, for ever if negative
 poisoned_by    a graph after which the next model crashes the worker
@@ -22,6 +23,7 @@ longer         outputs get a further axis
 dead_devices   a folder: a device named in it fails everything; a graph called `breaker` adds the first
 """
 
+import itertools
 import json
 import os
 import signal
@@ -50,6 +52,9 @@ def session_of(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+CHANCES = itertools.count()
 
 
 class RigSession(Session):
@@ -141,6 +146,7 @@ class RigSession(Session):
         size = max((value.shape[0] for value in feeds.values() if value.ndim), default=0)
         primed = "wrong_after" not in options or options["wrong_after"] in self.seen
         wrong = self.faulty and size >= options.get("wrong_from", 0) and primed
+        wrong = wrong and next(CHANCES) % options.get("wrong_every", 1) == 0
         self.seen.add(size)
         names = [output.name for output in self.healthy.get_outputs()]
         outputs = dict(zip(names, (self.faulty if wrong else self.healthy).run(names, feeds), strict=True))

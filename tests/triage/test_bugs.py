@@ -107,7 +107,7 @@ def test_real_faults_other_than_wrong_answers_are_traced_and_can_be_accepted(pro
     loop = ENDLESS.replace("y = Loop", "before = Neg (x)\n[fault] looped = Loop").replace("spin, x)", "spin, before)")
     graphs = {
         "unsupported": chain("Neg", "Abs", "Erf", "Neg", kind="double"),
-        "load": "g (float[2, 3] x) => (float[2, 3] y) { a = Neg (x) [fault] b = Bernoulli <dtype = 8> (a) y = Neg (a) }",
+        "load": "g (int32[2] x) => (int32[2] y) <int32 low = {3}> { a = Neg (x) b = Relu (a) c = Clip (b, low) y = Abs (c) }",
         "timeout": loop.removesuffix("}") + "y = Abs (looped) }",
         # It kills the default reference too.
         "crash": "g (int64[2] a, int64[2] b) => (int64[2] y) { c = Neg (b) [fault] q = Div (a, c) y = Abs (q) }",
@@ -131,13 +131,28 @@ def test_real_faults_other_than_wrong_answers_are_traced_and_can_be_accepted(pro
     assert scripts_fail(outcome)
     project.write("known.yaml", project.command("accept", "--by-bug", "reports/suite/results.json").stdout)
     project.suite(f"known_failures: known.yaml\n{suite}")
-    assert {job["status"] for job in project.run().green().jobs.values()} == {"xfailed"}
+    accepted = project.run()
+    assert {name for name, status in statuses(accepted).items() if status != "xfailed"} == {"timeout"}
+    assert "could not be proved" in accepted.out  # Nothing can give the node after the endless one its input.
 
 
 def test_a_node_that_a_provider_leaves_to_the_cpu_is_named(project, needs_target):
     needs_target("webgpu")
-    project.model("m.onnx", chain("Sin", "Tanh", "Mish", "Neg"), opset=18)
+    project.model("m.onnx", chain("Sin", "Tanh", "Celu", "Neg"), opset=18)
     project.suite("targets: {webgpu: {min_offload: 1}}\nmodels: {m: {path: m.onnx}}")
     outcome = project.run(triage=True)
     [bug] = outcome.results["bugs"]
-    assert (bug["cause"], bug["ops"]) == ("fallback", ["Mish"]) and scripts_fail(outcome)
+    assert (bug["cause"], bug["ops"]) == ("fallback", ["Celu"]) and scripts_fail(outcome)
+
+
+def test_a_fault_that_comes_and_goes_is_traced_and_can_be_accepted(project):
+    project.model("m.onnx", chain("Sin", "Softplus", "Cos"))
+    suite = "targets: {rig: {backend: rig, options: {wrong_node: n1, wrong_every: 4}}}\nmodels: {m: {path: m.onnx}}\n"
+    project.suite(suite)
+    outcome = project.run("-j", "1", triage=True)
+    assert [bug["ops"] for bug in outcome.results["bugs"]] == [["Softplus"]]
+    assert "comes and goes" in outcome.out and outcome.results["bugs"][0]["repro"]
+    project.suite(
+        f"{suite}known_failures:\n{project.command('accept', '--by-bug', 'reports/suite/results.json').stdout}"
+    )
+    assert project.run("-j", "1").green().only["status"] == "xfailed"

@@ -1,6 +1,7 @@
 """Runs experiments for one failure, each in a new session, until the time is up."""
 
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from suiterun.workers.slot import WorkerSlot
 
 _EVALUATOR = as_reference(Target(name=EVALUATOR, backend=EVALUATOR))
 _WORDS_COMPARED = 14
+_TRIES, _SECONDS_OF_TRIES = 30, 5
 
 
 class OutOfTime(Exception):
@@ -55,11 +57,21 @@ class Observation(NamedTuple):
         return self.fault.cause if self.fault else "mismatch" if self.wrong else None
 
 
+def several_tries() -> Iterator[int]:
+    """For a failure that comes and goes, as a race does. What takes long gets fewer."""
+    end = time.monotonic() + _SECONDS_OF_TRIES
+    for number in range(_TRIES):
+        if number and time.monotonic() > end:
+            return
+        yield number
+
+
 class Lab:
     def __init__(self, spec: JobSpec, failure: Result, slot: WorkerSlot) -> None:
         self.spec, self.slot = spec, slot
         self.deadline = 0.0
         self.compiles = 0
+        self.insists = False  # An answer is right only if it is so in several tries.
         self._reference: RemoteSession | None = None
         self.seek(failure)
 
@@ -77,6 +89,13 @@ class Lab:
         return [reference, evaluator] if reference else [evaluator]
 
     def on_target(self, load: LoadSpec, steps: list[Step], right: Expectation | None = None) -> Observation:
+        for _ in several_tries():
+            seen = self._once_on_target(load, steps, right)
+            if seen.cause or not (self.insists and right):
+                break
+        return seen
+
+    def _once_on_target(self, load: LoadSpec, steps: list[Step], right: Expectation | None) -> Observation:
         self.compiles += 1
         if self.failure.cause == "crash" or (self.slot.device and self.failure.cause == "run"):
             self.slot.drop_worker()  # What one experiment damaged must not be blamed on the next.

@@ -8,13 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.errors import count, some
-from suiterun.origins import described, is_same_bug, kind_of
+from suiterun.origins import described, is_same_bug, kind_of, place_in
 from suiterun.plan.jobs import Batch, JobSpec, LoadSpec
 from suiterun.results import Finding, Origin, Result
 from suiterun.storage.files import Artifact
 from suiterun.triage import quantized, reproducer, variants
 from suiterun.triage.account import Account
-from suiterun.triage.lab import Lab, OutOfTime
+from suiterun.triage.lab import Lab, OutOfTime, several_tries
 from suiterun.triage.nodes import Culprit, NodeSearch
 from suiterun.triage.pieces import Pieces
 from suiterun.triage.right_values import NoValues
@@ -49,6 +49,9 @@ def narrow(work: TriageWork, slot: WorkerSlot, emit: Callable[[Finding | Artifac
     triage = _Triage(work, slot)
     try:
         triage.run(emit)
+        if triage.may_come_and_go():
+            triage.start_again_insisting()
+            triage.run(emit)
     except OutOfTime:
         triage.account.note(out_of_time=True)
     finally:
@@ -79,6 +82,20 @@ class _Triage:
             spec = _less_patient(spec, round(max(work.budget / HANGS_IN_BUDGET, 1), 1))
         self.lab = Lab(spec, work.failure, slot)
         self.scene = Scene(self.lab, work.batch, self.account)
+
+    def may_come_and_go(self) -> bool:
+        """Whether a wrong answer went missing along the way, and is not simply there every time."""
+        found, scene = self.account.found, self.scene
+        if not self.lab.mismatch or found.repro or found.out_of_time or self.lab.spec.inputs.is_streamed:
+            return False
+        self.allow(1)
+        return bool(scene.steps) and scene.comes_and_goes()
+
+    def start_again_insisting(self) -> None:
+        self.account = Account(self.work.failure)
+        self.account.sentences.append("it comes and goes with the same inputs, so each experiment had several tries")
+        self.lab.seek(self.work.failure)
+        self.lab.insists, self.scene = True, Scene(self.lab, self.work.batch, self.account)
 
     def finding(self) -> Finding:
         account = self.account
@@ -229,7 +246,10 @@ class _Triage:
     def _note_origin(self, ops: tuple[str, ...], specimen: Specimen) -> None:
         cause = self.lab.failure.cause
         assert cause
-        self.account.note(origin=Origin(cause, ops, kind_of(cause, specimen.seen.message), len(specimen.nodes)))
+        message = specimen.seen.message
+        self.account.note(
+            origin=Origin(cause, ops, kind_of(cause, message), len(specimen.nodes), place=place_in(message))
+        )
 
     def _shrunk(self, pieces: Pieces, specimen: Specimen) -> Specimen:
         self.allow(_SETTINGS_BY)
@@ -237,7 +257,8 @@ class _Triage:
         assert origin
         with suppress(OutOfTime):
             shrinker.run()
-        self.account.note(origin=replace(origin, when=shrinker.needed, simplest_type=shrinker.simplest_type))
+        origin = replace(origin, when=shrinker.needed, simplest_type=shrinker.simplest_type)
+        self.account.note(origin=replace(origin, untested=tuple(sorted(shrinker.untested))))
         needs = f"it needs {described(shrinker.needed)}" if shrinker.needed else ""
         needless = f"it fails without {some(dict.fromkeys(shrinker.needless), 8)} too" if shrinker.needless else ""
         self.account.sentences += filter(None, ["; ".join(filter(None, [needs, needless]))])
@@ -252,12 +273,15 @@ class _Triage:
                 return
         folder = self.lab.slot.cache.new_folder() / "reproducer"
         load, runs = reproducer.write_reproducer(pieces, specimen, folder)
-        if not (failure := reproducer.failure_of(self.lab, folder)):
+        tries = (reproducer.failure_of(self.lab, folder) for _ in (several_tries() if self.lab.insists else [0]))
+        if not (failure := next(filter(None, tries), None)):
             self.lab.time_left()
             account.sentences.append("the cut-out model did not fail again on its own, so there is no reproducer")
             return
         judge = pieces.judge.target if pieces.judge else None
-        evidence = Evidence(folder, load, failure, runs, specimen.seen.outputs, account.summary, judge)
+        evidence = Evidence(
+            folder, load, failure, runs, specimen.seen.outputs, account.summary, judge, self.lab.insists
+        )
         write_report(evidence, self.lab.slot, max(self.lab.deadline - time.monotonic(), 0))
         for artifact in reproducer.artifacts(folder, self.work.folder):
             emit(artifact)

@@ -61,7 +61,11 @@ class _Prover:
         problem = None
         for judge in self._judges():
             try:
-                return self._prove(bugs, judge)
+                proof = self._prove(bugs, judge)
+                if not proof and self.lab.mismatch:  # The fault may come and go. Then the rest gets more tries too.
+                    self.lab.insists = True
+                    proof = self._prove(bugs, judge)
+                return proof
             except NoValues as error:
                 problem = problem or error
         raise problem or NoValues("no reference reproduces the stored outputs")

@@ -15,7 +15,7 @@ from suiterun.results import Result
 from suiterun.tensors.raw import Values
 from suiterun.triage import streams
 from suiterun.triage.account import Account
-from suiterun.triage.lab import Expectation, Lab, OutOfTime
+from suiterun.triage.lab import Expectation, Lab, OutOfTime, several_tries
 from suiterun.triage.shapes import ShapeSearch, fewest_earlier
 
 
@@ -108,6 +108,15 @@ class Scene:
         seen = self.lab.on_target(self.spec.load, steps, self._expectation(right))
         self.wrong = seen.wrong or self.wrong
         return self.lab.shows_failure(seen)
+
+    def comes_and_goes(self) -> bool:
+        verdicts = set()
+        with suppress(OutOfTime):
+            for _ in several_tries():
+                verdicts.add(self._fails(self.steps))
+                if {True, False} <= verdicts:
+                    return True
+        return False
 
     def _reproduce_in_stream(self) -> bool:
         if shown := streams.show_again(self.lab, self.case, self._fails):

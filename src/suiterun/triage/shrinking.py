@@ -30,6 +30,7 @@ class Shrinker:
         self._has_judge = True
         self.needed: dict[str, Condition] = {}  # With the values that they had.
         self.needless: list[str] = []
+        self.untested: set[str] = set()  # Without these the graph is not valid, or ends in some other way.
         self.simplest_type = ""
 
     def run(self) -> None:
@@ -47,10 +48,13 @@ class Shrinker:
                 [] if node.op_type == "Constant" else list(_optional_settings(node, self.smallest.model))
             ):
                 verdict = self._adopt_if_failing(_without(self.smallest, place, name))
+                self.untested.discard(name)
                 if verdict:
                     self.needless.append(name)
                 elif verdict is False:
                     self.needed[name] = value
+                else:
+                    self.untested.add(name)
         return len(self.needless) > dropped and bool(self.needed)
 
     def _simplify_type(self) -> None:

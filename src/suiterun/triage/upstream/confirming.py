@@ -2,8 +2,10 @@
 
 import re
 import signal
+import time
 
 from suiterun.results import Result
+from suiterun.triage.lab import several_tries
 from suiterun.triage.upstream.evidence import Evidence, NoScript
 from suiterun.triage.upstream.script import FELL_BACK, FINISHED, LOADING, RUNNING, SCRIPT, WRONG
 from suiterun.triage.upstream.variables import values_of
@@ -23,8 +25,12 @@ def confirm(evidence: Evidence, slot: WorkerSlot, seconds: float) -> None:
     if seconds <= (hangs_for if failure.cause == "timeout" else 0):
         raise NoScript("there was no time left to try one")
     slot.drop_worker()  # The script needs the device's memory.
+    deadline, script = time.monotonic() + seconds, (str(evidence.folder / SCRIPT),)
     try:
-        ending = run_script(slot, target, (str(evidence.folder / SCRIPT),), seconds, values_of(target))
+        for _ in several_tries():
+            ending = run_script(slot, target, script, deadline - time.monotonic(), values_of(target))
+            if ending.status != 0 or not evidence.comes_and_goes:
+                break
     except (OSError, ValueError):
         raise NoScript("the target's Python did not start to try one") from None
     if ending.status is None:

@@ -17,6 +17,7 @@ class Evidence(NamedTuple):
     got: Values  # What the target gave in the last run. It is empty after an error or a crash.
     finding: str  # Triage's sentences.
     expected_by: Target | None  # What gave the expected outputs.
+    comes_and_goes: bool = False
 
     @property
     def expected(self) -> Values:

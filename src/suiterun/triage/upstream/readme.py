@@ -145,6 +145,8 @@ def _instructions(evidence: Evidence, script: Script | NoScript) -> Iterator[str
         yield f"With NumPy and {script.needs} installed, and {files} in one folder:"
         yield block(f"python {SCRIPT}", "sh")
         yield "It was run, and failed as above. It exits with 0 once the fault is fixed."
+        if evidence.comes_and_goes:
+            yield "The fault does not show every time, so run it several times."
         if names := list(values_of(evidence.load.target)):
             yield prose(f"It reads these variables from the environment: {', '.join(names)}.")
         if names := [name for name in evidence.load.target.env if name.startswith(("LD_", "PYTHON"))]:
