@@ -22,23 +22,24 @@ def _choices(origin: Origin) -> set[tuple[str, object]]:
     return {(name, value) for name, value in when.items() if is_choice(name, value)}
 
 
+def family_of(origin: Origin) -> tuple[object, ...]:
+    """What two failures must share even to be compared. One fault may give now a wrong shape, now wrong values."""
+    return origin.cause, frozenset(origin.ops), origin.cause == "mismatch" or origin.kind
+
+
 def is_same_bug(first: Origin, second: Origin) -> bool:
     """Of one target. What triggers the one must include what triggers the other."""
-    if (first.cause, set(first.ops), first.kind) != (second.cause, set(second.ops), second.kind):
+    if family_of(first) != family_of(second):
         return False
     if first.place and second.place:
         return first.place == second.place
     ours, theirs = _choices(first), _choices(second)
     if ours or theirs:
         return bool(ours and theirs) and (ours <= theirs or theirs <= ours)
-    if not (first.when or second.when):
-        return True
-    return any(not _may_need(one).isdisjoint(other.when) for one, other in ((first, second), (second, first)))
-
-
-def _may_need(origin: Origin) -> set[str]:
-    names = {*origin.when, *origin.untested}
-    return names | {"pads"} if "auto_pad" in names else names  # It is another way to give them.
+    if first.when and second.when:
+        return not first.when.keys().isdisjoint(second.when)
+    needed, untested = {*first.when, *second.when}, first.untested if second.when else second.untested
+    return first.kind == second.kind and needed.issubset(untested)
 
 
 def place_in(message: str) -> str:

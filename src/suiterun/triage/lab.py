@@ -30,7 +30,7 @@ from suiterun.workers.slot import WorkerSlot
 
 _EVALUATOR = as_reference(Target(name=EVALUATOR, backend=EVALUATOR))
 _WORDS_COMPARED = 14
-_TRIES, _SECONDS_OF_TRIES = 30, 5
+_TRIES, _SECONDS_OF_TRIES = 100, 3
 
 
 class OutOfTime(Exception):

@@ -13,6 +13,7 @@ from suiterun.models.signatures import ANY, formal_of, main_operand, plain_value
 from suiterun.origins import kind_of
 from suiterun.results import Condition
 from suiterun.tensors.dtypes import Array, dtype_named, is_integer, name_of
+from suiterun.triage.padding import with_explicit_pads
 from suiterun.triage.pieces import Pieces
 from suiterun.triage.specimen import Specimen, answers_for, tried
 
@@ -37,9 +38,15 @@ class Shrinker:
         self._has_judge = self._judged(self.smallest) is not None
         if not (self._has_judge or _is_valid(self.smallest.model)):
             return
+        self._spell_out_pads()
         while self._drop_settings():  # Dropping one can let another go.
             self.needed = {}
         self._simplify_type()
+
+    def _spell_out_pads(self) -> None:
+        for place in range(len(self.smallest.model.graph.node)):
+            if model := with_explicit_pads(self.smallest.model, place, self.smallest.feeds[-1]):
+                self._adopt_if_failing(Specimen(model, self.smallest.feeds))
 
     def _drop_settings(self) -> bool:
         dropped = len(self.needless)

@@ -38,6 +38,8 @@ def _conditions(bug: KnownBug, pieces: Pieces, index: int) -> Iterator[tuple[str
         if name in typed and name not in given:
             spelt = [str(item).removeprefix("tensor(").removesuffix(")") for item in _alternatives(wanted)]
             yield name, _type_of(typed[name], pieces) in [_ALIASES.get(item, item) for item in spelt]
+        elif (name, wanted) == ("pads", ANY) and str(given.get("auto_pad")).startswith("SAME"):
+            yield name, True
         elif name in possible:
             value = given.get(name, defaults.get(name))
             yield (
