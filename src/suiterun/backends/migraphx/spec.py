@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 
 from suiterun.backends.migraphx import script
 from suiterun.backends.migraphx.options import COMPILE_OPTIONS, PARSE_OPTIONS
 from suiterun.backends.scripting import ScriptParts, ScriptRequest
 from suiterun.backends.spec import BuiltInSpec, TargetSettings, Vendor, Workload
-from suiterun.errors import some
+from suiterun.errors import some, unknown
 
 _PYTHON = "${SUITERUN_MIGRAPHX_PYTHON:-}"
 # Operators that MIGraphX takes with a dynamic input. Those that compute on shapes are left out: they work
@@ -22,6 +22,7 @@ _DYNAMIC_OPERATORS = """
     Sigmoid Sign Sin Sinh Softmax Sqrt Squeeze Sub Sum Tan Tanh Transpose Unsqueeze Xor
 """
 _COPIES_WORTH_A_CASE = 4
+_DEVICES = ("gpu", "ref")
 
 
 class MigraphxSpec(BuiltInSpec):
@@ -44,6 +45,10 @@ class MigraphxSpec(BuiltInSpec):
 
     def precisions(self, target: TargetSettings) -> Sequence[str]:
         return "fp32", "fp16", "bf16"
+
+    def mistakes(self, target: TargetSettings) -> Iterator[tuple[str, str]]:
+        if target.device not in _DEVICES:
+            yield "device", unknown("MIGraphX device", target.device, _DEVICES)
 
     def against_dynamic(self, target: TargetSettings, workload: Workload) -> str | None:
         if len(workload.varying) > 1:

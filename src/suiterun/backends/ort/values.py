@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from suiterun.backends.api import CannotCarry
+from suiterun.backends.packing import packed, unpacked
 from suiterun.tensors.raw import RawTensor
 from suiterun.tensors.wire import bits_type
 
@@ -70,10 +71,9 @@ def to_ort_value(ort: Any, value: Any) -> Any:
     number, width = _RARE[value.dtype]
     bits = value.bits
     if width < 8:
-        # Packed low bits first, at the front of a buffer that still has the logical shape.
-        packed = np.packbits(np.unpackbits(bits.reshape(-1, 1), axis=1, count=width, bitorder="little"), None, "little")
-        bits = np.zeros(bits.shape, np.uint8)
-        bits.reshape(-1)[: packed.size] = packed
+        content = packed(bits, width)
+        bits = np.zeros(bits.shape, np.uint8)  # They go at the front of a buffer that still has the logical shape.
+        bits.reshape(-1)[: content.size] = content
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, number)
 
 
@@ -88,6 +88,5 @@ def from_ort_value(value: Any) -> Any:
     width, shape, size = _RARE[name][1], value.shape(), value.tensor_size_in_bytes()
     bits = np.frombuffer(ctypes.string_at(value.data_ptr(), size) if size else b"", bits_type(name))
     if width < 8:
-        fields = np.unpackbits(bits, count=math.prod(shape) * width, bitorder="little").reshape(-1, width)
-        bits = np.packbits(fields, axis=1, bitorder="little")
+        bits = unpacked(bits, width, math.prod(shape))
     return RawTensor(name, bits.reshape(shape))
