@@ -7,6 +7,7 @@ targets:
   cpu: {}
   migraphx-ref: {optional: true}
   webgpu: {optional: true}
+  openvino-cpu: {optional: true}
 
 models:
   node: {path: "onnx://node", min_models: 2000, timeout: 1m, load_timeout: 5m}
@@ -16,3 +17,4 @@ known_failures:
   - known-failures/cpu.yaml
   - known-failures/migraphx-ref.yaml
   - known-failures/webgpu.yaml
+  - known-failures/openvino-cpu.yaml

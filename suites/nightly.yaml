@@ -11,6 +11,8 @@ targets:
   migraphx-gpu: {optional: true}
   migraphx-ref: {optional: true}
   webgpu: {optional: true}
+  openvino-cpu: {optional: true}
+  openvino-gpu: {optional: true}
 
 x-minilm: &minilm hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 # These two may be computing on the CPU, at a hundredth of ONNX Runtime's speed.

@@ -1,0 +1,179 @@
+"""The worker's side of OpenVINO."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from suiterun.backends.api import (
+    Backend,
+    CannotCarry,
+    LoadRequest,
+    NotInstalled,
+    Runtime,
+    Session,
+    Unsupported,
+    mapped_files,
+)
+from suiterun.backends.openvino import properties, values
+from suiterun.backends.openvino.linked_weights import without_links
+from suiterun.errors import some
+
+os.environ.update(properties.NO_TELEMETRY)
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Its older versions ignore the variable.
+try:
+    import openvino as ov
+except ModuleNotFoundError:
+    raise NotInstalled("OpenVINO is not installed: pip install openvino, or suiterun's `openvino` extra") from None
+
+_INTEL = "0x8086"
+_TRAIL = re.compile(r"(?:Exception from|Check '.*?' failed at) (?:\S*/)?(\S+:\d+):\s*", re.DOTALL)
+_PREAMBLE = re.compile(r"FrontEnd API failed with \w+:|Model wasn't fully converted. Failed operations detailed log:")
+_UNCONVERTED = re.compile(r"No conversion rule found for operations: .*")
+
+
+@contextmanager
+def _readable_errors() -> Iterator[None]:
+    """OpenVINO puts a line for each layer of its code before the reason."""
+    try:
+        yield
+    except RuntimeError as error:
+        text = str(error)
+        if missing := _UNCONVERTED.search(text):
+            raise Unsupported(missing[0]) from None
+        place = "".join(f" ({found})" for found in _TRAIL.findall(text)[-1:])
+        reason = " ".join(_PREAMBLE.sub("", _TRAIL.sub("", text)).split()).removeprefix("-- ")
+        raise RuntimeError(reason[:2000] + place) from None
+
+
+def absence(device: str, why: str, root: Path = Path("/")) -> Exception:
+    """Only an Intel GPU whose OpenCL driver is installed is expected to start."""
+    cards = (card for card in root.glob("sys/class/drm/renderD*") if (root / "dev/dri" / card.name).exists())
+    vendors = [vendor.read_text().strip() for card in cards for vendor in card.glob("device/vendor")]
+    if _INTEL not in vendors:
+        return NotInstalled("no Intel GPU was found")
+    if not any(root.glob("etc/OpenCL/vendors/intel*.icd")):
+        return NotInstalled("Intel's OpenCL driver is not installed: install intel-opencl-icd")
+    return RuntimeError(f"an Intel GPU is present, but OpenVINO cannot start {device}: {why}")
+
+
+class OpenvinoBackend(Backend):
+    def __init__(self, target: dict[str, Any]) -> None:
+        super().__init__(target)
+        self.core, self.device = ov.Core(), properties.device_of(target)
+        try:
+            with _readable_errors():
+                self.hardware = str(self.core.get_property(self.device, "FULL_DEVICE_NAME")).strip()
+        except RuntimeError as error:
+            raise error if self.device == "CPU" else absence(self.device, str(error)) from None
+
+    def describe(self) -> Runtime:
+        names = ("libopenvino.so", "libopenvino_onnx_frontend", f"libopenvino_intel_{self.device[:3].lower()}_plugin")
+        files = [path for name in names for path in mapped_files(name)]
+        return Runtime("OpenVINO", ov.__version__.partition("-")[0], files, self.device, self.hardware)
+
+    def load(self, request: LoadRequest) -> Session:
+        if request.fed_initializers:
+            raise Unsupported(f"OpenVINO makes constants of inputs with a default: {some(request.fed_initializers)}")
+        with _readable_errors(), ExitStack() as kept:
+            model = self._read(request.path, kept)
+            _bound_sizes(model, properties.bounds_of(request))
+            compiled = self.core.compile_model(model, self.device, properties.properties_for(self.target, request))
+            session = OpenvinoSession(compiled, request)
+            session.provider, session.placement = properties.asked_for(self.target), _placement(compiled)
+        if any(port.get_element_type() == ov.Type.f64 for port in (*compiled.inputs, *compiled.outputs)):
+            session.warnings = ["OpenVINO computes float64 in 32 bits"]
+        return session
+
+    def _read(self, path: str, kept: ExitStack) -> Any:
+        try:
+            return self.core.read_model(path)
+        except RuntimeError:
+            if not (plain := kept.enter_context(without_links(path))):
+                raise
+        return self.core.read_model(plain)
+
+
+def _bound_sizes(model: Any, bounds: dict[str, list[list[int]]]) -> None:
+    """Not through `reshape`, which also rewrites the graph to suit the sizes."""
+    for port in model.inputs:
+        for name in port.get_names() & bounds.keys():
+            port.get_node().set_partial_shape(ov.PartialShape([ov.Dimension(*axis) for axis in bounds[name]]))
+    if bounds:
+        model.validate_nodes_and_infer_types()
+
+
+def _placement(compiled: Any) -> list[tuple[str, str, str]]:
+    """Read back, since a precision is only a hint: a device that lacks it quietly takes another."""
+    devices = compiled.get_property("EXECUTION_DEVICES")
+    names = [devices] if isinstance(devices, str) else devices
+    precision = compiled.get_property("INFERENCE_PRECISION_HINT").to_string()
+    place = f"{' and '.join(name.removesuffix('.0') for name in names)} in {precision}"
+    layers = compiled.get_runtime_model().get_ordered_ops()
+    kinds = [(layer.get_friendly_name(), layer.get_rt_info()["layerType"].astype(str)) for layer in layers]
+    return [(place, name, kind) for name, kind in kinds if kind not in properties.IDLE_LAYERS]
+
+
+class OpenvinoSession(Session):
+    def __init__(self, compiled: Any, request: LoadRequest) -> None:
+        self.compiled, self.outputs, self.trace_prefix = compiled, list(request.outputs), request.profile_prefix
+        self.input_names = [port.get_names() for port in compiled.inputs]
+        self.events: list[dict[str, Any]] = []
+        self.callers = threading.local()  # A request serves one thread at a time.
+        if len(compiled.outputs) != len(self.outputs):
+            raise RuntimeError(f"OpenVINO gives {len(compiled.outputs)} of the model's {len(self.outputs)} outputs")
+
+    def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        with _readable_errors():
+            if not hasattr(self.callers, "request"):
+                self.callers.request = self.compiled.create_infer_request()
+            request = self.callers.request
+            for position, name in enumerate(_in_order(self.input_names, feeds)):
+                _remark_if_narrowed(name, feeds[name])
+                request.set_input_tensor(position, values.to_tensor(ov, feeds[name]))
+            request.infer(share_outputs=True, decode_strings=False)
+            if self.trace_prefix:
+                self._note_times(request)
+            # By position, since a port may carry several names, and two ports the same.
+            return {name: values.from_tensor(request.get_output_tensor(at)) for at, name in enumerate(self.outputs)}
+
+    def _note_times(self, request: Any) -> None:
+        for layer in request.profiling_info:
+            if microseconds := round(layer.real_time.total_seconds() * 1e6):
+                start = self.events[-1]["ts"] + self.events[-1]["dur"] if self.events else 0
+                about = {"op_name": layer.node_type, "provider": layer.exec_type}
+                span = {"ph": "X", "cat": "Node", "pid": 0, "tid": 0, "ts": start, "dur": microseconds}
+                self.events.append({"name": f"{layer.node_name}_kernel_time", "args": about, **span})
+
+    def end_profile(self) -> str | None:
+        if not self.trace_prefix:
+            return None
+        Path(path := f"{self.trace_prefix}.json").write_text(json.dumps(self.events), encoding="ascii")
+        return path
+
+
+def _in_order(ports: list[set[str]], feeds: dict[str, Any]) -> list[str]:
+    """The feed for each port. An input that only passes through a Dropout is given the name of its result."""
+    named = [min(names & feeds.keys(), default=None) for names in ports]
+    spare = [name for name in feeds if name not in named]
+    if len(spare) < named.count(None):  # OpenVINO would quietly use the last run's value.
+        raise RuntimeError(f"{len(feeds)} values are given for {len(ports)} inputs")
+    if None in named and len(spare) > 1:
+        raise CannotCarry(f"OpenVINO has renamed inputs, and suiterun cannot tell which is which: {some(spare)}")
+    return [spare[0] if name is None else name for name in named]
+
+
+def _remark_if_narrowed(name: str, value: Any) -> None:
+    """In the log, which a failure shows."""
+    is_wide = isinstance(value, np.ndarray) and value.dtype in (np.int64, np.uint64)
+    if is_wide and value.size and not -(2**31) <= int(value.min()) <= int(value.max()) < 2**31:
+        print(f"suiterun: OpenVINO computes 64-bit integers in 32 bits, which cannot hold {name}", file=sys.stderr)

@@ -1,0 +1,584 @@
+- {match: "node/test_adagrad::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.training.Adagrad"}
+- {match: "node/test_adagrad_multiple::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.training.Adagrad"}
+- {match: "node/test_adam::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.training.Adam"}
+- {match: "node/test_adam_multiple::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.training.Adam"}
+- {match: "node/test_affine_grid_2d_align_corners_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Split-20 with a message: While validating ONNX node '<Node(Split):…"}
+- {match: "node/test_affine_grid_2d_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Split-20 with a message: While validating ONNX node '<Node(Split):…"}
+- {match: "node/test_affine_grid_3d_align_corners_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "GatherElements-20 with a message: While validating ONNX node '<Node(GatherElements):…"}
+- {match: "node/test_affine_grid_3d_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "GatherElements-20 with a message: While validating ONNX node '<Node(GatherElements):…"}
+- {match: "node/test_ai_onnx_ml_array_feature_extractor::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.ml.ArrayFeatureExtractor"}
+- {match: "node/test_ai_onnx_ml_binarizer::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.ml.Binarizer"}
+- {match: "node/test_ai_onnx_ml_label_encoder_string_int::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.ml.LabelEncoder"}
+- {match: "node/test_ai_onnx_ml_label_encoder_string_int_no_default::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.ml.LabelEncoder"}
+- {match: "node/test_ai_onnx_ml_label_encoder_tensor_mapping::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.ml.LabelEncoder"}
+- {match: "node/test_ai_onnx_ml_label_encoder_tensor_value_only_mapping::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.ml.LabelEncoder"}
+- {match: "node/test_ai_onnx_ml_tree_ensemble_set_membership::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.ml.TreeEnsemble"}
+- {match: "node/test_ai_onnx_ml_tree_ensemble_single_tree::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.ml.TreeEnsemble"}
+- {match: "node/test_attention_3d_local_window::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 47 of 192 values differ; the worst, at [1, 3, 12], is 0.3419247 but should be 0.24486464 (tolerance: rtol 0.001,…"}
+- {match: "node/test_attention_4d_causal_nonpad_negative_offset_structural_empty_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 32 of 64 values differ; the worst, at [0, 0, 0, 0], is nan but should be 0.0; no tolerance passes a NaN or an…"}
+- {match: "node/test_attention_4d_causal_padded_kv_bf16_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 24 of 192 values differ; the worst, at [0, 0, 0, 0], is nan but should be 0; no tolerance passes a NaN or an…"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul_bias_3d_mask_causal::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 190 of 192 values differ; the worst, at [1, 1, 0, 6], is 0.3185373 but should be 0.27038094 (tolerance: rtol 0.001,…"}
+- {match: "node/test_attention_4d_with_past_and_present_qk_matmul_bias_4d_mask_causal::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 190 of 192 values differ; the worst, at [0, 1, 0, 6], is 0.33747095 but should be 0.27145475 (tolerance: rtol 0.001,…"}
+- {match: "node/test_attention_23_boolmask_fullymasked_row_nan_robustness_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 16 of 32 values differ; the worst, at [0, 0, 0, 0], is nan but should be 0.0; no tolerance passes a NaN or an…"}
+- {match: "node/test_attention_23_fullymasked_qk_matmul_output_mode3_zero_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 16 of 32 values differ; the worst, at [0, 0, 0, 0], is nan but should be 0.0; no tolerance passes a NaN or an…"}
+- {match: "node/test_attention_24_fullymasked_qk_matmul_output_mode3_zero_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 16 of 32 values differ; the worst, at [0, 0, 0, 0], is nan but should be 0.0; no tolerance passes a NaN or an…"}
+- {match: "node/test_attention_24_qk_matmul_output_mode3_softmax_precision_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 16 of 32 values differ; the worst, at [0, 0, 0, 0], is nan but should be 0.0; no tolerance passes a NaN or an…"}
+- {match: "node/test_attention_bidirectional_window::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 5 of 5 values differ; the worst, at [0, 0, 0, 0], is 2.0 but should be 1.0 (tolerance: rtol 0.001, atol 1e-07); it…"}
+- {match: "node/test_attention_causal_boolmask_nan_robustness_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 16 of 32 values differ; the worst, at [0, 0, 1, 0], is nan but should be 0.0; no tolerance passes a NaN or an…"}
+- {match: "node/test_attention_local_window::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 48 of 192 values differ; the worst, at [0, 2, 3, 3], is 0.44095448 but should be 0.29486987 (tolerance: rtol 0.001,…"}
+- {match: "node/test_attention_local_window_ext_cache_rank2_mask::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 168 of 192 values differ; the worst, at [0, 1, 2, 6], is 0.4444293 but should be 0.2117675 (tolerance: rtol 0.001,…"}
+- {match: "node/test_attention_local_window_ext_cache_rank3_head_mask::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 167 of 192 values differ; the worst, at [0, 1, 2, 6], is 0.44883648 but should be 0.17793053 (tolerance: rtol 0.001,…"}
+- {match: "node/test_attention_local_window_ext_cache_rank4_batch_mask::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 167 of 192 values differ; the worst, at [0, 1, 2, 6], is 0.37773773 but should be 0.1940034 (tolerance: rtol 0.001,…"}
+- {match: "node/test_attention_local_window_gqa_rank4_mask::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 48 of 192 values differ; the worst, at [0, 3, 3, 2], is 0.2874991 but should be 0.052362252 (tolerance: rtol 0.001,…"}
+- {match: "node/test_attention_local_window_gqa_rank4_mask_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 48 of 192 values differ; the worst, at [0, 0, 0, 0], is nan but should be 0.0; no tolerance passes a NaN or an…"}
+- {match: "node/test_attention_local_window_rank1_boolean_mask::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 48 of 192 values differ; the worst, at [0, 2, 3, 3], is 0.44095448 but should be 0.29486987 (tolerance: rtol 0.001,…"}
+- {match: "node/test_attention_local_window_with_past::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 192 of 192 values differ; the worst, at [1, 0, 3, 7], is 0.39821616 but should be 0.035362437 (tolerance: rtol…"}
+- {match: "node/test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 217 of 729 values differ; the worst, at [0, 0, 8, 8, 8], is 0.06921935 but should be 0.035440296 (tolerance: rtol…"}
+- {match: "node/test_bernoulli::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Bernoulli-22"}
+- {match: "node/test_bernoulli_double::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Bernoulli-22"}
+- {match: "node/test_bernoulli_double_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 7 of 10 values differ; the worst, at [0], is 1.0 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07); it would…"}
+- {match: "node/test_bernoulli_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "RandomUniformLike-22 with a message: While validating ONNX node '<Node(RandomUniformLike):…"}
+- {match: "node/test_bernoulli_seed::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Bernoulli-22"}
+- {match: "node/test_bernoulli_seed_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 4 of 10 values differ; the worst, at [0], is 1.0 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07); it would…"}
+- {match: "node/test_bitcast_2d_float32_to_int32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitcast_bool_to_uint8::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitcast_float32_to_int32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitcast_float64_to_int64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitcast_int8_to_uint8::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitcast_int32_to_float32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitcast_int64_to_float64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitcast_scalar_float32_to_int32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitcast_uint16_to_int16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitcast_uint32_to_int32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: BitCast-26"}
+- {match: "node/test_bitshift_left_int8_overflow::openvino-cpu::test_data_set_0", cause: mismatch, reason: "z: 2 of 3 values differ; the worst, at [0], is 127 but should be -128 (tolerance: exact); it would pass with atol: 255…"}
+- {match: "node/test_bitshift_left_int8_shift_ge_width::openvino-cpu::test_data_set_0", cause: mismatch, reason: "z: 3 of 3 values differ; the worst, at [0], is -128 but should be 0 (tolerance: exact); it would pass with atol: 128…"}
+- {match: "node/test_bitshift_left_int32_shift_ge_width::openvino-cpu::test_data_set_0", cause: mismatch, reason: "z: 1 of 3 values differ; the worst, at [2], is -2147483648 but should be 0 (tolerance: exact); it would pass with atol:…"}
+- {match: "node/test_bitshift_right_int8_negative_shift::openvino-cpu::test_data_set_0", cause: mismatch, reason: "z: 3 of 3 values differ; the worst, at [1], is -128 but should be 0 (tolerance: exact); it would pass with atol: 128…"}
+- {match: "node/test_bitshift_right_int8_shift_ge_width::openvino-cpu::test_data_set_0", cause: mismatch, reason: "z: 1 of 3 values differ; the worst, at [2], is 0 but should be -1 (tolerance: exact); it would pass with atol: 1…"}
+- {match: "node/test_bitshift_right_int32_negative_shift::openvino-cpu::test_data_set_0", cause: mismatch, reason: "z: 3 of 3 values differ; the worst, at [1], is -2147483648 but should be 0 (tolerance: exact); it would pass with atol:…"}
+- {match: "node/test_bitshift_right_int32_shift_ge_width::openvino-cpu::test_data_set_0", cause: mismatch, reason: "z: 3 of 3 values differ; the worst, at [0], is 0 but should be -1 (tolerance: exact); it would pass with atol: 1…"}
+- {match: "node/test_cast_DOUBLE_to_FLOAT::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028235e+38 but should be inf; no tolerance passes a NaN or…"}
+- {match: "node/test_cast_FLOAT8E4M3FNUZ_to_FLOAT::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT8E4M3FNUZ_to_FLOAT16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT8E5M2FNUZ_to_FLOAT::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT8E5M2FNUZ_to_FLOAT16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT16_to_DOUBLE::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028234663852886e+38 but should be inf; no tolerance passes a…"}
+- {match: "node/test_cast_FLOAT16_to_FLOAT8E4M3FN::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is nan but should be 448; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_cast_FLOAT16_to_FLOAT8E4M3FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT16_to_FLOAT8E5M2::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is inf but should be 57344; no tolerance passes a NaN or an…"}
+- {match: "node/test_cast_FLOAT16_to_FLOAT8E5M2FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT16_to_INT2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT16_to_UINT2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT_to_DOUBLE::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028234663852886e+38 but should be inf; no tolerance passes a…"}
+- {match: "node/test_cast_FLOAT_to_FLOAT8E4M3FN::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is nan but should be 448; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_cast_FLOAT_to_FLOAT8E4M3FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT_to_FLOAT8E5M2::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is inf but should be 57344; no tolerance passes a NaN or an…"}
+- {match: "node/test_cast_FLOAT_to_FLOAT8E5M2FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT_to_INT2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_FLOAT_to_UINT2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_INT2_to_FLOAT::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_INT2_to_FLOAT16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_INT2_to_INT8::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_UINT2_to_FLOAT::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_UINT2_to_FLOAT16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_UINT2_to_UINT8::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_e8m0_FLOAT16_to_FLOAT8E8M0::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 1 of 8 values differ; the worst, at [1, 0], is 1 but should be 2 (tolerance: rtol 0.001, atol 1e-07); it would…"}
+- {match: "node/test_cast_e8m0_FLOAT_to_FLOAT8E8M0::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 1 of 8 values differ; the worst, at [1, 0], is 1 but should be 2 (tolerance: rtol 0.001, atol 1e-07); it would…"}
+- {match: "node/test_cast_no_saturate_FLOAT16_to_FLOAT8E4M3FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_no_saturate_FLOAT16_to_FLOAT8E5M2FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_cast_no_saturate_FLOAT_to_FLOAT8E5M2FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_DOUBLE_to_FLOAT::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028235e+38 but should be inf; no tolerance passes a NaN or…"}
+- {match: "node/test_castlike_DOUBLE_to_FLOAT_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028235e+38 but should be inf; no tolerance passes a NaN or…"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT16_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT8E4M3FNUZ_to_FLOAT_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT8E5M2FNUZ_to_FLOAT::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT8E5M2FNUZ_to_FLOAT16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT8E5M2FNUZ_to_FLOAT16_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT8E5M2FNUZ_to_FLOAT_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT16_to_DOUBLE::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028234663852886e+38 but should be inf; no tolerance passes a…"}
+- {match: "node/test_castlike_FLOAT16_to_DOUBLE_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028234663852886e+38 but should be inf; no tolerance passes a…"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FN::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is nan but should be 448; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FNUZ_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E4M3FN_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is nan but should be 448; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is inf but should be 57344; no tolerance passes a NaN or an…"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2FNUZ_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT16_to_FLOAT8E5M2_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is inf but should be 57344; no tolerance passes a NaN or an…"}
+- {match: "node/test_castlike_FLOAT16_to_INT2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT16_to_INT2_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT16_to_UINT2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT16_to_UINT2_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT_to_DOUBLE::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028234663852886e+38 but should be inf; no tolerance passes a…"}
+- {match: "node/test_castlike_FLOAT_to_DOUBLE_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 3 of 12 values differ; the worst, at [2, 1], is 3.4028234663852886e+38 but should be inf; no tolerance passes a…"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FN::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is nan but should be 448; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FNUZ_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E4M3FN_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is nan but should be 448; no tolerance passes a NaN or an infinity…"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is inf but should be 57344; no tolerance passes a NaN or an…"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2FNUZ_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT_to_FLOAT8E5M2_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "output: 5 of 15 values differ; the worst, at [1, 1], is inf but should be 57344; no tolerance passes a NaN or an…"}
+- {match: "node/test_castlike_FLOAT_to_INT2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT_to_INT2_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT_to_UINT2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_FLOAT_to_UINT2_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_INT2_to_FLOAT::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_INT2_to_FLOAT16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_INT2_to_FLOAT16_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_INT2_to_FLOAT_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_INT2_to_INT8::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_INT2_to_INT8_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_UINT2_to_FLOAT::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_UINT2_to_FLOAT16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_UINT2_to_FLOAT16_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_UINT2_to_FLOAT_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_UINT2_to_UINT8::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_UINT2_to_UINT8_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E4M3FNUZ_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_no_saturate_FLOAT16_to_FLOAT8E5M2FNUZ_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E4M3FNUZ_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E5M2FNUZ::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_castlike_no_saturate_FLOAT_to_FLOAT8E5M2FNUZ_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_causal_conv_with_state_b1_c1_degenerate::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_basic::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_decode_step::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_dilated_d2_l0_k3::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-29"}
+- {match: "node/test_causal_conv_with_state_dilated_d2_l7_k3::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-29"}
+- {match: "node/test_causal_conv_with_state_dilated_d3_l1_k4::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-29"}
+- {match: "node/test_causal_conv_with_state_dilated_d3_l2_k1::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-29"}
+- {match: "node/test_causal_conv_with_state_fp16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_kernel_size_one::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_short_input_no_past_state::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_silu::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_silu_fp16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_silu_with_past_state::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_swish_alias::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_with_bias::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_with_bias_and_past_state::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_causal_conv_with_state_with_past_state::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CausalConvWithState-27"}
+- {match: "node/test_celu_bfloat16::openvino-cpu::test_data_set_0", cause: load, reason: "Celu-28 with a message: While validating ONNX node '<Node(Celu): Y>': While validating node 'opset1::Maximum…"}
+- {match: "node/test_celu_bfloat16_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_celu_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_celu_float16::openvino-cpu::test_data_set_0", cause: load, reason: "Celu-28 with a message: While validating ONNX node '<Node(Celu): Y>': While validating node 'opset1::Maximum…"}
+- {match: "node/test_celu_float16_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_col2im_5d::openvino-cpu::test_data_set_0", cause: load, reason: "Col2Im-18 with a message: While validating ONNX node '<Node(Col2Im): output>': While validating node 'opset15::Col2Im…"}
+- {match: "node/test_cumprod_1d::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CumProd-26"}
+- {match: "node/test_cumprod_1d_exclusive::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CumProd-26"}
+- {match: "node/test_cumprod_1d_int32_exclusive::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CumProd-26"}
+- {match: "node/test_cumprod_1d_reverse::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CumProd-26"}
+- {match: "node/test_cumprod_1d_reverse_exclusive::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CumProd-26"}
+- {match: "node/test_cumprod_2d_axis_0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CumProd-26"}
+- {match: "node/test_cumprod_2d_axis_1::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CumProd-26"}
+- {match: "node/test_cumprod_2d_int32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CumProd-26"}
+- {match: "node/test_cumprod_2d_negative_axis::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: CumProd-26"}
+- {match: "node/test_dequantizelinear_int2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_dequantizelinear_uint2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_dequantizepacked_empty::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: DequantizePacked-29"}
+- {match: "node/test_dequantizepacked_iq4_nl_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: DequantizePacked-29"}
+- {match: "node/test_dequantizepacked_mxfp4::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: DequantizePacked-29"}
+- {match: "node/test_dequantizepacked_q4_0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: DequantizePacked-29"}
+- {match: "node/test_dequantizepacked_q5_1::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: DequantizePacked-29"}
+- {match: "node/test_det_2d::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Det-22"}
+- {match: "node/test_det_nd::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Det-22"}
+- {match: "node/test_dft::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 10 of 200 values differ; the worst, at [0, 5, 9, 1], is 6.6639295e-05 but should be 7.1054274e-15 (tolerance: rtol…"}
+- {match: "node/test_dft_axis::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 198 of 200 values differ; the worst, at [0, 1, 0, 1], is 153.8842 but should be 0.0 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_dft_axis_opset19::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 10 of 200 values differ; the worst, at [0, 9, 5, 1], is 8.809697e-05 but should be 0.0 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_dft_inverse::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 10 of 200 values differ; the worst, at [0, 5, 9, 1], is -6.6639295e-06 but should be 1.9073487e-07 (tolerance: rtol…"}
+- {match: "node/test_dft_inverse_opset19::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 10 of 200 values differ; the worst, at [0, 5, 9, 1], is -6.6639295e-06 but should be 1.9073487e-07 (tolerance: rtol…"}
+- {match: "node/test_dft_irfft::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: the shape is [1, 10, 10], expected [1, 10, 10, 1] second opinion: onnx-reference agrees with stored data, and not…"}
+- {match: "node/test_dft_irfft_opset19::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: the shape is [1, 10, 10], expected [1, 10, 10, 1] second opinion: onnx-reference agrees with stored data, and not…"}
+- {match: "node/test_dft_opset19::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 10 of 200 values differ; the worst, at [0, 5, 9, 1], is 6.6639295e-05 but should be 7.1054274e-15 (tolerance: rtol…"}
+- {match: "node/test_dft_rfft::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: the shape is [1, 6, 10, 1, 2], expected [1, 6, 10, 2] second opinion: onnx-reference agrees with stored data, and…"}
+- {match: "node/test_dft_rfft_opset19::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: the shape is [1, 6, 10, 1, 2], expected [1, 6, 10, 2] second opinion: onnx-reference agrees with stored data, and…"}
+- {match: "node/test_dynamicquantizelinear::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 1 of 6 values differ; the worst, at [3], is 25 but should be 26 (tolerance: exact); it would pass with atol: 1…"}
+- {match: "node/test_dynamicquantizelinear_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 1 of 6 values differ; the worst, at [5], is 178 but should be 179 (tolerance: exact); it would pass with atol: 1…"}
+- {match: "node/test_dynamicquantizelinear_zero_input::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y_scale: 1 of 1 values differ; the worst, at [], is 0.0 but should be 1.0 (tolerance: rtol 0.001, atol 1e-07); it would…"}
+- {match: "node/test_elu_default_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_elu_example_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_elu_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_equal_string::openvino-cpu::test_data_set_0", cause: unsupported, reason: "unsupported src_prc: string (jit_uni_eltwise_generic.cpp:609)"}
+- {match: "node/test_equal_string_broadcast::openvino-cpu::test_data_set_0", cause: unsupported, reason: "unsupported src_prc: string (jit_uni_eltwise_generic.cpp:687)"}
+- {match: "node/test_expm1_bfloat16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_empty::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_float32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_float64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_scalar::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_small_inputs_bfloat16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_small_inputs_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_small_inputs_float32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_small_inputs_float64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_special_values_bfloat16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_special_values_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_special_values_float32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_expm1_special_values_float64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_flexattention::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_causal_mask::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_diff_head_sizes::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_double::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_fp16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_gqa::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_prob_mod::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_relative_positional::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_scaled::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_score_mod::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_flexattention_soft_cap::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.FlexAttention"}
+- {match: "node/test_geglu::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GeGLU-29"}
+- {match: "node/test_geglu_approximate_none::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GeGLU-29"}
+- {match: "node/test_geglu_approximate_none_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 1 of 12 values differ; the worst, at [1, 1, 0], is 0.0002529621 but should be 0.00025336994 (tolerance: rtol 0.001,…"}
+- {match: "node/test_geglu_bfloat16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GeGLU-29"}
+- {match: "node/test_geglu_double::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GeGLU-29"}
+- {match: "node/test_geglu_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 1 of 12 values differ; the worst, at [1, 1, 0], is 0.0002529621 but should be 0.00025336994 (tolerance: rtol 0.001,…"}
+- {match: "node/test_geglu_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GeGLU-29"}
+- {match: "node/test_geglu_float16_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 1 of 8 values differ; the worst, at [0, 1], is -0.0001265 but should be -0.0001267 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_geglu_tanh::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GeGLU-29"}
+- {match: "node/test_gridsample_volumetric_bilinear_align_corners_0::openvino-cpu::test_data_set_0", cause: load, reason: "GridSample-22 with a message: While validating ONNX node '<Node(GridSample): Y>': GridSample is only supported for 4D…"}
+- {match: "node/test_gridsample_volumetric_bilinear_align_corners_1::openvino-cpu::test_data_set_0", cause: load, reason: "GridSample-22 with a message: While validating ONNX node '<Node(GridSample): Y>': GridSample is only supported for 4D…"}
+- {match: "node/test_gridsample_volumetric_nearest_align_corners_0::openvino-cpu::test_data_set_0", cause: load, reason: "GridSample-22 with a message: While validating ONNX node '<Node(GridSample): Y>': GridSample is only supported for 4D…"}
+- {match: "node/test_gridsample_volumetric_nearest_align_corners_1::openvino-cpu::test_data_set_0", cause: load, reason: "GridSample-22 with a message: While validating ONNX node '<Node(GridSample): Y>': GridSample is only supported for 4D…"}
+- {match: "node/test_groupedmatmul::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_float16_int32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_float16_int64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_float64_int32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_float64_int64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_single_group::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_transB::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_transB_empty_0_2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_transB_empty_0_2_expanded::openvino-cpu::test_data_set_0", cause: crash, reason: "the worker died of SIGFPE, in load (confirmed in a fresh worker)"}
+- {match: "node/test_groupedmatmul_transB_empty_2_0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_transB_empty_2_0_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "While validating node 'opset1::Reshape GroupedMatMul_test_groupedmatmul_transB_empty_2_0_expanded_function_matmul_input…"}
+- {match: "node/test_groupedmatmul_transB_explicit_empty_bias::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_transB_nonzero_2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_transB_nonzero_-1::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_transB_with_bias::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_with_bias::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_with_unused_group::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_without_bias_explicit_empty_input::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_zero_selections::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_zero_selections_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "While validating node 'opset1::Reshape GroupedMatMul_test_groupedmatmul_zero_selections_expanded_function_matmul_input…"}
+- {match: "node/test_groupedmatmul_zero_tokens::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: GroupedMatMul-29"}
+- {match: "node/test_groupedmatmul_zero_tokens_expanded::openvino-cpu::test_data_set_0", cause: crash, reason: "the worker died of SIGFPE, in load (confirmed in a fresh worker)"}
+- {match: "node/test_hammingwindow::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 7 of 10 values differ; the worst, at [0], is 0.0869565 but should be 0.08 (tolerance: rtol 0.001, atol 1e-07); it…"}
+- {match: "node/test_hammingwindow_alpha_beta::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 9 of 10 values differ; the worst, at [0], is 0.0869565 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07); it…"}
+- {match: "node/test_hammingwindow_symmetric::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 8 of 10 values differ; the worst, at [0], is 0.0869565 but should be 0.08 (tolerance: rtol 0.001, atol 1e-07); it…"}
+- {match: "node/test_identity_opt::openvino-cpu::test_data_set_0", cause: unsupported, reason: "OpenVINO has no input of this type: list"}
+- {match: "node/test_identity_sequence::openvino-cpu::test_data_set_0", cause: unsupported, reason: "OpenVINO has no input of this type: list"}
+- {match: "node/test_if_opt::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Optional-16, util::SequenceMark"}
+- {match: "node/test_if_seq::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: util::SequenceMark"}
+- {match: "node/test_image_decoder_decode_bmp_rgb::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ImageDecoder-20"}
+- {match: "node/test_image_decoder_decode_jpeg2k_rgb::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ImageDecoder-20"}
+- {match: "node/test_image_decoder_decode_jpeg_bgr::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ImageDecoder-20"}
+- {match: "node/test_image_decoder_decode_jpeg_grayscale::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ImageDecoder-20"}
+- {match: "node/test_image_decoder_decode_jpeg_rgb::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ImageDecoder-20"}
+- {match: "node/test_image_decoder_decode_png_rgb::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ImageDecoder-20"}
+- {match: "node/test_image_decoder_decode_pnm_rgb::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ImageDecoder-20"}
+- {match: "node/test_image_decoder_decode_tiff_rgb::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ImageDecoder-20"}
+- {match: "node/test_image_decoder_decode_webp_rgb::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ImageDecoder-20"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_2_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_3::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_3_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_8::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_compact_value_heads_factor_8_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_decode_step::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_decode_step_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_delta::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_delta_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_explicit_scale::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_explicit_scale_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unsupported operation of type: Convert name: LinearAttention_test_linear_attention_explicit_scale_expanded_function_q_t…"}
+- {match: "node/test_linear_attention_fp16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_fp16_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_gated::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_gated_delta::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_gated_delta_beta_scalar::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_gated_delta_beta_scalar_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_gated_delta_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_gated_delta_gqa::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_gated_delta_gqa_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_gated_delta_mqa::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_gated_delta_mqa_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_gated_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_gated_per_head_decay::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_gated_per_head_decay_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_linear::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_linear_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_linear_t1_no_past::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_linear_t1_no_past_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_no_past_explicit_zeros::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_no_past_explicit_zeros_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_prefill_with_past::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-27"}
+- {match: "node/test_linear_attention_prefill_with_past_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-27 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_state_trajectory_delta_length_0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_state_trajectory_delta_length_0_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_state_trajectory_delta_length_3::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_state_trajectory_delta_length_3_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_state_trajectory_gated_delta_length_0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_state_trajectory_gated_delta_length_0_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_state_trajectory_gated_delta_length_3::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_state_trajectory_gated_delta_length_3_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_state_trajectory_gated_length_0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_state_trajectory_gated_length_0_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_state_trajectory_gated_length_3::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_state_trajectory_gated_length_3_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_state_trajectory_linear_length_0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_state_trajectory_linear_length_0_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_linear_attention_state_trajectory_linear_length_3::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LinearAttention-29"}
+- {match: "node/test_linear_attention_state_trajectory_linear_length_3_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "Scan-29 with a message: While validating ONNX node '<Node(Scan):…"}
+- {match: "node/test_log1p_bfloat16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_empty::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_float32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_float64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_near_negative_one_bfloat16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_near_negative_one_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_near_negative_one_float32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_near_negative_one_float64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_scalar::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_small_inputs_bfloat16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_small_inputs_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_small_inputs_float32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_small_inputs_float64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_special_values_bfloat16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_special_values_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_special_values_float32::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_log1p_special_values_float64::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_axis_0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_axis_0_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_axis_1::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_axis_1_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_axis_2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_axis_2_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_axis_-1::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_axis_-1_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_axis_-3::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_axis_-3_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_bfloat16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_bfloat16_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_dynamic_range::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_dynamic_range_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_empty_axis_1::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_empty_axis_1_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_empty_axis_-1::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_empty_axis_-1_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_float16_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logcumsumexp_special_values::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: LogCumSumExp-29"}
+- {match: "node/test_logcumsumexp_special_values_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_axis_0_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_axis_1_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_axis_2_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_default_axis_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_empty_input_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_example_1_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_large_finite_gap_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_large_number_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_negative_axis_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_single_class_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_0_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_1_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_small_log_probability_float16_axis_-1_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_0::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_0_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_0_expanded_ver18::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_0_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_1::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_1_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_1_expanded_ver18::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_1_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_-1::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_-1_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_-1_expanded_ver18::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -3.0459958e-08 (tolerance: rtol 0.001, atol 0);…"}
+- {match: "node/test_logsoftmax_small_log_probability_float32_axis_-1_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_0::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001,…"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_0_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001,…"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_0_expanded_ver18::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001,…"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_0_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_1::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001,…"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_1_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001,…"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_1_expanded_ver18::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001,…"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_1_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_-1::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001,…"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_-1_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001,…"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_-1_expanded_ver18::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 6 of 18 values differ; the worst, at [0, 0, 0], is 0.0 but should be -8.496708510583178e-18 (tolerance: rtol 0.001,…"}
+- {match: "node/test_logsoftmax_small_log_probability_float64_axis_-1_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_logsoftmax_tied_maxima::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 2 of 9 values differ; the worst, at [2, 1], is -3.4028234663852886e+38 but should be -inf; no tolerance passes a NaN…"}
+- {match: "node/test_logsoftmax_tied_maxima_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 2 of 9 values differ; the worst, at [2, 1], is -3.4028234663852886e+38 but should be -inf; no tolerance passes a NaN…"}
+- {match: "node/test_logsoftmax_tied_maxima_expanded_ver18::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 2 of 9 values differ; the worst, at [2, 1], is -3.4028234663852886e+38 but should be -inf; no tolerance passes a NaN…"}
+- {match: "node/test_logsoftmax_tied_maxima_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_loop13_seq::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: util::SequenceInsert, util::SequenceMark"}
+- {match: "node/test_loop16_seq_none::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalGetElement-16, OptionalHasElement-16, util::SequenceInsert,…"}
+- {match: "node/test_lstm_with_peepholes::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y_h: 6 of 6 values differ; the worst, at [0, 0, 0], is 0.36960638 but should be 0.3750691 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_maxpool_2d_ceil_output_size_reduce_by_one::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: the shape is [1, 1, 2, 2], expected [1, 1, 1, 1] second opinion: onnx-reference agrees with stored data, and not…"}
+- {match: "node/test_melweightmatrix::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: MelWeightMatrix-17"}
+- {match: "node/test_mish_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_mod_float16_mixed_sign_fmod_0::openvino-cpu::test_data_set_0", cause: load, reason: "Mod-28 with a message: While validating ONNX node '<Node(Mod): z>': If the input type is floating point, then `fmod`…"}
+- {match: "node/test_mod_float32_mixed_sign_fmod_0::openvino-cpu::test_data_set_0", cause: load, reason: "Mod-28 with a message: While validating ONNX node '<Node(Mod): z>': If the input type is floating point, then `fmod`…"}
+- {match: "node/test_mod_float64_mixed_sign_fmod_0::openvino-cpu::test_data_set_0", cause: load, reason: "Mod-28 with a message: While validating ONNX node '<Node(Mod): z>': If the input type is floating point, then `fmod`…"}
+- {match: "node/test_mod_float_edge_cases_fmod_0_float16::openvino-cpu::test_data_set_0", cause: load, reason: "Mod-28 with a message: While validating ONNX node '<Node(Mod): z>': If the input type is floating point, then `fmod`…"}
+- {match: "node/test_mod_float_edge_cases_fmod_0_float32::openvino-cpu::test_data_set_0", cause: load, reason: "Mod-28 with a message: While validating ONNX node '<Node(Mod): z>': If the input type is floating point, then `fmod`…"}
+- {match: "node/test_mod_float_edge_cases_fmod_0_float64::openvino-cpu::test_data_set_0", cause: load, reason: "Mod-28 with a message: While validating ONNX node '<Node(Mod): z>': If the input type is floating point, then `fmod`…"}
+- {match: "node/test_momentum::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.training.Momentum"}
+- {match: "node/test_momentum_multiple::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.training.Momentum"}
+- {match: "node/test_mvn_epsilon::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 24 of 24 values differ; the worst, at [0, 0, 0], is -1.5932549238204956 but should be -1.2353852438876929…"}
+- {match: "node/test_negative_pad_wrap::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Pad-25 with a message: While validating ONNX node '<Node(Pad): y>': Unsupported padding mode: [wrap] Summary: --…"}
+- {match: "node/test_nesterov_momentum::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: ai.onnx.preview.training.Momentum"}
+- {match: "node/test_nonmaxsuppression_iou_threshold_boundary::openvino-cpu::test_data_set_0", cause: mismatch, reason: "selected_indices: the shape is [1, 3], expected [2, 3] second opinion: onnx-reference agrees with stored data, and not…"}
+- {match: "node/test_optional_get_element_optional_sequence::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalGetElement-28"}
+- {match: "node/test_optional_get_element_optional_tensor::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalGetElement-28"}
+- {match: "node/test_optional_get_element_sequence::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalGetElement-28"}
+- {match: "node/test_optional_get_element_tensor::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalGetElement-28"}
+- {match: "node/test_optional_has_element_empty_no_input_name_optional_input::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalHasElement-28"}
+- {match: "node/test_optional_has_element_empty_no_input_name_tensor_input::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalHasElement-28"}
+- {match: "node/test_optional_has_element_empty_no_input_optional_input::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalHasElement-28"}
+- {match: "node/test_optional_has_element_empty_no_input_tensor_input::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalHasElement-28"}
+- {match: "node/test_optional_has_element_empty_optional_input::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalHasElement-28"}
+- {match: "node/test_optional_has_element_optional_input::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalHasElement-28"}
+- {match: "node/test_optional_has_element_tensor_input::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: OptionalHasElement-28"}
+- {match: "node/test_pack_3bit::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Pack-29"}
+- {match: "node/test_pack_empty::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Pack-29"}
+- {match: "node/test_pack_empty_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "[Gather] END: node: opset8::Gather Pack_test_pack_empty_expanded_function_codes (opset12::Pad…"}
+- {match: "node/test_pack_empty_rows::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Pack-29"}
+- {match: "node/test_pack_empty_rows_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "[Gather] END: node: opset8::Gather Pack_test_pack_empty_rows_expanded_function_codes (opset12::Pad…"}
+- {match: "node/test_pack_rows_5bit::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Pack-29"}
+- {match: "node/test_pack_ternary::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Pack-29"}
+- {match: "node/test_pack_uint32_axis::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Pack-29"}
+- {match: "node/test_pack_uint32_axis_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 2 of 4 values differ; the worst, at [0, 0], is 2147483648 but should be 4294967295 (tolerance: exact); it would pass…"}
+- {match: "node/test_quantizelinear_blocked_symmetric::openvino-cpu::test_data_set_0", cause: load, reason: "QuantizeLinear-28 with a message: While validating ONNX node '<Node(QuantizeLinear): y>': While validating node…"}
+- {match: "node/test_quantizelinear_float4e2m1::openvino-cpu::test_data_set_0", cause: load, reason: "QuantizeLinear-28 with a message: While validating ONNX node '<Node(QuantizeLinear): y>': Bad format for f8 conversion…"}
+- {match: "node/test_quantizelinear_int2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_quantizelinear_uint2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Loading input model Unsupported type (frontend.cpp:47)"}
+- {match: "node/test_quantizelinear_uint16::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 2 of 12 values differ; the worst, at [2], is 32768 but should be 32769 (tolerance: exact); it would pass with atol:…"}
+- {match: "node/test_reduce_log_sum_asc_axes::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support ReduceSum operation with dynamic rank. Operation name: ReduceSum_1436707…"}
+- {match: "node/test_reduce_log_sum_asc_axes_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support ReduceSum operation with dynamic rank. Operation name:…"}
+- {match: "node/test_reduce_log_sum_desc_axes::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support ReduceSum operation with dynamic rank. Operation name: ReduceSum_1442075…"}
+- {match: "node/test_reduce_log_sum_desc_axes_expanded::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support ReduceSum operation with dynamic rank. Operation name:…"}
+- {match: "node/test_reduce_log_sum_exp_default_axes_keepdims_example_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_log_sum_exp_default_axes_keepdims_random_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_log_sum_exp_do_not_keepdims_example_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_log_sum_exp_do_not_keepdims_random_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_log_sum_exp_empty_set_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_log_sum_exp_float16_large_sum_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_log_sum_exp_keepdims_example_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_log_sum_exp_keepdims_random_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_log_sum_exp_negative_axes_keepdims_example_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_log_sum_exp_negative_axes_keepdims_random_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_reduce_max_empty_set::openvino-cpu::test_data_set_0", cause: mismatch, reason: "reduced: 8 of 8 values differ; the worst, at [0, 0, 0], is -3.4028235e+38 but should be -inf; no tolerance passes a NaN…"}
+- {match: "node/test_regex_full_match_basic::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: RegexFullMatch-20"}
+- {match: "node/test_regex_full_match_email_domain::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: RegexFullMatch-20"}
+- {match: "node/test_regex_full_match_empty::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: RegexFullMatch-20"}
+- {match: "node/test_resize_downsample_scales_cubic_A_n0p5_exclude_outside::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 7 of 9 values differ; the worst, at [0, 0, 0, 0], is 1.3857422 but should be 1.3681267 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_resize_downsample_scales_cubic_antialias::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 4 of 4 values differ; the worst, at [0, 0, 0, 0], is 2.2962964 but should be 2.5180721 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_resize_downsample_scales_linear_antialias::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 3 of 4 values differ; the worst, at [0, 0, 0, 0], is 2.6666665 but should be 2.875 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_resize_downsample_scales_linear_half_pixel_symmetric::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Resize-19 with a message: While validating ONNX node '<Node(Resize): Y>': half_pixel_symmetric - this type of…"}
+- {match: "node/test_resize_downsample_sizes_cubic_antialias::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 8 of 9 values differ; the worst, at [0, 0, 0, 0], is 1.6307871 but should be 1.7750092 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_resize_downsample_sizes_linear_antialias::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 8 of 9 values differ; the worst, at [0, 0, 0, 0], is 1.8333335 but should be 2.3636363 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_resize_downsample_sizes_nearest_not_larger::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: the shape is [1, 1, 1, 3], expected [1, 1, 1, 2] second opinion: onnx-reference agrees with stored data, and not…"}
+- {match: "node/test_resize_downsample_sizes_nearest_not_smaller::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: the shape is [1, 1, 1, 3], expected [1, 1, 2, 3] second opinion: onnx-reference agrees with stored data, and not…"}
+- {match: "node/test_resize_tf_crop_and_resize::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Resize-19 with a message: While validating ONNX node '<Node(Resize): Y>': tf_crop_and_resize - this type of coordinate…"}
+- {match: "node/test_resize_tf_crop_and_resize_axes_2_3::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Resize-19 with a message: While validating ONNX node '<Node(Resize): Y>': tf_crop_and_resize - this type of coordinate…"}
+- {match: "node/test_resize_tf_crop_and_resize_axes_3_2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Resize-19 with a message: While validating ONNX node '<Node(Resize): Y>': tf_crop_and_resize - this type of coordinate…"}
+- {match: "node/test_resize_tf_crop_and_resize_extrapolation_value::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Resize-19 with a message: While validating ONNX node '<Node(Resize): Y>': tf_crop_and_resize - this type of coordinate…"}
+- {match: "node/test_resize_upsample_scales_cubic_A_n0p5_exclude_outside::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 60 of 64 values differ; the worst, at [0, 0, 0, 0], is 0.6484375 but should be 0.5588235 (tolerance: rtol 0.001,…"}
+- {match: "node/test_resize_upsample_scales_linear_half_pixel_symmetric::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Resize-19 with a message: While validating ONNX node '<Node(Resize): Y>': half_pixel_symmetric - this type of…"}
+- {match: "node/test_resize_upsample_sizes_nearest_not_larger::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: the shape is [1, 1, 7, 8], expected [1, 1, 7, 7] second opinion: onnx-reference agrees with stored data, and not…"}
+- {match: "node/test_resize_upsample_sizes_nearest_not_smaller::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: the shape is [1, 1, 7, 8], expected [1, 1, 8, 8] second opinion: onnx-reference agrees with stored data, and not…"}
+- {match: "node/test_roialign_mode_max::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 71 of 75 values differ; the worst, at [0, 0, 4, 4], is 0.46500146 but should be 0.19992709 (tolerance: rtol 0.001,…"}
+- {match: "node/test_scatter_elements_mean::openvino-cpu::test_data_set_0", cause: unsupported, reason: "ScatterElements-29 with a message: While validating ONNX node '<Node(ScatterElements): y>': Unsupported value of…"}
+- {match: "node/test_scatter_elements_mean_integer::openvino-cpu::test_data_set_0", cause: unsupported, reason: "ScatterElements-29 with a message: While validating ONNX node '<Node(ScatterElements): y>': Unsupported value of…"}
+- {match: "node/test_scatternd_mean::openvino-cpu::test_data_set_0", cause: unsupported, reason: "ScatterND-29 with a message: While validating ONNX node '<Node(ScatterND): y>': Unsupported value of attribute:…"}
+- {match: "node/test_scatternd_mean_integer::openvino-cpu::test_data_set_0", cause: unsupported, reason: "ScatterND-29 with a message: While validating ONNX node '<Node(ScatterND): y>': Unsupported value of attribute:…"}
+- {match: "node/test_sce_small_loss_float32_mean::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [], is 0.0 but should be 3.0459958e-08 (tolerance: rtol 0.001, atol 0); it…"}
+- {match: "node/test_sce_small_loss_float32_mean_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [], is 0.0 but should be 3.0459958e-08 (tolerance: rtol 0.001, atol 0); it…"}
+- {match: "node/test_sce_small_loss_float32_none::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 4 of 6 values differ; the worst, at [1, 0, 0], is -0.0 but should be 6.0919916e-08 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_sce_small_loss_float32_none_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 4 of 6 values differ; the worst, at [1, 0, 0], is -0.0 but should be 6.0919916e-08 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_sce_small_loss_float32_sum::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [], is 0.0 but should be 1.8275975e-07 (tolerance: rtol 0.001, atol 0); it…"}
+- {match: "node/test_sce_small_loss_float32_sum_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [], is 0.0 but should be 1.8275975e-07 (tolerance: rtol 0.001, atol 0); it…"}
+- {match: "node/test_sce_small_loss_float64_mean::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [], is 0.0 but should be 8.496708510583178e-18 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_sce_small_loss_float64_mean_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [], is 0.0 but should be 8.496708510583178e-18 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_sce_small_loss_float64_none::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 4 of 6 values differ; the worst, at [1, 0, 0], is -0.0 but should be 1.6993417021166355e-17 (tolerance: rtol…"}
+- {match: "node/test_sce_small_loss_float64_none_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 4 of 6 values differ; the worst, at [1, 0, 0], is -0.0 but should be 1.6993417021166355e-17 (tolerance: rtol…"}
+- {match: "node/test_sce_small_loss_float64_sum::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [], is 0.0 but should be 5.0980251063499066e-17 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_sce_small_loss_float64_sum_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "loss: 1 of 1 values differ; the worst, at [], is 0.0 but should be 5.0980251063499066e-17 (tolerance: rtol 0.001, atol…"}
+- {match: "node/test_selu_default_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_selu_example_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_selu_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Expm1-29"}
+- {match: "node/test_sequence_insert_at_back::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: util::SequenceInsert, util::SequenceMark"}
+- {match: "node/test_sequence_insert_at_front::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: util::SequenceInsert, util::SequenceMark"}
+- {match: "node/test_sequence_map_add_1_sequence_1_tensor::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: SequenceMap-17"}
+- {match: "node/test_sequence_map_add_1_sequence_1_tensor_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "While validating node 'util::SequenceInsert SequenceInsert_56827 (opset1::Parameter…"}
+- {match: "node/test_sequence_map_add_2_sequences::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: SequenceMap-17"}
+- {match: "node/test_sequence_map_add_2_sequences_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "While validating node 'util::SequenceInsert SequenceInsert_408273 (opset1::Parameter…"}
+- {match: "node/test_sequence_map_extract_shapes::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: SequenceMap-17"}
+- {match: "node/test_sequence_map_extract_shapes_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "While validating node 'util::SequenceInsert SequenceInsert_411297 (opset1::Parameter…"}
+- {match: "node/test_sequence_map_identity_1_sequence::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: SequenceMap-17"}
+- {match: "node/test_sequence_map_identity_1_sequence_1_tensor::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: SequenceMap-17"}
+- {match: "node/test_sequence_map_identity_1_sequence_1_tensor_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "While validating node 'util::SequenceInsert SequenceInsert_636857 (opset1::Parameter…"}
+- {match: "node/test_sequence_map_identity_1_sequence_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "While validating node 'util::SequenceInsert SequenceInsert_411327 (opset1::Parameter…"}
+- {match: "node/test_sequence_map_identity_2_sequences::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: SequenceMap-17"}
+- {match: "node/test_sequence_map_identity_2_sequences_expanded::openvino-cpu::test_data_set_0", cause: load, reason: "While validating node 'util::SequenceInsert SequenceInsert_243403 (opset1::Parameter…"}
+- {match: "node/test_softplus_example_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_softplus_expanded_ver29::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Log1p-29"}
+- {match: "node/test_spacetodepth_crd_mode_example::openvino-cpu::test_data_set_0", cause: mismatch, reason: "y: 36 of 48 values differ; the worst, at [0, 1, 0, 0], is 36.0 but should be 9.0 (tolerance: rtol 0.001, atol 1e-07);…"}
+- {match: "node/test_split_to_sequence_1::openvino-cpu::test_data_set_0", cause: load, reason: "SplitToSequence-24 with a message: While validating ONNX node '<Node(SplitToSequence): seq>': SplitToSequence: 'split'…"}
+- {match: "node/test_split_to_sequence_2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: util::SequenceMark"}
+- {match: "node/test_split_to_sequence_nokeepdims::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: util::SequenceMark"}
+- {match: "node/test_string_concat::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringConcat-20"}
+- {match: "node/test_string_concat_broadcasting::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringConcat-20"}
+- {match: "node/test_string_concat_empty_string::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringConcat-20"}
+- {match: "node/test_string_concat_utf8::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringConcat-20"}
+- {match: "node/test_string_concat_zero_dimensional::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringConcat-20"}
+- {match: "node/test_string_split_basic::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringSplit-20"}
+- {match: "node/test_string_split_consecutive_delimiters::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringSplit-20"}
+- {match: "node/test_string_split_empty_string_delimiter::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringSplit-20"}
+- {match: "node/test_string_split_empty_tensor::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringSplit-20"}
+- {match: "node/test_string_split_maxsplit::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringSplit-20"}
+- {match: "node/test_string_split_no_delimiter::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringSplit-20"}
+- {match: "node/test_strnormalizer_export_monday_casesensintive_lower::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringNormalizer-10"}
+- {match: "node/test_strnormalizer_export_monday_casesensintive_nochangecase::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringNormalizer-10"}
+- {match: "node/test_strnormalizer_export_monday_casesensintive_upper::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringNormalizer-10"}
+- {match: "node/test_strnormalizer_export_monday_empty_output::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringNormalizer-10"}
+- {match: "node/test_strnormalizer_export_monday_insensintive_upper_twodim::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringNormalizer-10"}
+- {match: "node/test_strnormalizer_nostopwords_nochangecase::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: StringNormalizer-10"}
+- {match: "node/test_swiglu::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: SwiGLU-28"}
+- {match: "node/test_swiglu_alpha::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: SwiGLU-28"}
+- {match: "node/test_swiglu_float16::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: SwiGLU-28"}
+- {match: "node/test_tfidfvectorizer_tf_batch_onlybigrams_skip0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: TfIdfVectorizer-9"}
+- {match: "node/test_tfidfvectorizer_tf_batch_onlybigrams_skip5::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: TfIdfVectorizer-9"}
+- {match: "node/test_tfidfvectorizer_tf_batch_uniandbigrams_skip5::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: TfIdfVectorizer-9"}
+- {match: "node/test_tfidfvectorizer_tf_only_bigrams_skip0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: TfIdfVectorizer-9"}
+- {match: "node/test_tfidfvectorizer_tf_onlybigrams_levelempty::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: TfIdfVectorizer-9"}
+- {match: "node/test_tfidfvectorizer_tf_onlybigrams_skip5::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: TfIdfVectorizer-9"}
+- {match: "node/test_tfidfvectorizer_tf_uniandbigrams_skip5::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: TfIdfVectorizer-9"}
+- {match: "node/test_tile::openvino-cpu::test_data_set_0", cause: mismatch, reason: "z: 40,320 of 40,320 values differ; the worst, at [0, 0, 0, 0], is 6.5859992e+22 but should be 0.5488135 (tolerance:…"}
+- {match: "node/test_top_k_same_values::openvino-cpu::test_data_set_0", cause: mismatch, reason: "indices: 3 of 3 values differ; the worst, at [2], is 0 but should be 2 (tolerance: exact); it would pass with atol: 2…"}
+- {match: "node/test_top_k_same_values_2d::openvino-cpu::test_data_set_0", cause: mismatch, reason: "indices: 8 of 9 values differ; the worst, at [0, 2], is 0 but should be 2 (tolerance: exact); it would pass with atol:…"}
+- {match: "node/test_top_k_same_values_largest::openvino-cpu::test_data_set_0", cause: mismatch, reason: "indices: 3 of 3 values differ; the worst, at [2], is 0 but should be 2 (tolerance: exact); it would pass with atol: 2…"}
+- {match: "node/test_training_dropout::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Dropout-22 with a message: While validating ONNX node '<Node(Dropout): y>': Non-constant training_mode input is not…"}
+- {match: "node/test_training_dropout_default::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Dropout-22 with a message: While validating ONNX node '<Node(Dropout): y>': Non-constant training_mode input is not…"}
+- {match: "node/test_training_dropout_default_mask::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Dropout-22 with a message: While validating ONNX node '<Node(Dropout): y>': Non-constant training_mode input is not…"}
+- {match: "node/test_training_dropout_mask::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Dropout-22 with a message: While validating ONNX node '<Node(Dropout): y>': Non-constant training_mode input is not…"}
+- {match: "node/test_training_dropout_zero_ratio::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Dropout-22 with a message: While validating ONNX node '<Node(Dropout): y>': Non-constant training_mode input is not…"}
+- {match: "node/test_training_dropout_zero_ratio_mask::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Dropout-22 with a message: While validating ONNX node '<Node(Dropout): y>': Non-constant training_mode input is not…"}
+- {match: "node/test_unique_not_sorted_single_output::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 3 of 4 values differ; the worst, at [3], is 0.0 but should be 4.0 (tolerance: rtol 0.001, atol 1e-07); it would pass…"}
+- {match: "node/test_unpack_3bit::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Unpack-29"}
+- {match: "node/test_unpack_empty::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Unpack-29"}
+- {match: "node/test_unpack_empty_rows::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Unpack-29"}
+- {match: "node/test_unpack_rows_5bit::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Unpack-29"}
+- {match: "node/test_unpack_ternary::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Unpack-29"}
+- {match: "node/test_unpack_uint32_axis::openvino-cpu::test_data_set_0", cause: unsupported, reason: "No conversion rule found for operations: Unpack-29"}
+- {match: "node/test_unpack_uint32_axis_expanded::openvino-cpu::test_data_set_0", cause: mismatch, reason: "Y: 14 of 14 values differ; the worst, at [1, 0], is 0 but should be 31 (tolerance: exact); it would pass with atol: 31…"}
+- {match: "node/test_unsqueeze_axis_0::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support Unsqueeze operation with dynamic rank. Operation name: y (node.cpp:108)"}
+- {match: "node/test_unsqueeze_axis_1::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support Unsqueeze operation with dynamic rank. Operation name: y (node.cpp:108)"}
+- {match: "node/test_unsqueeze_axis_2::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support Unsqueeze operation with dynamic rank. Operation name: y (node.cpp:108)"}
+- {match: "node/test_unsqueeze_negative_axes::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support Unsqueeze operation with dynamic rank. Operation name: y (node.cpp:108)"}
+- {match: "node/test_unsqueeze_three_axes::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support Unsqueeze operation with dynamic rank. Operation name: y (node.cpp:108)"}
+- {match: "node/test_unsqueeze_two_axes::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support Unsqueeze operation with dynamic rank. Operation name: y (node.cpp:108)"}
+- {match: "node/test_unsqueeze_unsorted_axes::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Unexpected: CPU plug-in doesn't support Unsqueeze operation with dynamic rank. Operation name: y (node.cpp:108)"}
+- {match: "node/test_wrap_pad::openvino-cpu::test_data_set_0", cause: unsupported, reason: "Pad-25 with a message: While validating ONNX node '<Node(Pad): y>': Unsupported padding mode: [wrap] Summary: --…"}
