@@ -24,7 +24,7 @@ lint: $(VENV)/with-dev
 	$(VENV)/bin/lint-imports --no-cache --no-logo
 
 benchmarks: $(VENV)/with-dev $(VENV)/with-bench
-	status=0; for name in verdicts inputs release speed scaling noise; do $(VENV)/bin/python benchmarks/$$name.py || status=1; done; exit $$status
+	status=0; for name in verdicts inputs hunt release speed scaling noise; do $(VENV)/bin/python benchmarks/$$name.py || status=1; done; exit $$status
 
 environment: $(VENV)/installed
 

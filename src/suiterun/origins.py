@@ -12,9 +12,9 @@ _COUNTING = ("axis", "batch_dims", "p", "group", "k", "start", "end", "ignore_in
 
 def is_choice(name: str, value: Condition) -> bool:
     """A mode, a flag or a type chooses other code. A number mostly chooses only the case that shows a fault."""
-    return (isinstance(value, str) and value != "*") or (
-        type(value) is int and value in (0, 1) and name not in _COUNTING
-    )
+    if isinstance(value, str):
+        return value != "*"
+    return type(value) is int and (name == "to" or (value in (0, 1) and name not in _COUNTING))
 
 
 def _choices(origin: Origin) -> set[tuple[str, object]]:

@@ -173,6 +173,7 @@ class KnownAs(Record, frozen=True):
     causes: tuple[str, ...]
     strict: bool = True
     versions: tuple[str, ...] = ()
+    match: str = ""  # Only where it is not strict, and so holds as well for jobs that pass.
 
 
 class WorstSample(Record, frozen=True):

@@ -166,3 +166,14 @@ def test_shards_merge_into_one_run_or_an_error(project):
     ]:
         outcome = merged(*folders)
         assert outcome.status == 1 and words in outcome.junit.find(".//error").text
+
+
+def test_a_worker_with_a_limit_on_its_memory_serves_many_models(project):
+    project.suite(f"""
+        targets: {{rig: {{backend: rig, options: {{diary: {project.path}/diary}}}}}}
+        defaults: {{path: dense.onnx, memory: 2GiB, reference: none}}
+        models: {{a: {{}}, b: {{}}, c: {{}}, d: {{}}}}
+    """)
+    project.run("-j", "1").green()
+    loads = project.diary("load")
+    assert len(loads) >= 4 and len({load["pid"] for load in loads[-4:]}) == 1

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DENSE, parse
+from support import DENSE, NEGATE, parse
 
 from suiterun.plan.space import Dimension, Space, Sweep
 from suiterun.results import Shard
@@ -178,3 +178,18 @@ def test_which_tolerance_holds(project, defaults, target, model, override, large
 def test_the_shape_mode_is_chosen_before_compiling(project, target, keys, mode, words):
     [batch] = project.plan(f"targets: {{{target}}}\nmodels: {{m: {{path: {keys}}}}}").batches
     assert batch.spec.load.shapes == mode and words in batch.spec.load.shapes_reason
+
+
+@pytest.mark.parametrize(
+    ("name", "chosen"),
+    [
+        ("cpu[n=2]", ["a::cpu::n=2", "v1.5::cpu::n=2"]),
+        ("suite.a", ["a::cpu::n=1", "a::cpu::n=2"]),
+        ("suite.v1_5.cpu[n=1]", ["v1.5::cpu::n=1"]),
+        ("a::cpu::n=[1]", ["a::cpu::n=1"]),
+    ],
+)
+def test_jobs_are_chosen_by_their_names_in_jenkins(project, name, chosen):
+    project.model("m.onnx", NEGATE)
+    suite = "defaults: {path: m.onnx, dims: {n: [1, 2]}}\nmodels: {a: {}, v1.5: {}}"
+    assert project.ids(suite, patterns=(name,)) == chosen

@@ -65,6 +65,7 @@ def cluster(tmp_path_factory):
           measured: {{path: weighted.onnx, targets: [gpu], tolerance: measured}}
           wrong: {{path: altered.onnx, targets: [gpu], reference: {{path: dense.onnx}}}}
           sampled: {{path: vision.onnx, targets: [gpu], samples: {{images: photos, labels: labels.txt}}}}
+          random: {{path: 'random://2', targets: [cpu], operators: [Relu, Neg]}}
           decoded: {{path: language.onnx, targets: [cpu], steps: 3}}
           crash: {{path: divide.onnx, targets: [cpu], reference: none, dims: {{n: [1, 2, 3]}}, inputs: {DIVIDE_CRASHES_AT_2}}}
     """,

@@ -156,3 +156,34 @@ def test_a_fault_that_comes_and_goes_is_traced_and_can_be_accepted(project):
         f"{suite}known_failures:\n{project.command('accept', '--by-bug', 'reports/suite/results.json').stdout}"
     )
     assert project.run("-j", "1").green().only["status"] == "xfailed"
+
+
+def test_a_fusion_can_be_accepted_though_one_of_its_nodes_has_a_fault_of_its_own(project, needs_target):
+    """MIGraphX 2.14 loses the cropping when it folds this Pad into the Conv, and dies of the Pad alone."""
+    needs_target("migraphx-ref")
+    project.model(
+        "fused.onnx",
+        """g (float[3, 1, 4, 4] x, float[1, 1, 3, 3] w) => (float[1, 1, 2, 2] y)
+        <int64[8] pads = {-1, 0, 0, 0, -1, 0, 0, 0}> { cropped = Pad (x, pads) y = Conv (cropped, w) }""",
+    )
+    project.model("cast.onnx", "g (float[9] x) => (bool[9] y) { y = Cast <to = 9> (x) }")
+    suite = "targets: {migraphx-ref: {}}\nmodels: {fused: {path: fused.onnx}, cast: {path: cast.onnx}}\n"
+    project.suite(suite)
+    bugs = project.run(triage=True).results["bugs"]
+    assert sorted((bug["ops"], bug["when"]) for bug in bugs) == [(["Cast"], {"to": 9}), (["Pad", "Conv"], {})]
+    accepted = project.command("accept", "--by-bug", "reports/suite/results.json").stdout
+    project.suite(f"{suite}known_failures:\n{accepted}- {{match: '*', op: Pad, cause: crash, reason: negative pads}}")
+    assert set(statuses(project.run().green()).values()) == {"xfailed"}
+
+
+def test_accepting_by_bug_keeps_a_loose_entry_as_one(project):
+    on_the_rig(
+        project,
+        "Elu",
+        "[{match: 'zoo/*', cause: mismatch, strict: false, reason: any}]",
+        a=chain("Elu"),
+        b=chain("Elu"),
+    )
+    project.run().green()
+    accepted = project.command("accept", "--by-bug", "reports/suite/results.json").stdout
+    assert accepted == '- {match: "zoo/*", cause: mismatch, reason: "any", strict: false}\n'

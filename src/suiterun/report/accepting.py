@@ -24,9 +24,9 @@ _NOISE = re.compile("|".join([r"(?<![\w.])/[^\s:]+/", *(spec.error_preamble for 
 _CAUSE_OF_UNRUN = "timeout"  # What `run: false` is for.
 
 
-def known_failures(jobs: list[Result]) -> str:
+def known_failures(jobs: list[Result], keep_patterns: bool = False) -> str:
     listed = [job for job in jobs if (job.red or job.known) and not _is_left_out(job)]
-    entries = [entry for job in listed for entry in _entries_for(job)]
+    entries = [entry for job in listed for entry in _entries_for(job, keep_patterns)]
     return "\n".join(dict.fromkeys(entries)) or "[]"
 
 
@@ -38,7 +38,7 @@ def known_bugs(run: Run, jobs: list[Result]) -> str:
         if own:
             entries.append(_entry_with_op(_as_known(bug, own, run)))
             entries += [_entry_with_op(known) for job in own if job.proof for known in job.proof.bugs]
-    rest = known_failures(list(chosen.values()))
+    rest = known_failures(list(chosen.values()), keep_patterns=True)
     return "\n".join(dict.fromkeys([*entries, *(rest.splitlines() if rest != "[]" else ())])) or "[]"
 
 
@@ -57,10 +57,10 @@ def _as_known(bug: Bug, jobs: list[Result], run: Run) -> KnownBug:
     )
 
 
-def _entries_for(job: Result) -> Iterator[str]:
+def _entries_for(job: Result, keep_patterns: bool) -> Iterator[str]:
     yield from map(_entry_with_op, job.proof.bugs if job.proof else ())
     if not job.proof or job.red or job.known_as:
-        yield _entry(job)
+        yield _entry(job, job.known_as.match if keep_patterns and job.known_as else "")
     elif job.proof.rest:
         yield _entry(
             replace(
@@ -94,14 +94,14 @@ def _is_left_out(job: Result) -> bool:
     return job.cause in _NEVER_LISTED and not (job.known_as and job.earlier_cause in job.known_as.causes)
 
 
-def _entry(job: Result) -> str:
+def _entry(job: Result, pattern: str = "") -> str:
     assert job.cause
     unrun = job.cause == "known"
     earlier = job.known_as or KnownAs(causes=(_CAUSE_OF_UNRUN if unrun else job.cause,))
     causes = [cause for cause in earlier.causes if unrun or cause not in _NEVER_LISTED]
     reason = job.known or _reason(job)
     keys = [
-        f"match: {_quoted(glob.escape(job.id))}",
+        f"match: {_quoted(pattern or glob.escape(job.id))}",
         _causes(causes),
         f"reason: {_quoted(reason)}",
     ]

@@ -25,7 +25,7 @@ class KnownFailure(NamedTuple):
     place: Place
 
     def summary(self) -> KnownAs:
-        return KnownAs(causes=self.causes, strict=self.strict, versions=self.versions)
+        return KnownAs(self.causes, self.strict, self.versions, match="" if self.strict else self.match)
 
     def concerns(self, latency_job: bool) -> bool:
         """`model::target::*` with a wrong answer says nothing of latency jobs, nor `slow` of the others."""

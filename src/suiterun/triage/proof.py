@@ -80,7 +80,8 @@ class _Prover:
         in_turn = sorted(range(len(bugs)), key=lambda place: bugs[place].together)
         for pieces in self._every_draw(judge):
             for place in [place for place in in_turn if place not in guilty]:
-                taken = {index for nodes in guilty.values() for index in nodes}
+                alike = [other for other in guilty if set(bugs[other].causes) & set(bugs[place].causes)]
+                taken = {index for other in alike for index in guilty[other]}
                 if nodes := self._failing_nodes(pieces, bugs[place], taken):
                     guilty[place] = nodes
             if len(guilty) == len(bugs):
@@ -105,7 +106,10 @@ class _Prover:
         if not nodes or self._cause_in(pieces, nodes) not in bug.causes:
             return []
         apart = ([index for index in nodes if pieces.graph.nodes[index].op_type == op] for op in bug.ops)
-        return [] if bug.together and len(bug.ops) > 1 and any(self._cause_in(pieces, own) for own in apart) else nodes
+        fails_apart = (
+            bug.together and len(bug.ops) > 1 and any(self._cause_in(pieces, own) in bug.causes for own in apart)
+        )
+        return [] if fails_apart else nodes
 
     def _cause_in(self, pieces: Pieces, nodes: list[int]) -> str | None:
         with suppress(NoValues):

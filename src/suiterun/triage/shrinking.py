@@ -42,6 +42,7 @@ class Shrinker:
         while self._drop_settings():  # Dropping one can let another go.
             self.needed = {}
         self._simplify_type()
+        self._vary_cast()
 
     def _spell_out_pads(self) -> None:
         for place in range(len(self.smallest.model.graph.node)):
@@ -81,6 +82,16 @@ class Shrinker:
         )
         if verdict is False or as_int32 is False:
             self.needed["type"], self.simplest_type = own, "int32" if as_int32 else own
+
+    def _vary_cast(self) -> None:
+        """A Cast cannot do without `to`, so other types are tried in its place."""
+        if [node.op_type for node in self.smallest.nodes] != ["Cast"]:
+            return
+        own = int(onnx.helper.get_node_attr_value(self.smallest.nodes[0], "to"))
+        others = [code for code in (onnx.TensorProto.INT32, onnx.TensorProto.FLOAT) if code != own]
+        verdicts = {self._adopt_if_failing(_cast_to(self.smallest, code)) for code in others}
+        if False in verdicts and True not in verdicts:
+            self.needed["to"] = own
 
     def _adopt_if_failing(self, candidate: Specimen | None) -> bool | None:
         """None where the candidate is not valid, or ends in some other way."""
@@ -144,6 +155,13 @@ def _retyped(specimen: Specimen, old: str, new: str) -> Specimen | None:
             if value is not None and name_of(value.dtype) == old:
                 changed[name] = lambda tensor: tensor.astype(dtype_named(new))
     return _with_operands(specimen, model, changed)
+
+
+def _cast_to(specimen: Specimen, type_code: int) -> Specimen:
+    model = _untyped_copy(specimen.model)
+    [cast] = [node for node in model.graph.node if node.op_type == "Cast"]
+    next(attribute for attribute in cast.attribute if attribute.name == "to").i = type_code
+    return Specimen(model, specimen.feeds)
 
 
 def _untyped_copy(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,0 +1,81 @@
+"""What random models find, and whether it is real. Usage: hunt.py [NAME...]"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import yaml
+from measuring import HERE, SUITERUN, jobs_in, measure, run_chosen, verdict
+from onnx.reference import ReferenceEvaluator
+
+HUNT = HERE.parent / "suites/hunt.yaml"
+NOT_ABOUT_THE_TARGET = ("reference", "input")
+SERIOUS = ("mismatch", "crash")
+
+
+def making(folder):
+    (folder / "random.yaml").write_text("models: {m: {path: 'random://1000'}}")
+    made = measure([*SUITERUN, "list", folder / "random.yaml", "--cache-dir", folder / "cache"])
+    yield verdict("seconds to make, check and plan 1,000 models", made.seconds, 10)
+
+
+def finding(folder):
+    """The hunt without its list of bugs, with an empty cache."""
+    keys = yaml.safe_load(HUNT.read_text())
+    keys["known_failures"] = [entry for entry in keys["known_failures"] if not isinstance(entry, str)]
+    (folder / "hunt.yaml").write_text(json.dumps(keys))
+    out = folder / "out"
+    run = measure([*SUITERUN, folder / "hunt.yaml", "--out", out, "--cache-dir", folder / "cache"], statuses=(1,))
+    yield verdict("minutes, triage included", run.seconds / 60, 15)
+    on_cpu = [job["cause"] not in NOT_ABOUT_THE_TARGET for job in jobs_in(out) if job["target"] == "cpu"]
+    yield verdict("share with a verdict about cpu", sum(on_cpu) / len(on_cpu), least=0.95)
+
+    bugs = json.loads((out / "results.json").read_bytes())["bugs"]
+    serious = [bug for bug in bugs if bug["target"] != "cpu" and bug["cause"] in SERIOUS]
+    real = []
+    for bug in serious:
+        repro = out / bug["repro"]
+        fails, by_onnx = script_fails(repro), onnx_agrees(repro)
+        print(f"  {bug['target']} {bug['cause']} {'+'.join(bug['ops'])}: script fails {fails}, onnx agrees {by_onnx}")
+        real += [bug] * (fails and by_onnx)
+    print(f"  {len(bugs)} bugs, of which {len(serious)} are a mismatch or a crash on migraphx-ref or webgpu")
+    yield verdict("those that their script and ONNX's evaluator confirm", len(real), least=8)
+    yield verdict("those in MIGraphX", sum(bug["target"] == "migraphx-ref" for bug in real), least=4)
+
+
+def green(folder):
+    run = measure([*SUITERUN, HUNT, "--out", folder / "out", "--cache-dir", folder / "cache"], statuses=(0, 1))
+    print(f"  {run.seconds:.0f} s")
+    red = [job for job in jobs_in(folder / "out") if job["status"] in ("failed", "error")]
+    yield verdict("red jobs with the list of bugs", len(red), 0)
+
+
+def script_fails(repro):
+    script = repro / "reproduce.py"
+    with tempfile.TemporaryFile() as log:
+        return script.exists() and subprocess.run([sys.executable, script], stdout=log, stderr=log).returncode != 0
+
+
+def onnx_agrees(repro: Path):
+    """Whether the evaluator that ONNX ships beside its specification gives the expected outputs."""
+    model = onnx.load(repro / "model.onnx")
+
+    def stored(kind, values):
+        files = (repro / f"test_data_set_0/{kind}_{place}.pb" for place in range(len(values)))
+        tensors = (onnx.numpy_helper.to_array(onnx.load_tensor(file)) for file in files)
+        return {value.name: tensor for value, tensor in zip(values, tensors, strict=True)}
+
+    try:
+        got = ReferenceEvaluator(model).run(None, stored("input", model.graph.input))
+    except Exception:  # It has faults of its own.
+        return False
+    pairs = zip(got, stored("output", model.graph.output).values(), strict=True)
+    return all(ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-3, 1e-4) for ours, theirs in pairs)
+
+
+if __name__ == "__main__":
+    run_chosen(making, finding, green)
