@@ -1,6 +1,8 @@
 # Each goal makes the environment first. Pass more arguments as in `make nightly ARGS="--require cuda"`.
 PYTHON ?= python3
 VENV ?= .venv
+# One more than the cores, since many tests wait; at most four, since each starts workers of its own.
+TEST_PROCESSES ?= $(shell n=$$(nproc); echo $$((n < 4 ? n + 1 : 4)))
 CUDA := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo ,cuda)
 
 export ORT_DISABLE_TELEMETRY ?= 1
@@ -12,7 +14,7 @@ nightly: environment
 
 test: $(VENV)/with-dev
 	$(VENV)/bin/python -m compileall -q src  # Hundreds of processes import it, and may not write bytecode themselves.
-	$(VENV)/bin/pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(VENV)/bin/pytest -n $(TEST_PROCESSES) --dist loadgroup $(ARGS)
 
 test-direct: $(VENV)/with-dev
 	$(VENV)/bin/pytest -m "not whole_run" $(ARGS)

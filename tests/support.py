@@ -27,6 +27,8 @@ RIG = ROOT / "tests" / "rig"
 XSD = ROOT.parent / "shared" / "junit-10.xsd"
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+# For the property tests in which each seed costs many runs of the command.
+WHOLE_RUN_SEEDS = range(int(os.environ.get("SUITERUN_TEST_SEEDS", "1")))
 
 DENSE = """dense (float[batch, 3] x) => (float[batch, 2] y) <float[3, 2] w = {0.5, -1, 2, 0.25, -0.75, 1.5}> {
     [product] p = MatMul (x, w)

@@ -60,12 +60,9 @@ def nearly_tied(reordered=False, bias=0.0):
 def quantized(reordered=False, scale=1.0, zero_point=0):
     """A deep int8 network that amplifies each flipped step. The faults are in its fourth layer's weights."""
     arrays = {"step": np.array(0.008, np.float32), "zero": np.array(0, np.int8)}
-    arrays["offset"] = np.array(300.3, np.float32)
-    nodes = [
-        "far = Add (x, offset) h0 = Sub (far, offset)"
-        if not reordered
-        else "far = Sub (x, offset) h0 = Add (far, offset)"
-    ]
+    # The sum is rounded more finely with the smaller offset, which flips a few steps on any processor.
+    arrays["offset"] = np.array(100.3 if reordered else 1200.3, np.float32)
+    nodes = ["far = Add (x, offset) h0 = Sub (far, offset)"]
     for n in range(10):
         arrays[f"w{n}"] = np.rint(matrix(n) * 200).clip(-120, 120).astype(np.int8)
         arrays[f"scale{n}"] = np.array(0.016 * (scale if n == 3 else 1), np.float32)

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from support import ALTERED, DENSE, NEGATE, RIG, ROOT, tensor_bytes, wait_for, with_weights
+from support import ALTERED, DENSE, NEGATE, RIG, ROOT, WHOLE_RUN_SEEDS, tensor_bytes, wait_for, with_weights
 
 pytestmark = pytest.mark.whole_run
 
@@ -187,7 +187,7 @@ def changes(project):
     ]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", WHOLE_RUN_SEEDS)
 def test_continuing_with_a_warm_cache_gives_the_verdicts_of_a_fresh_run(project, seed):
     project.model("negate.onnx", NEGATE)
     project.model("weighted/m.onnx", with_weights(location="w.bin")[0])

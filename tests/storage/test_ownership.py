@@ -5,7 +5,7 @@ import random
 import shutil
 
 import pytest
-from support import ALTERED, DENSE, ROOT, tensor_bytes, with_weights
+from support import ALTERED, DENSE, ROOT, WHOLE_RUN_SEEDS, tensor_bytes, with_weights
 
 pytestmark = pytest.mark.whole_run
 
@@ -145,7 +145,7 @@ COMMANDS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", WHOLE_RUN_SEEDS)
 def test_planted_files_outlast_any_commands(project, seed):
     """A file under one of the three names that Jenkins reads is renamed; every other stays where it is."""
     chance, planted = random.Random(seed), {}

@@ -63,7 +63,7 @@ def test_one_failure_of_each_likely_bug_is_narrowed_before_a_second_of_any(proje
         project.model(f"{name}.onnx", f"g (float[2] x) => (float[2] y) {{ y = {op} (x) }}")
     plan = project.plan("models: {a: {path: a.onnx}, b: {path: b.onnx}, c: {path: c.onnx}, d: {path: d.onnx}}")
     jobs = [
-        Result(f"{name}::cpu::default", name, "cpu", "default", dims={}, message="", status="failed", cause="mismatch")
+        Result(f"{name}::cpu::default", name, "cpu", "default", {}, "failed", "mismatch", "", None, None, None)
         for name in operators
     ]
     rounds = in_rounds([[job] for job in jobs], SimpleNamespace(jobs=jobs), plan)
