@@ -1,7 +1,6 @@
 """OpenVINO's CPU device, for real. Its GPU has only the tests of its absence."""
 
 import os
-import re
 import subprocess
 import sys
 
@@ -105,11 +104,14 @@ def test_a_sweep_compiles_once_and_says_where_and_how_it_ran(project):
 
 
 def test_a_precision_that_the_processor_lacks_is_a_fallback(batch, slot):
-    # OpenVINO and oneDNN each have a limit of their own. The fallback is the processor's default.
+    # OpenVINO and oneDNN each have a limit of their own.
     older = "precision: fp16, env: {OV_CPU_MAX_ISA: AVX2, ONEDNN_MAX_CPU_ISA: AVX2}"
     result = result_of(batch(DENSE, older, "reference: none"), slot)
-    assert result.cause == "fallback"
-    assert re.search("CPU in f16 took 0 of .* left on CPU in (f32|bf16)", result.message, re.DOTALL), result.message
+    assert (
+        result.cause == "fallback"
+        and "CPU in f16 took 0 of" in result.message
+        and "left on CPU in f32" in result.message
+    )
 
 
 @pytest.mark.parametrize(
