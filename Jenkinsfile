@@ -67,7 +67,8 @@ pipeline {
           catchError(buildResult: 'UNSTABLE') {
             sh '''
               make environment
-              .venv/bin/suiterun report shards/*/results.json --history history.sqlite --out reports/nightly
+              .venv/bin/suiterun report shards/*/results.json --history history.sqlite --out reports/nightly \\
+                --report-url "${BUILD_URL}suiterun"
             '''
           }
           archiveArtifacts artifacts: 'history.sqlite', allowEmptyArchive: true

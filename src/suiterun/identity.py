@@ -4,16 +4,17 @@ It has three parts: what the plan brings (`Identity`), the runtimes that take pa
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from suiterun.results import ModelInfo, RunError, TargetInfo
+from suiterun.errors import some
+from suiterun.results import ModelInfo, Processor, RunError, Standard, TargetInfo
 
+SETTINGS_CHANGED = "The suite's settings for this model changed"
 _PARTS = {
-    "references": "The file that it is compared with changed",
     "data": "Its stored data or input files changed",
-    "settings": "The suite's settings for this model changed",
+    "settings": SETTINGS_CHANGED,
 }
 
 
@@ -35,7 +36,27 @@ def runtime_identity(info: TargetInfo) -> dict[str, str]:
         "driver": info.driver,
         "devices": ", ".join(hardware),
         "settings": info.settings,
+        "instruction sets": " ".join(_instruction_sets(info)) if info.on_cpu or info.software else "",
     }
+
+
+def _instruction_sets(info: TargetInfo) -> list[str]:
+    return sorted({name for cpu in info.cpus for name in cpu.instruction_sets})
+
+
+def lacking_and_added(was: Collection[str], now: Collection[str]) -> str:
+    """Of instruction sets."""
+    lost, gained = [name for name in was if name not in now], [name for name in now if name not in was]
+    return " and ".join(f"{verb} {some(names, 6)}" for verb, names in (("lacks", lost), ("adds", gained)) if names)
+
+
+def cpu_difference(recorded: Processor, here: Processor) -> str:
+    """For a mismatch with recorded outputs. Empty if there is none."""
+    if recorded == here:
+        return ""
+    sets = lacking_and_added(recorded.instruction_sets, here.instruction_sets)
+    words = f"this data was recorded on another CPU, {recorded.model}; this one, {here.model}, "
+    return words + (f"{sets}, and int8 answers differ with that" if sets else "has the same instruction sets")
 
 
 def is_same_job(model: str, target: str, before: Circumstances, after: Circumstances) -> bool:
@@ -74,7 +95,10 @@ def runtime_differences(was: TargetInfo, now: TargetInfo) -> Iterator[str]:
     for part in first:
         if first[part] == second[part] or (part == "runtime build" and was.version != now.version):
             continue
-        if part != "settings":
+        if part == "instruction sets":
+            if first[part] and second[part]:
+                yield f"The CPU of {now.name} now {lacking_and_added(first[part].split(), second[part].split())}"
+        elif part != "settings":
             yield f"The {part} of {now.name} went from {first[part] or 'none'} to {second[part] or 'none'}"
         elif was.settings and now.settings:
             yield f"The settings or variables of {now.name} changed"
@@ -98,6 +122,18 @@ def _model_differences(target: str, old: ModelInfo, new: ModelInfo) -> Iterator[
     if hashes[0] != hashes[1]:
         yield f"The model's hash went from {hashes[0][:12]} to {hashes[1][:12]}"
     if was and now:
+        if words := _about_reference_file(*(side.standards.get(target) for side in (old, new))):
+            yield words
+        elif was.references != now.references and was.model == now.model:  # It leaves out copies of the model itself.
+            yield "A file that it is compared with changed"
         yield from (words for part, words in _PARTS.items() if getattr(was, part) != getattr(now, part))
     elif hashes[0] == hashes[1] and old.settings != new.settings:
         yield "The suite's settings for this model, or its reference file, changed"
+
+
+def _about_reference_file(was: Standard | None, now: Standard | None) -> str:
+    if not (was and now) or was.reference_digest == now.reference_digest:
+        return ""
+    if was.reference_file == now.reference_file:
+        return f"Its reference file, {now.reference_file}, changed"
+    return f"Its reference file went from {was.reference_file or 'none'} to {now.reference_file or 'none'}"

@@ -10,14 +10,20 @@ NOTHING_RAN = "nothing ran"
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed"]
 Cause = Literal[
-    "mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass",
+    "mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass", "warning",
     "unsupported", "load", "run", "crash", "timeout", "memory", "unavailable", "cancelled", "input", "reference",
     "known", "no-baseline",
 ]  # fmt: skip
+WarningKind = Literal[
+    "weak", "rounding", "coverage", "input", "unused", "reference", "runtime", "interface", "known-failure",
+    "other", "note",
+]  # fmt: skip
 
-_FAILED = {"mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass"}
+Change = Literal["new", "fixed", "relaxed", "known", "same"]
+
+_FAILED = {"mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass", "warning"}
 #: The causes of jobs whose target gave outputs.
-ANSWERED = (None, "mismatch", "check", "unstable", "unexpected-pass")
+ANSWERED = (None, "mismatch", "check", "unstable", "unexpected-pass", "warning")
 #: The causes that can be traced to a node.
 TRACEABLE = ("mismatch", "crash", "run", "timeout", "load", "unsupported", "fallback")
 _SKIPPED = {"known", "no-baseline"}
@@ -100,6 +106,30 @@ class Origin(Record, frozen=True):
     place: str = ""
 
 
+class Reading(Record, frozen=True):
+    """The relative error against the reference, after one node."""
+
+    node: str
+    op: str
+    error: float
+
+
+class ErrorMap(Record, frozen=True):
+    """Where in one output the error lies. Each axis is cut into equal stretches, which show their largest error.
+
+    `profiles` has those of each axis, in hundredths of `largest`. `cells` has those of the two `axes`, a row as a
+    string of digits: 0 is no error, 9 is `largest`, and each step between is a factor of 2. `!` is a NaN or an
+    infinity on one side only, and counts as 100 in a profile.
+    """
+
+    output: str
+    shape: tuple[int, ...]
+    largest: float
+    profiles: tuple[tuple[int, ...], ...]
+    axes: tuple[int, ...] = ()
+    cells: tuple[str, ...] = ()
+
+
 class Finding(Record, frozen=True):
     """What triage learnt from `job`, on behalf of every failure with its model, target and cause."""
 
@@ -119,6 +149,7 @@ class Finding(Record, frozen=True):
     out_of_time: bool = False
     origin: Origin | None = None
     shares_repro: bool = False  # It was cut from another model.
+    growth: tuple[Reading, ...] = ()
 
 
 class Bug(Record, frozen=True):
@@ -164,6 +195,14 @@ class Onset(Record, frozen=True):
     """The run in which a job began to fail, and what differed from the run before it."""
 
     started: str
+    differences: tuple[str, ...] = ()
+
+
+class Before(Record, frozen=True):
+    """A job's last verdict, where this one is another. For a pass, `differences` says what changed in between."""
+
+    status: Status
+    cause: str | None
     differences: tuple[str, ...] = ()
 
 
@@ -223,7 +262,7 @@ class Result(Record, frozen=True):
     status: Status
     cause: Cause | None
     message: str
-    change: Literal["new", "fixed", "same"] | None
+    change: Change | None
     benchmark: Latency | None
     triage: Finding | None
     latency_job: bool = False
@@ -245,6 +284,7 @@ class Result(Record, frozen=True):
     signal: str | None = None
     log: str = ""
     warnings: tuple[str, ...] = ()
+    warning_kinds: tuple[WarningKind, ...] = ()
     retries: tuple[Attempt, ...] = ()
     flaky: bool = False
     known: str | None = None
@@ -256,10 +296,19 @@ class Result(Record, frozen=True):
     host: str | None = None
     device: str | None = None
     since: Onset | None = None
+    before: Before | None = None
+    error_map: ErrorMap | None = None
 
     @property
     def red(self) -> bool:
         return self.status == "failed" or self.status == "error"
+
+
+class Processor(Record, frozen=True):
+    """A CPU. Runtimes choose their kernels by its instruction sets, and int8 answers differ with them."""
+
+    model: str
+    instruction_sets: tuple[str, ...]
 
 
 class TargetInfo(Record, frozen=True):
@@ -276,6 +325,36 @@ class TargetInfo(Record, frozen=True):
     driver: str = ""
     software: bool = False
     settings: str = ""
+    cpus: tuple[Processor, ...] = ()  # Of the machines that it ran on.
+    on_cpu: bool = False
+
+
+class Allowed(Record, frozen=True):
+    """One output's tolerance. Where nothing gives `atol`, it holds the most that the default can be."""
+
+    mode: str = "values"
+    is_default: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    measured: float | None = None
+    cosine: float | None = None
+    snr_db: float | None = None
+    agree: float | None = None
+    accuracy: float | None = None
+    top: int | None = None
+    mask: str | None = None
+
+
+class Standard(Record, frozen=True):
+    """What the jobs of one model on one target are held to, so that a later night can tell if it asks less.
+
+    `tolerances` leaves out the outputs with the default for fp32. `limits` holds whatever else can fail a job.
+    """
+
+    reference_file: str = ""
+    reference_digest: str = ""
+    tolerances: dict[str, Allowed] = {}
+    limits: dict[str, float] = {}
 
 
 class Identity(Record, frozen=True):
@@ -295,7 +374,7 @@ class Identity(Record, frozen=True):
 class ModelInfo(Record, frozen=True):
     """`digest` covers the model's content; `settings` also covers what the suite writes of it.
 
-    `identities` is by target.
+    `identities` and `standards` are by target.
     """
 
     source: str
@@ -305,6 +384,7 @@ class ModelInfo(Record, frozen=True):
     version: int = 0
     producer: str = ""
     identities: dict[str, Identity] = {}
+    standards: dict[str, Standard] = {}
 
 
 class OperatorCost(Record, frozen=True):
@@ -335,8 +415,29 @@ class Shard(Record, frozen=True):
     count: int
 
 
+class Changes(Record, frozen=True):
+    """Against the earlier runs. `added` jobs have their first verdict.
+
+    `vanished` jobs had one in the last run with the same filters, and are no longer planned. Not all are `listed`.
+    """
+
+    last_run: str
+    added: int = 0
+    vanished: int = 0
+    vanished_failing: int = 0
+    listed: tuple[str, ...] = ()
+
+
+class Trend(Record, frozen=True):
+    """The largest margin of one model on one target in each of the last runs, ending with this one."""
+
+    model: str
+    target: str
+    margins: tuple[float, ...]
+
+
 class Run(Record, frozen=True):
-    """One run of one suite."""
+    """One run of one suite. `filters` are the flags that chose its jobs, and `overrides` those that changed them."""
 
     format: int
     suiterun: str
@@ -356,6 +457,13 @@ class Run(Record, frozen=True):
     jobs: list[Result]
     build: str = ""
     bugs: list[Bug] | None = None
+    warning_kinds: tuple[WarningKind, ...] = ()
+    fail_on: tuple[WarningKind, ...] = ()
+    filters: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    url: str = ""
+    changes: Changes | None = None
+    trends: tuple[Trend, ...] = ()
 
     @property
     def green(self) -> bool:
@@ -373,7 +481,8 @@ def combine_targets(infos: list[TargetInfo]) -> TargetInfo:
 
     devices = tuple(dict.fromkeys(name for info in ready for name in info.devices))
     fields = {field: joined(field) for field in ("version", "build", "driver", "settings")}
-    return replace(ready[0], devices=devices, **fields)
+    cpus = tuple(dict.fromkeys(cpu for info in ready for cpu in info.cpus))
+    return replace(ready[0], devices=devices, cpus=cpus, software=any(info.software for info in ready), **fields)
 
 
 def nothing_ran(jobs: list[Result]) -> list[RunError]:

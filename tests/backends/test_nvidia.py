@@ -144,7 +144,7 @@ def test_a_partitioned_model_and_one_with_a_shape_input_load_without_profiles(ma
     for keys, graph, name, nodes in ((SPLIT, CHAIN, "a", {CUDA: 1, TENSORRT: 1}), ("", RESHAPE, "s", {TENSORRT: 1})):
         session = machine.session(f"provider: tensorrt, {keys}", graph, "dims: {n: [4, 8]}")
         session.load(FEEDS, {})
-        [warning] = session.warnings()
+        [(_, warning)] = session.warnings()
         assert (
             session.placement.nodes == nodes
             and f"no shape profile, since `dims` cannot give one for {name}," in warning
@@ -227,7 +227,7 @@ def test_the_standard_plugins_are_found_in_tensorrts_wheel_or_their_lack_is_told
     machine.wheel("libnvinfer.so.10", "libnvonnxparser.so.10", *plugins)
     session = machine.session(f"provider: tensorrt, {SPLIT}")
     session.load(FEEDS, {})
-    is_told = any("lacks its standard plugins" in warning for warning in session.warnings())
+    is_told = any("lacks its standard plugins" in warning for _, warning in session.warnings())
     assert (bool(machine.calls("standard plugins")), is_told) == (bool(plugins), not plugins)
 
 

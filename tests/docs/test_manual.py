@@ -121,7 +121,9 @@ def test_the_tutorial_shows_real_output(project):
 
     def steady(page):
         """Without times, versions and last digits, which differ between machines."""
-        return re.sub(r"in \d+\.\d s|ONNX Runtime [\d.]+|(?<=\d\.\d{3})\d+.*", "", page).splitlines()
+        return re.sub(
+            r"in \d+\.\d s|ONNX Runtime [\d.]+|on the CPU, .*|\d{4}-\d\d-\d\d \d\d:\d\d|(?<=\d\.\d{3})\d+.*", "", page
+        ).splitlines()
 
     page = tutorial.PAGE.read_text()
     assert steady(tutorial.with_real_output(page, project.path, project.env)) == steady(page)

@@ -23,7 +23,7 @@ def with_real_output(page, folder, variables):
         done = subprocess.run(
             ["sh", "-c", f"exec 2>&1; {script}"], cwd=folder, env=variables, capture_output=True, text=True
         )
-        return done.stdout
+        return re.sub(r"(?m)^\[\d+/\d+\] after .*\n", "", done.stdout)  # A slow machine's heartbeats.
 
     return BLOCK.sub(rerun, page)
 

@@ -184,3 +184,17 @@ def test_downloads_are_checked_cached_and_unpacked_inside_their_folder(project, 
     (www / "m.onnx").unlink()
     project.run("-k", "m::*").green()
     assert "sha256" in project.problems("models: {m: {path: 'https://127.0.0.1/m.onnx'}}")[0][1]
+
+
+@pytest.mark.whole_run
+def test_a_mismatch_with_a_recording_names_another_cpu(project):
+    project.model("m.onnx", DENSE)
+    project.suite("models: {m: {path: m.onnx, data: recorded}}")
+    project.command("record", "suite.yaml").green()
+    note = json.loads((project.path / "recorded/recorded.json").read_bytes())
+    other = {"model": "Chip 9", "instruction_sets": [*note["cpu"]["instruction_sets"], "avx999"]}
+    project.write("recorded/recorded.json", json.dumps(note | {"cpu": other}))
+    project.model("m.onnx", ALTERED)
+    outcome = project.run()
+    assert outcome.results["targets"]["cpu"]["cpus"] == [note["cpu"]]
+    assert f"recorded on another CPU, Chip 9; this one, {note['cpu']['model']}, lacks avx999" in outcome.only["message"]

@@ -58,7 +58,7 @@ def test_unnamed_negative_and_expression_named_axes(project):
     project.model("odd.onnx", model)
     [batch] = project.plan("models: {m: {path: odd.onnx, dims: {x.0: 4, n: 3}}}").batches
     assert [(case.name, case.dims["2*n + 1"]) for case in batch.cases] == [("n=3,x.0=4,x.1=1", 7)]
-    assert batch.spec.warnings == ("no size is given for x.1, so only 1 is tested; set `dims`",)
+    assert batch.spec.warnings == (("coverage", "no size is given for x.1, so only 1 is tested; set `dims`"),)
 
 
 def test_random_shapes_never_change(project):

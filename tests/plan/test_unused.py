@@ -16,7 +16,9 @@ def models(project):
 
 def warnings(project, suite):
     plan = project.plan(suite)
-    return "\n".join([*plan.warnings, *(text for batch in plan.batches for text in batch.spec.warnings)])
+    return "\n".join(
+        own.text for own in (*plan.warnings, *(own for batch in plan.batches for own in batch.spec.warnings))
+    )
 
 
 def test_sha256_of_a_local_path(project):
@@ -46,7 +48,9 @@ def test_a_tolerance_in_an_odd_place_or_spelling_tightens_but_never_loosens(proj
     def holding(rtol, atol, largest=1):
         project.write(f"case/{name}", text % (rtol, atol))
         [batch] = (plan := project.plan(f"models: {{m: {{{keys}}}}}")).batches
-        return batch.spec.tolerances["y"].for_floats(["float32"], largest), any(name in line for line in plan.warnings)
+        return batch.spec.tolerances["y"].for_floats(["float32"], largest), any(
+            name in line for _, line in plan.warnings
+        )
 
     assert holding(1e-5, 1e-6) == ((1e-5, 1e-6), False)
     assert holding(1e-5, 1e-4, largest=0.01) == ((1e-5, 1e-5), False)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from support import ROOT
 
 from suiterun.report import accepting, history, junit
+from suiterun.report.layout import Layout
 from suiterun.report.merge import merge
 from suiterun.report.writing import read_results
 from suiterun.results import Identity, Shard, status_of
@@ -51,7 +52,7 @@ def test_the_history_says_what_changed_when_a_job_began_to_fail(tmp_path):
         run(job("a")),
         run(job("a", "cancelled")),
         run(job("a", "mismatch"), data="b"),
-        run(job("a", "crash")),
+        run(job("a", "mismatch")),
         run(job("a")),
     ]
     jobs = [
@@ -63,7 +64,7 @@ def test_the_history_says_what_changed_when_a_job_began_to_fail(tmp_path):
 
 def test_each_status_has_its_element_in_junit(tmp_path):
     jobs = job("a"), job("b", "mismatch"), job("c", "crash"), job("d", "crash", status="xfailed", known="r")
-    tree = etree.fromstring(b"".join(junit.render(run(*jobs), tmp_path)))
+    tree = etree.fromstring(b"".join(junit.render(Layout(run(*jobs), "pages"), tmp_path)))
     found = [[part.tag for part in case if not part.tag.startswith("system")] for case in tree.iter("testcase")]
     assert found == [[], ["failure"], ["error"], ["skipped"]]
 

@@ -108,7 +108,9 @@ def test_text_and_labels_read_the_same_however_they_were_saved(project, saved):
 
 def test_dims_that_the_samples_overrule_are_a_warning(project):
     [batch] = project.plan("models: {m: {path: dense.onnx, samples: x.npz, dims: {batch: 8}}}").batches
-    assert batch.spec.warnings == ("`dims` has no effect on batch, which the samples and their `batch` make 1",)
+    assert batch.spec.warnings == (
+        ("unused", "`dims` has no effect on batch, which the samples and their `batch` make 1"),
+    )
 
 
 def test_dims_cut_long_lines_with_a_warning(project):
@@ -118,7 +120,7 @@ def test_dims_cut_long_lines_with_a_warning(project):
         [[1, 1, 0, 0]],
         [[1, 1, 1, 1]],
     ]
-    assert "the limit of 4 tokens is reached by 1 line" in project.plan().batches[0].spec.warnings[0]
+    assert "the limit of 4 tokens is reached by 1 line" in project.plan().batches[0].spec.warnings[0].text
 
 
 @pytest.mark.parametrize(

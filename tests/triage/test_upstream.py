@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from support import CRASH_IN_LOAD, DIVIDE, ENDLESS, NEGATE, need, parse, wait_for
 
 from suiterun.checks.batch import BatchWork, run_batch
+from suiterun.markdown import block, prose
 from suiterun.results import Result
 from suiterun.tensors.protos import write_set
 from suiterun.triage.upstream import Evidence, write_report
 from suiterun.triage.upstream.allowances import allowances
 from suiterun.triage.upstream.confirming import shows
-from suiterun.triage.upstream.markdown import block, prose
 from suiterun.workers.faults import Aborted
 from suiterun.workers.scripts import Ending, run_script
 from suiterun.workers.session import RemoteSession

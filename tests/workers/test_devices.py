@@ -6,10 +6,12 @@ from contextlib import closing
 import pytest
 from support import DENSE, RIG
 
+from suiterun.results import Processor
 from suiterun.storage.cache import Cache
 from suiterun.workers import devices
 from suiterun.workers.cpu_quota import cpu_quota
 from suiterun.workers.probe import probe
+from suiterun.workers.processor import processor
 from suiterun.workers.slot import WorkerSlot
 
 
@@ -145,3 +147,10 @@ def test_cores_obey_a_containers_quota(project, monkeypatch, groups, mounts, fil
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
     assert cpu_quota(project.path) == quota
     assert devices.cores(project.path) == {None: 64, 0.5: 1, 1: 1, 1.5: 2}[quota]
+
+
+def test_a_cpu_is_its_model_and_the_instruction_sets_that_choose_kernels(tmp_path):
+    (tmp_path / "x86").write_text("model name\t: Chip 9\nflags\t: fpu smep avx2 amx_int8\n\nmodel name\t: Other\n")
+    (tmp_path / "arm").write_text("processor\t: 0\nFeatures\t: fp asimddp i8mm crc32\n")
+    assert processor(tmp_path / "x86") == Processor("Chip 9", ("amx_int8", "avx2"))
+    assert processor(tmp_path / "arm").instruction_sets == ("asimddp", "i8mm")

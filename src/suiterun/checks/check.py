@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from suiterun.cautions import Caution, of_kind
 from suiterun.checks.feeds import Feeds, GivenFeeds, Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, Observer, Verdict
 from suiterun.checks.oracles import NO_ORACLE, LeftOut, Oracle, ReferenceFailed
@@ -60,7 +61,7 @@ class Outcome:
     left_out: dict[int, str] = field(default_factory=dict)  # Further draws, with the reason.
     note: str = ""  # What a judge said of a pass.
     log: str = ""
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caution] = field(default_factory=list)
     earlier_tries: tuple[Attempt, ...] = ()
 
     @property
@@ -71,7 +72,7 @@ class Outcome:
     def fault(self) -> Fault | None:
         return self.error if isinstance(self.error, Fault) else None
 
-    def warn(self, warnings: Iterable[str]) -> None:
+    def warn(self, warnings: Iterable[Caution]) -> None:
         for warning in warnings:
             if warning not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
                 self.warnings.append(warning)
@@ -185,7 +186,7 @@ class _Try:
             except _FAILURES as error:
                 self._blame(error)
             else:
-                outcome.warn([*step.notes, *check.oracle.notes])
+                outcome.warn(of_kind("input", [*step.notes, *check.oracle.notes]))
                 return Draw(check.feeds, number, step)
         return None
 

@@ -1,20 +1,24 @@
 """Judges: what is made of a run's outputs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.backends.registry import BUILT_IN
+from suiterun.cautions import Caution, of_kind
 from suiterun.checks.feeds import Step
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.errors import InputError
 from suiterun.plan.jobs import LoadSpec
-from suiterun.results import Cause
+from suiterun.results import Cause, ErrorMap
 from suiterun.tensors.rankings import Ranking, in_usual_order
 from suiterun.tensors.raw import Values
-from suiterun.values.compare import Comparison, compare
+from suiterun.values.compare import Comparison, compare, shown_positions
+from suiterun.values.error_map import error_map
 from suiterun.values.properties import Properties, broken_checks
 from suiterun.values.rows import compare_rows
 from suiterun.values.tolerance import Tolerance
@@ -36,13 +40,14 @@ class Verdict(Struct, frozen=True):
     wrong: tuple[str, ...] = ()  # The outputs at fault.
     margin: float | None = None
     histogram: tuple[int, ...] = ()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Caution, ...] = ()
     rounding: float | None = None  # The share of the measured allowance that was used.
     excused: bool = False  # It passes only for rounding, or for an order or a shape that is left open.
     sizes: dict[str, tuple[float, float]] = {}  # Of a measured output at fault: its largest allowance and error.
     judged: float | None = None  # The share of a further draw's values.
     earlier_cause: Cause | None = None  # As in a Result.
     draw: int | None = None  # For a verdict on all of them, the one to look at first.
+    error_map: ErrorMap | None = None
 
 
 NO_OBJECTION = Verdict()
@@ -95,10 +100,22 @@ class MatchesExpected(NamedTuple):
             wrong=tuple(found.wrong),
             margin=as_margin(found.margin),
             histogram=tuple(found.histogram),
-            warnings=tuple(found.warnings[:3]),
+            warnings=tuple(of_kind("weak", found.warnings[:3])),
             excused=reordered or bool(scalars),
         )
         return answer, found, verdict
+
+    def error_map(self, answer: Answer, wrong: Sequence[str]) -> ErrorMap | None:
+        """Of the first of these outputs that can be drawn."""
+        answer = self.compared(answer)[0]
+        for name in wrong:
+            got, want = answer.outputs.get(name), (answer.expected or {}).get(name)
+            if isinstance(got, np.ndarray) and isinstance(want, np.ndarray) and name in self.tolerances:
+                with suppress(InputError):
+                    shown = shown_positions(self.tolerances[name], answer.step.feeds, name, want.shape)
+                    if found := error_map(name, got, want, shown):
+                        return found
+        return None
 
     def _compare(self, outputs: Values, expected: Values, answer: Answer) -> Comparison:
         feeds, rows = answer.step.feeds, answer.step.rows

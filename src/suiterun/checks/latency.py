@@ -23,8 +23,8 @@ from suiterun.errors import InputError
 from suiterun.plan.jobs import Batch, Benchmark, Case
 from suiterun.results import Cause, Latency, Result
 from suiterun.tensors.raw import Values
-from suiterun.workers.devices import cpu_name
 from suiterun.workers.faults import Fault
+from suiterun.workers.processor import processor
 from suiterun.workers.session import RemoteSession, Timing
 from suiterun.workers.slot import WorkerSlot
 
@@ -97,8 +97,8 @@ class _Timer:
             if self.plan.against
             else None
         )
-        processor = slot.device.name if slot.device else f"{cpu_name()}, {slot.threads} cores"
-        self.hardware = f"{processor}, {self.plan.threads} calling"
+        chip = slot.device.name if slot.device else f"{processor().model}, {slot.threads} cores"
+        self.hardware = f"{chip}, {self.plan.threads} calling"
 
     def job(self, case: Case) -> Result:
         batch, started = self.work.batch, time.monotonic()

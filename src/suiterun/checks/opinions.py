@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from suiterun.cautions import Caution
 from suiterun.checks.judges import Answer, Judge, MatchesExpected, Verdict
 from suiterun.checks.oracles import Oracle, ReferenceFailed
 from suiterun.checks.witnesses import Witnesses
@@ -43,18 +44,20 @@ class Doubting(NamedTuple):
             corrected = self._computed_afresh(answer)
         except Fault as fault:
             corrected, doubt = None, f"the reference ({self.panel.oracle.name}) failed on a second run: {fault.message}"
-            verdict = replace(verdict, warnings=(*verdict.warnings, doubt))
+            verdict = replace(verdict, warnings=(*verdict.warnings, Caution("reference", doubt)))
         if corrected is not None:
             answer = answer._replace(expected=corrected)
             verdict = self.first.judge(answer)
             warning = f"the reference ({self.panel.oracle.name}) had given other outputs before; it may have a race"
-            verdict = replace(verdict, warnings=(*verdict.warnings, warning), excused=not verdict.cause)
+            verdict = replace(
+                verdict, warnings=(*verdict.warnings, Caution("reference", warning)), excused=not verdict.cause
+            )
         if verdict.cause != "mismatch":
             return verdict
         message = "\n".join(filter(None, [verdict.message, self._second_opinion(answer, verdict.wrong)]))
         if contradiction := self._contradiction(answer, verdict.wrong):
             return replace(verdict, cause="reference", message=f"{contradiction}\n{message}", earlier_cause="mismatch")
-        return replace(verdict, message=message)
+        return replace(verdict, message=message, error_map=self.fixed.error_map(answer, verdict.wrong))
 
     def _computed_afresh(self, answer: Answer) -> Values | None:
         """The reference's outputs, if they are not those that it gave before."""

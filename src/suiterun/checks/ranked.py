@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from suiterun.cautions import of_kind
 from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict, as_margin
 from suiterun.errors import InputError, count, percent
 from suiterun.plan.jobs import InputSpec
@@ -90,7 +91,7 @@ class Ranked:
             message="\n".join(broken or [f"{self.output}: {words}" for _, words, _ in limits]),
             wrong=(self.output,) if broken else (),
             margin=as_margin(max(used for used, _, _ in limits)) if limits else None,
-            warnings=tuple(warnings),
+            warnings=tuple(of_kind("weak", warnings)),
             draw=self._first_miss or 0,
         )
 

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from suiterun.cautions import Caution, of_kind
 from suiterun.checks.feeds import Feeds, Step
 from suiterun.errors import some
 from suiterun.storage.contents import FileChanged
@@ -45,7 +46,7 @@ class Runner:
         self.session.slot.drop_worker()
         return True
 
-    def take_warnings(self) -> list[str]:
+    def take_warnings(self) -> list[Caution]:
         return list(self.session.warnings())
 
     def _send(self, step: Step) -> None:
@@ -93,9 +94,9 @@ class RecoveringRunner(Runner):
         self._ended, self._timeouts = None, max(self._timeouts - 1, 0)
         return super().may_retry(fault)
 
-    def take_warnings(self) -> list[str]:
+    def take_warnings(self) -> list[Caution]:
         notes, self._notes = self._notes, []
-        return notes + super().take_warnings()
+        return of_kind("runtime", notes) + super().take_warnings()
 
     def _send(self, step: Step) -> None:
         if self.session.load(step.feeds, step.dims):

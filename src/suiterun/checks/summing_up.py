@@ -5,16 +5,18 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from suiterun.backends.registry import BUILT_IN
+from suiterun.cautions import of_kind, warned
 from suiterun.checks.check import Outcome
 from suiterun.checks.stability import describe_run
+from suiterun.identity import cpu_difference
 from suiterun.plan.jobs import Batch, Case, JobSpec
 from suiterun.results import Cause, Result
+from suiterun.workers.processor import processor
 from suiterun.workers.slot import WorkerSlot
 
 
 def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stand_in_note: str) -> Result:
     spec, judged, draw = batch.spec, _share_judged(outcome, batch.spec), outcome.draw
-    warnings = [*outcome.warnings, *_left_out(outcome, spec, judged)] if spec.inputs.further else outcome.warnings
     result = replace(
         batch.result(case, outcome.cause, "\n".join(filter(None, [_message(outcome, spec), stand_in_note]))),
         reference=outcome.check.oracle.name if outcome.had_inputs else None,
@@ -25,11 +27,13 @@ def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stan
         draw=draw if draw is not None and spec.inputs.further_at(draw) else None,
         judged=judged,
         histogram=outcome.verdict.histogram,
+        error_map=outcome.verdict.error_map,
         log=outcome.log if outcome.cause else "",
-        warnings=(*spec.warnings, *warnings),
         retries=outcome.earlier_tries,
         flaky=bool(outcome.earlier_tries) and not outcome.cause,
     )
+    if outcome.warnings or spec.inputs.further:
+        result = warned(result, *outcome.warnings, *of_kind("coverage", _left_out(outcome, spec, judged)))
     if (fault := outcome.fault) and fault.cause != "cancelled" and outcome.cause != "reference":
         result = replace(result, phase=fault.phase, signal=fault.signal)
     if outcome.placement is None:
@@ -53,6 +57,8 @@ def _message(outcome: Outcome, spec: JobSpec) -> str:
         return message if outcome.cause else outcome.note
     if outcome.cause == "mismatch" and spec.changed_since_recording:
         message += "\nthe model file has changed since this data was recorded; `suiterun record --force` accepts that"
+    if outcome.cause == "mismatch" and spec.recorded_on and (words := cpu_difference(spec.recorded_on, processor())):
+        message += f"\n{words}"
     if draw < 0 and spec.stable:
         return f"{describe_run(draw, spec.stable)}: {message}"
     if further := inputs.further_at(draw):

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
+from suiterun.cautions import of_kind, warned
 from suiterun.errors import InputError, count
 from suiterun.models.facts import Facts
 from suiterun.models.interface import breaking_changes, lesser_changes
@@ -24,7 +23,7 @@ def run_workerless(job: WorkerlessJob, contents: Contents) -> Result:
         old, new = job.structure.previous.facts, job.structure.model.facts
         broken = list(breaking_changes(old, new))
         result = job.result("structure" if broken else None, "\n".join(broken))
-        return replace(result, warnings=tuple(lesser_changes(old, new)))
+        return warned(result, *of_kind("interface", lesser_changes(old, new)))
     try:
         found = [*_differences(job.structure.model.facts, job.structure.wanted), *_unlike(job.structure, contents)]
     except InputError as error:

@@ -38,7 +38,7 @@ def perform(request: Request, signals: Signals) -> int:
 
 def _run(request: Request, signals: Signals) -> int:
     pools = PoolChoice(request.workers, request.ray, _wait_for_debugger if request.debug else None)
-    with closing(Progress()) as progress:
+    with closing(Progress(request.verbose)) as progress:
         green = SuiteRuns(request, pools, signals.stop, progress.show).run(signals.interrupting)
     return signals.stop.exit_status(0 if green else 1)
 
@@ -156,11 +156,11 @@ def _baseline(request: Request) -> None:
     if not path.exists():
         raise UsageError(f"there is no history at {path}; name it with --history")
     history.accept_as_baseline(path, run.suite, timed)
-    say(f"{count(len(timed), 'job')} now have this run's latency as their baseline, in {path}")
+    say(f"this run's latency is now the baseline of {count(len(timed), 'job')}, in {path}")
 
 
 def _report(request: Request) -> int:
-    run = rewrite(request.results, request.out, request.history)
+    run = rewrite(request.results, request.out, request.history, request.strict, request.report_url)
     summarize(run)
     return 0 if run.green else 1
 

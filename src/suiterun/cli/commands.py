@@ -107,6 +107,8 @@ def baseline(results: Path, **given: Any) -> Request:
 @click.argument("results", nargs=-1, required=True, type=flags.PATH, metavar="RESULTS.json...")
 @flags.out
 @flags.history
+@flags.strict
+@flags.report_url
 def report(**given: Any) -> Request:
     """Write the reports again, merging shards."""
     return Request("report", **given)

@@ -106,6 +106,10 @@ patterns = click.option(
 tags = click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only models with this tag.")
 out = click.option("--out", type=PATH, metavar="DIR", help="Where the reports go. Default: reports/NAME.")
 history = click.option("--history", type=PATH, metavar="FILE", help="The history of runs, an SQLite file.")
+strict = click.option("--strict", is_flag=True, help="Every warning is a failure.")
+report_url = click.option(
+    "--report-url", metavar="URL", default="", help="Where the output folder is published, for links to it."
+)
 workers = click.option("-j", "workers", type=_COUNT, metavar="N", help="CPU workers. Default: the cores, up to 16.")
 
 choosing = _options(
@@ -137,6 +141,8 @@ running = _options(
     workers,
     click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster; `local` starts one."),
     click.option("--fail-fast", is_flag=True, help="Stop at the first failure."),
+    strict,
+    click.option("-v", "--verbose", is_flag=True, help="Print a line for each job."),
     click.option("--max-time", type=DURATION, help="Stop, and write the reports, after this long."),
     click.option("--no-triage", is_flag=True, help="Do not narrow failures."),
     click.option("--triage-budget", type=DURATION, help="The time for narrowing one group of failures."),
@@ -147,6 +153,7 @@ running = _options(
     click.option("--debug", is_flag=True, help="Print each worker's process id, and wait for Enter."),
     out,
     history,
+    report_url,
     click.option("--model", "models", multiple=True, metavar="FILE", help="The same as naming the model."),
     click.option(
         "--default_dyn_dim_value", "default_span", type=_Parsed("group", lambda text: _span(_braces(text))),

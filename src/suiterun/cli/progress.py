@@ -1,6 +1,7 @@
-"""What a run prints as it goes: a live bar on a terminal, and plain lines in a log."""
+"""What a run prints as it goes: one bar on a terminal, a heartbeat in a log, and on both a line for each failure."""
 
 import sys
+import threading
 import time
 from typing import Any
 
@@ -9,21 +10,23 @@ from suiterun.checks.streams.job import Advanced
 from suiterun.cli.console import say
 from suiterun.cli.summary import summarize
 from suiterun.errors import count
-from suiterun.report.text import first_line, printable
+from suiterun.report.text import duration, first_line, printable
 from suiterun.results import Result
 from suiterun.run.events import Began, Ended, Narrowing, RunEvent, Unreported
 
-_EVERY_JOB_UP_TO = 300
-_PROGRESS_SECONDS, _FIRST_NEWS_SECONDS = 10, 2
+_MOST_FAILURES = 300
+_FIRST_BEAT_SECONDS, _LONGEST_SILENCE = 10.0, 60.0
 _COLOURS = {"passed": "green", "failed": "red", "error": "red", "skipped": "yellow", "xfailed": "yellow"}
 
 
 class Progress:
-    def __init__(self) -> None:
-        self.total = self.done = self.failing = 0
-        self.next_line = 0.0
-        self.next_news: dict[str, float] = {}  # By long job.
-        self.bar: Any = None
+    def __init__(self, verbose: bool = False, first_beat: float = _FIRST_BEAT_SECONDS) -> None:
+        self._verbose, self._first_beat = verbose, first_beat
+        self._total = self._done = self._failing = 0
+        self._doing = ""  # How far a long job has come, or the phase after the jobs.
+        self._bar: Any = None
+        self._ended = threading.Event()
+        self._printing = threading.RLock()
 
     def show(self, event: RunEvent) -> None:
         match event:
@@ -34,9 +37,11 @@ class Progress:
             case Shown():
                 self._line(f"{event.job}\n{event.text}")
             case Advanced():
-                self._advance(event)
+                self._doing = f"{event.job}: {event.done:,} of {event.total:,} {event.unit}"
             case Narrowing():
-                self._line(f"narrowing {count(event.groups, 'group')} of failures")
+                self._doing = f"narrowing {count(event.groups, 'group')} of failures"
+                if self._bar is None:
+                    self._line(self._doing)
             case Ended():
                 self.close()
                 summarize(event.run)
@@ -45,43 +50,50 @@ class Progress:
                 say(event.message, "red", error=True)
 
     def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()
-            self.bar = None
+        with self._printing:
+            self._ended.set()
+            if self._bar is not None:
+                self._bar.close()
+                self._bar = None
 
     def _begin(self, total: int) -> None:
-        self.total, self.done, self.failing = total, 0, 0
-        self.next_line = time.monotonic() + _PROGRESS_SECONDS
+        self._total, self._done, self._failing, self._doing = total, 0, 0, ""
+        self._ended = threading.Event()
         if sys.stdout.isatty():
             from tqdm import tqdm
 
-            self.bar = tqdm(total=total, unit="job", leave=False, file=sys.stdout, dynamic_ncols=True)
+            self._bar = tqdm(total=total, unit="job", leave=False, file=sys.stdout, dynamic_ncols=True)
+        threading.Thread(target=self._beat, args=[self._ended], daemon=True).start()
 
     def _count(self, job: Result) -> None:
-        self.done += 1
-        self.failing += job.red
-        lists_all = self.bar is None and self.total <= _EVERY_JOB_UP_TO
-        if job.cause != "unavailable" and (lists_all or (job.red and self.failing <= _EVERY_JOB_UP_TO)):
-            why = f" ({job.cause}: {first_line(job.known or job.message, 160)})" if job.cause else ""
-            self._line(f"[{self.done}/{self.total}] {job.status} {job.id}{why}", _COLOURS[job.status])
-        if self.bar is not None:
-            self.bar.set_postfix_str(f"{self.failing} failing" if self.failing else "", refresh=False)
-            self.bar.update()
-        elif not lists_all and time.monotonic() > self.next_line:
-            self.next_line = time.monotonic() + _PROGRESS_SECONDS
-            say(f"[{self.done}/{self.total}] {self.failing} failing so far")
+        self._done, self._doing = self._done + 1, ""
+        is_red = job.cause is not None and job.red
+        self._failing += is_red
+        # One stop, or one target that does not start, is told once at the end.
+        is_news = is_red and job.cause not in ("unavailable", "cancelled") and self._failing <= _MOST_FAILURES
+        if self._verbose or is_news:
+            has_reason = job.cause not in (None, "unavailable")
+            why = f" ({job.cause}: {first_line(job.known or job.message, 160)})" if has_reason else ""
+            self._line(f"[{self._done}/{self._total}] {job.status} {job.id}{why}", _COLOURS[job.status])
 
-    def _advance(self, news: Advanced) -> None:
-        words = f"{news.job}: {news.done:,} of {news.total:,} {news.unit}"
-        if self.bar is not None:
-            self.bar.set_postfix_str(printable(words))
-        elif time.monotonic() > self.next_news.setdefault(news.job, time.monotonic() + _FIRST_NEWS_SECONDS):
-            self.next_news[news.job] = time.monotonic() + _PROGRESS_SECONDS
-            say(f"[{self.done}/{self.total}] {words}")
+    def _beat(self, ended: threading.Event) -> None:
+        """It goes by the clock, since a compile may give no result for an hour."""
+        started, pause = time.monotonic(), 0.1 if self._bar is not None else self._first_beat
+        while not ended.wait(pause):
+            with self._printing:
+                state = ", ".join(filter(None, [f"{self._failing:,} failing" if self._failing else "", self._doing]))
+                if ended.is_set():
+                    return
+                if self._bar is not None:
+                    self._bar.n = self._done
+                    self._bar.set_postfix_str(printable(state))
+                else:
+                    elapsed = time.monotonic() - started
+                    say(f"[{self._done}/{self._total}] after {duration(elapsed)}: {state or 'none failing'}")
+                    pause = min(max(elapsed / 2, self._first_beat), _LONGEST_SILENCE)
 
     def _line(self, text: str, colour: str | None = None) -> None:
-        if self.bar is not None:
-            self.bar.clear()
-        say(text, colour)
-        if self.bar is not None:
-            self.bar.refresh()
+        with self._printing:
+            if self._bar is not None:
+                self._bar.clear()
+            say(text, colour)

@@ -2,9 +2,12 @@
 
 import textwrap
 
+from suiterun.cautions import cautions_of
 from suiterun.cli.console import say
 from suiterun.errors import count, some
 from suiterun.report import overview
+from suiterun.report.coverage import coverage
+from suiterun.report.news import News, news
 from suiterun.report.text import duration, first_line, shortened
 from suiterun.results import Run
 
@@ -26,9 +29,9 @@ def summarize(run: Run) -> None:
         lines.append(which + shortened(job.message, 1200))
         lines += overview.sample_lines(job, _WORST_SAMPLES)
         if job.since:
-            lines.append(f"failing since {job.since.started}: {'; '.join(job.since.differences)}")
+            lines.append(overview.onset(job))
         if job.cause != "cancelled":
-            lines.append(f"replay: {overview.replay_command(run, job)}")
+            lines.append(f"replay: {overview.replay_command(run, job, run.folder)}")
         say(textwrap.indent("\n".join(lines), "  "))
     if len(groups) > _MOST_LISTED:
         say(f"\n...and {len(groups) - _MOST_LISTED:,} more bugs or groups of failures, in the reports", "red")
@@ -38,14 +41,23 @@ def summarize(run: Run) -> None:
     for job in [job for job in run.jobs if job.samples and not job.red][:_MOST_LISTED]:
         say(f"{job.id}: " + "\n".join(overview.sample_lines(job, 1)))
     _latencies(run)
-    for target in overview.skipped_targets(run):
-        say(f"SKIPPED {target.name} ({count(target.jobs, 'job')}): {target.reason}", "yellow")
     _rounding(run)
     _warnings(run)
+    _labelled([("Changed", _in_one_line(item)) for item in news(run)] + [line[:2] for line in coverage(run)])
     if run.bugs:
         say(overview.bug_totals(run), "red")
     say(f"{run.suite}: {overview.totals(run)}, in {duration(run.seconds)}", "green" if run.green else "red")
-    say(f"reports: {run.folder}/index.html, junit.xml, results.json")
+    say(f"reports: {run.folder}/index.html, junit.xml, results.json, summary.md")
+
+
+def _in_one_line(item: News) -> str:
+    return f"{item.sentence}. {some(item.lines, 2, '. ')}" if item.tag == "relaxed" else item.sentence
+
+
+def _labelled(lines: list[tuple[str, str]]) -> None:
+    width = max(len(label) for label, _ in lines) + 1
+    for label, text in lines:
+        say(f"{label + ':':<{width}} {text}", None if label in ("Ran", "Changed", "Note", "With") else "yellow")
 
 
 def _latencies(run: Run) -> None:
@@ -76,13 +88,12 @@ def _rounding(run: Run) -> None:
 
 
 def _warnings(run: Run) -> None:
-    lines = list(run.warnings[:_MOST_LISTED])
-    if len(run.warnings) > _MOST_LISTED:
-        lines.append(f"and {len(run.warnings) - _MOST_LISTED:,} more about this run, in results.json")
-    if uncompared := dict.fromkeys(job.model for job in run.jobs if job.reference == "none"):
-        lines.append(f"run with no reference, so not compared: {some(uncompared)}")
+    own = [f"{text} [{kind}]" for kind, text in cautions_of(run) if kind != "note"]
+    lines = own[:_MOST_LISTED]
+    if len(own) > _MOST_LISTED:
+        lines.append(f"and {len(own) - _MOST_LISTED:,} more about this run, in results.json")
     by_job = list(overview.job_warnings(run).items())
-    lines += [f"{some(dict.fromkeys(job.model for job in jobs), 3)}: {text}" for text, jobs in by_job[:5]]
+    lines += [f"{overview.models_of(jobs)}: {text} [{kind}]" for (kind, text), jobs in by_job[:5]]
     lines += [f"and {len(by_job) - 5:,} more, in the reports"] if len(by_job) > 5 else []
     for line in lines:
         say(f"warning: {line}", "yellow")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import msgspec
 
+from suiterun.results import Processor
+
 NOTE = "recorded.json"
 MODEL_COPY = "model.onnx"  # ONNX's own loader needs it under this name.
 
@@ -24,6 +26,7 @@ class Note(msgspec.Struct):
     seed: int
     sets: dict[str, RecordedSet]
     inputs: str | None = None  # A digest of the rules that made them.
+    cpu: Processor | None = None
 
 
 def read_note(folder: str | Path) -> Note | None:

@@ -5,6 +5,7 @@ import math
 from msgspec.structs import replace
 
 from suiterun import limits
+from suiterun.cautions import Caution, of_kind
 from suiterun.errors import InputError, Problem
 from suiterun.expressions import ExpressionError
 from suiterun.models.datasets import DataSet
@@ -56,7 +57,7 @@ class Cases:
         self.space = None if data else self.dimensions.space()
         self.sweep = Sweep(sweep.points or "bounds", sweep.combine or "product", sweep.random or 0, seed)
         self.effort = self.sweep.effort(self.space) if self.space else len(data)
-        self.warnings = () if data else (*rules.warnings, *self._unbound_warning())
+        self.warnings = () if data else (*of_kind("input", rules.warnings), *self._unbound_warning())
         self._in_fp16: InputSpec | None = None
         self.cases: list[Case] = []
         self.spans: dict[str, Dimension] = {}
@@ -101,9 +102,10 @@ class Cases:
         """Targets that get the same object share their reference."""
         return self._in_fp16 if self._in_fp16 and (fp16 or self.inputs.uses.has_narrow_floats) else self.inputs
 
-    def _unbound_warning(self) -> list[str]:
+    def _unbound_warning(self) -> list[Caution]:
         names = self.dimensions.unbound
-        return [f"no size is given for {', '.join(names)}, so only 1 is tested; set `dims`"] if names else []
+        words = f"no size is given for {', '.join(names)}, so only 1 is tested; set `dims`"
+        return [Caution("coverage", words)] if names else []
 
     def expand(self) -> list[Case]:
         if not self.cases:

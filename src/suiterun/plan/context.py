@@ -3,6 +3,7 @@
 import functools
 import os
 
+from suiterun.cautions import Caution
 from suiterun.errors import InputError, Place, unknown
 from suiterun.models.facts import Model
 from suiterun.models.opening import open_model
@@ -10,6 +11,7 @@ from suiterun.models.sources import web
 from suiterun.models.sources.finding import find_members
 from suiterun.models.sources.local import Found, Member
 from suiterun.plan.diagnostics import Diagnostics, Reported
+from suiterun.results import WarningKind
 from suiterun.storage.cache import Cache
 from suiterun.suite import scalars
 from suiterun.suite.keys import Placed, Source
@@ -21,12 +23,13 @@ class Context:
     def __init__(self, suite: Suite, cache: Cache, recording: bool) -> None:
         self.suite, self.cache, self.recording = suite, cache, recording
         self.diagnostics = Diagnostics(suite.problems)
-        self.remarks: dict[str, None] = {}  # On what the user supplied and the plan does not use.
+        self.remarks: dict[Caution, None] = {}  # Mostly on what the user supplied and the plan does not use.
         self._open = functools.cache(lambda path: open_model(path, cache))
         self.as_reference = functools.cache(lambda name: as_reference(suite.targets[name]))
 
-    def remark(self, *texts: str) -> None:
-        self.remarks.update((text.encode(errors="backslashreplace").decode(), None) for text in texts)
+    def remark(self, *texts: str, kind: WarningKind = "unused") -> None:
+        for text in texts:
+            self.remarks[Caution(kind, text.encode(errors="backslashreplace").decode())] = None
 
     def open_model(self, path: str) -> Model:
         # A text model is converted to a new file, so two spellings of its path must meet here to be seen as one.
@@ -55,7 +58,9 @@ class Context:
         elif os.path.isfile(member.path):
             actual = self.cache.checksum(member.path, "sha256")
             if actual != sha256.value.lower():
-                self.remark(f"{sha256.place}: {location} is not the file that `sha256` names: its own is {actual}")
+                self.remark(
+                    f"{sha256.place}: {location} is not the file that `sha256` names: its own is {actual}", kind="input"
+                )
 
     def one_model(self, source: Source, key: str = "path") -> Model:
         members = self.find(source, key).members

@@ -57,6 +57,7 @@ def _settings(batch: Batch) -> str:
         rounding=replace(spec.rounding, model=None, runtimes=()),
         stand_in=None,
         opinions=tuple(target.name for target in spec.opinions if spec.inputs.further and target.name != EVALUATOR),
+        recorded_on=None,
         unsized=(),
         tags=(),
         warnings=(),

@@ -5,6 +5,7 @@ import os
 from msgspec.structs import replace
 
 from suiterun.backends.registry import DEFAULT_REFERENCE, EVALUATOR
+from suiterun.cautions import of_kind
 from suiterun.models.facts import Model
 from suiterun.models.outlines import uses_of
 from suiterun.plan.context import Context
@@ -43,6 +44,7 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
         rounding=_rounding(materials, target, reference, context),
         checks=checks_for(materials.model.facts, settings, cases, context.diagnostics),
         changed_since_recording=materials.expected_from is not (materials.reference_model or materials.model),
+        recorded_on=materials.recording.cpu if materials.recording else None,
         ranked=tolerances.ranked,
         benchmark=_benchmark(materials, target, context),
         stable=Stability(**given_keys(settings.stable)) if settings.stable and settings.stable.runs != 0 else None,
@@ -52,7 +54,7 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
         retry_on=(*ALWAYS_RETRIED, *(settings.retry_on or ())),
         unsized=tuple(cases.dimensions.unbound),
         tags=settings.tags,
-        warnings=(*cases.warnings, *unused),
+        warnings=(*cases.warnings, *of_kind("unused", unused)),
     )
     for key, mistake in mistakes_in(spec, expanded[0]) if spec.ranked or spec.inputs.steps else ():
         context.diagnostics.add(settings.place_of(key, "tolerance"), mistake)

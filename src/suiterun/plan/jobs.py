@@ -1,11 +1,12 @@
 """The plan: batches of jobs, each with all that is needed to run it anywhere."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
 
+from suiterun.cautions import Caution, warned
 from suiterun.errors import Problem
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts, Model
@@ -13,7 +14,7 @@ from suiterun.models.validity.uses import Uses
 from suiterun.plan.further import Further
 from suiterun.plan.space import OtherSizes, Space
 from suiterun.plan.steps import Steps
-from suiterun.results import Cause, ModelInfo, Result, Shard, status_of
+from suiterun.results import Cause, ModelInfo, Processor, Result, Shard, WarningKind, status_of
 from suiterun.samples.batches import SampleSet
 from suiterun.storage.files import digest_of, digest_of_file
 from suiterun.suite.keys import StructureKeys
@@ -146,6 +147,7 @@ class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
     rounding: RoundingSpec
     checks: dict[str, Properties] = {}
     changed_since_recording: bool = False  # The stored data was recorded from another file.
+    recorded_on: Processor | None = None
     ranked: str | None = None  # The output whose best entries are counted.
     benchmark: Benchmark | None = None
     stable: Stability | None = None
@@ -155,7 +157,7 @@ class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
     retry_on: tuple[str, ...] = ()
     unsized: tuple[str, ...] = ()  # The dimensions that are 1 because nothing gives their size.
     tags: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Caution, ...] = ()
 
 
 class Batch(Struct, frozen=True):
@@ -180,7 +182,8 @@ class Batch(Struct, frozen=True):
     def result(self, case: Case, cause: Cause | None, message: str = "") -> Result:
         """With nothing of how it ran."""
         names = self.job_id(case), self.spec.name, self.target.name, case.name
-        return _result(names, case.dims, cause, message, self.latency, self.spec.warnings)
+        result = _result(names, case.dims, cause, message, self.latency)
+        return warned(result, *self.spec.warnings) if self.spec.warnings else result
 
 
 class StructureCheck(Struct, frozen=True):
@@ -218,7 +221,6 @@ def _result(
     cause: Cause | None,
     message: str,
     latency_job: bool = False,
-    warnings: tuple[str, ...] = (),
 ) -> Result:
     job, model, target, case = names
     return Result(
@@ -234,7 +236,6 @@ def _result(
         benchmark=None,
         triage=None,
         latency_job=latency_job,
-        warnings=warnings,
     )
 
 
@@ -247,10 +248,12 @@ class Plan:
     digest: str  # The same on every machine and in every shard.
     shard: Shard | None
     required: frozenset[str]
-    warnings: list[str]
+    warnings: list[Caution]
     unreadable: list[Problem]
     data_folders: dict[str, str]  # Model name to its `data`.
     is_whole: bool = True  # No filter or shard has left jobs out.
+    fail_on: tuple[WarningKind, ...] = ()  # For the warnings of the run itself.
+    jobs_fail_on: dict[tuple[str, str], tuple[WarningKind, ...]] = field(default_factory=dict)  # By model and target.
 
     @property
     def batches(self) -> list[Batch]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from suiterun import limits
 from suiterun.backends.registry import DEFAULT_TARGET
+from suiterun.cautions import of_kind
 from suiterun.errors import COMMAND_LINE, InputError, Problem, SuiteError, count
 from suiterun.models.facts import Model
 from suiterun.models.sources.local import Member
@@ -20,8 +21,9 @@ from suiterun.plan.materials import Materials, data_folder, gather
 from suiterun.plan.members import layers_by_member, members_of
 from suiterun.plan.names import STRUCTURE_TARGET, all_layers, check_names
 from suiterun.plan.selection import Selection, in_shard
+from suiterun.plan.standards import standard_of
 from suiterun.plan.unused import idle_devices, idle_known_failures
-from suiterun.results import ModelInfo
+from suiterun.results import ModelInfo, WarningKind
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of
 from suiterun.suite.key_reader import FLAGS
@@ -65,6 +67,7 @@ class _Planner:
         self.unreadable: list[Problem] = []
         self.data_folders: dict[str, str] = {}
         self.models: dict[str, ModelInfo] = {}
+        self.fail_on: dict[tuple[str, str], tuple[WarningKind, ...]] = {}
         self.added_targets: list[str] = []  # Those that --target names and no model runs on.
 
     def plan(self) -> Plan:
@@ -84,9 +87,9 @@ class _Planner:
         if self.selection.shard:
             units = in_shard(units, self.selection.shard)
         self._identify(whole, units)
-        warnings = [*self.context.remarks, *idle_devices(self.suite, tested)]
+        warnings = [*self.context.remarks, *of_kind("unused", idle_devices(self.suite, tested))]
         if not self.selection.narrows and not self.unreadable:
-            warnings += idle_known_failures(self.suite.known, ids)
+            warnings += of_kind("known-failure", idle_known_failures(self.suite.known, ids))
         settings_digests = {name: info.settings for name, info in self.models.items()}
         known_without_places = [entry[:-1] for entry in (*self.suite.known.entries, *self.suite.known.by_op)]
         return Plan(
@@ -101,7 +104,13 @@ class _Planner:
             unreadable=self.unreadable,
             data_folders=self.data_folders,
             is_whole=not (self.selection.narrows or self.selection.shard),
+            fail_on=self._fail_on_of_run(),
+            jobs_fail_on=self.fail_on,
         )
+
+    def _fail_on_of_run(self) -> tuple[WarningKind, ...]:
+        given = [layer.fail_on for layer in (*self.suite.defaults, *self.flags) if layer.fail_on is not None]
+        return given[-1] if given else ()
 
     def _targets_of_no_model(self, entries: list[ModelSettings]) -> list[str]:
         used = {name for settings in entries for name in self._target_names(settings)}
@@ -179,6 +188,8 @@ class _Planner:
             except Reported:
                 self.diagnostics.excuse(model.entry)
             else:
+                if materials.settings.fail_on:
+                    self.fail_on[model.name, target] = materials.settings.fail_on
                 self.drafts.append(_Draft(model, materials, self.suite.targets[target]))
                 self._count(materials.cases.effort * (2 if own.benchmark else 1), own)
 
@@ -213,6 +224,7 @@ class _Planner:
         except Reported:
             self.diagnostics.excuse(model.entry)
         else:
+            self.fail_on[model.name, STRUCTURE_TARGET] = model.settings.fail_on or ()
             self.drafts.append(WorkerlessJob(model.name, STRUCTURE_TARGET, case, model.settings.tags, check))
 
     def _structure_check(self, model: _Model, opened: Model) -> StructureCheck:
@@ -244,6 +256,7 @@ class _Planner:
         judged_by = reference and reference.model.digest, materials.stored_tolerance.given
         files = [self.context.cache.contents.digest(path) for path in batch.spec.inputs.paths()]
         self._describe(draft.model, materials.model, materials.settings, targets, judged_by, files)
+        self.models[batch.spec.name].standards[draft.target.name] = standard_of(batch.spec, materials.settings)
         return batch
 
     def _describe(self, model: _Model, opened: Model, settings: ModelSettings, *more: object) -> None:
@@ -256,6 +269,7 @@ class _Planner:
             graph=opened.facts.graph,
             version=opened.facts.version,
             producer=opened.facts.producer,
+            standards=earlier.standards if earlier else {},
         )
 
     def _check_jobs(self, ids: list[str], tested: set[str]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from suiterun import globs, limits
+from suiterun.cautions import Caution, of_kind
 from suiterun.errors import InputError, count, some, unknown
 from suiterun.models.datasets import natural_key
 from suiterun.models.facts import Facts
@@ -14,6 +15,7 @@ from suiterun.plan.context import Context
 from suiterun.plan.diagnostics import Reported
 from suiterun.plan.input_rules import image_format
 from suiterun.plan.space import Dimension
+from suiterun.results import WarningKind
 from suiterun.samples import pictures
 from suiterun.samples.arrays import Arrays
 from suiterun.samples.batches import Padding, SampleSet
@@ -45,7 +47,7 @@ class Inputs(NamedTuple):
 class Sampled(NamedTuple):
     samples: SampleSet
     spans: dict[str, Dimension]
-    warnings: list[str]
+    warnings: list[Caution]
 
 
 def plan_samples(settings: ModelSettings, inputs: Inputs, context: Context) -> Sampled:
@@ -70,7 +72,7 @@ class _Sampling:
         self.rules, self.facts = inputs.rules, inputs.models[0]
         self.paths = {key: self._path(key) for key in keys.paths}
         self.padding: Padding | None = None
-        self.warnings: list[str] = []
+        self.warnings: list[Caution] = []
 
     def _path(self, key: str) -> str:
         location = self.context.diagnostics.locate(key, self.keys.paths[key])
@@ -86,7 +88,7 @@ class _Sampling:
         is_batch_of_one = all(value.shape[:1] == (1,) for value in first.values())
         fixed = self._fixed_size(list(first), 0) if is_batch_of_one else None
         if fixed and self.keys.batch not in (None, fixed):
-            self.warnings.append(f"`batch` is {self.keys.batch}, but the model's is fixed at {fixed}, which holds")
+            self._warn("unused", f"`batch` is {self.keys.batch}, but the model's is fixed at {fixed}, which holds")
         samples = SampleSet(
             source=source.first(taken),
             labels=self._labels(total, taken),
@@ -103,7 +105,7 @@ class _Sampling:
         found = survey(samples, self.context.cache)
         self._warn_of_cut_lines(source, found)
         spans = self._spans(found)
-        return Sampled(samples, spans, [*self.warnings, *self._overruled(spans)])
+        return Sampled(samples, spans, [*self.warnings, *of_kind("unused", self._overruled(spans))])
 
     def _overruled(self, spans: dict[str, Dimension]) -> Iterator[str]:
         """Sizes under `defaults` are there for other models."""
@@ -179,11 +181,11 @@ class _Sampling:
             raise InputError(f"there is no image in {location}")
         labels = os.path.realpath(self.paths.get("labels", ""))
         if others := [name for name, path in every.items() if name not in found and os.path.realpath(path) != labels]:
-            self.warnings.append(f"not read as images: {some(others, 3)}")
+            self._warn("unused", f"not read as images: {some(others, 3)}")
         pairs = zip(found, sorted(found, key=natural_key), strict=True)
         if "labels" in self.paths and (swapped := next((pair for pair in pairs if pair[0] != pair[1]), None)):
-            self.warnings.append(
-                f"the labels go with the images in name order, in which {' comes before '.join(swapped)}"
+            self._warn(
+                "input", f"the labels go with the images in name order, in which {' comes before '.join(swapped)}"
             )
         return found
 
@@ -225,7 +227,7 @@ class _Sampling:
         if lacking := [name for name in self._unruled() if name not in names and name not in named]:
             raise InputError(f"they do not give {some(lacking)}; write a rule under `inputs`, or `{{}}` to draw it")
         if idle := [name for name in names if name in self.settings.inputs and self.settings.inputs[name].value.rules]:
-            self.warnings.append(f"the samples give {some(idle)}, so `inputs` has no effect there")
+            self._warn("unused", f"the samples give {some(idle)}, so `inputs` has no effect there")
 
     def _labels(self, total: int, taken: int) -> File | None:
         if not (path := self.paths.get("labels")):
@@ -236,11 +238,14 @@ class _Sampling:
             )
         return File(path)
 
+    def _warn(self, kind: WarningKind, text: str) -> None:
+        self.warnings.append(Caution(kind, text))
+
     def _warn_of_cut_lines(self, source: Source, found: Survey) -> None:
         if isinstance(source, Text) and source.most_tokens == found.most_tokens:
             lines = count(found.longest_lines, "line")
-            self.warnings.append(
-                f"the limit of {found.most_tokens:,} tokens is reached by {lines}, and cuts off any more"
+            self._warn(
+                "input", f"the limit of {found.most_tokens:,} tokens is reached by {lines}, and cuts off any more"
             )
 
     def _spans(self, found: Survey) -> dict[str, Dimension]:

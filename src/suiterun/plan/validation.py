@@ -18,9 +18,11 @@ def unreadable_inputs(plan: Plan, source: str) -> list[Problem]:
 
 
 def all_warnings(plan: Plan, suite: Suite) -> list[str]:
-    of_models = [f"{batch.spec.name}: {text}" for batch in plan.batches for text in batch.spec.warnings]
+    of_models = [f"{batch.spec.name}: {text}" for batch in plan.batches for _, text in batch.spec.warnings]
     of_targets = filter(None, (unchecked_keys(suite.targets[name]) for name in suite.declared))
-    return list(dict.fromkeys([*plan.warnings, *of_models, *_refused_by_checker(plan), *of_targets]))
+    return list(
+        dict.fromkeys([*(text for _, text in plan.warnings), *of_models, *_refused_by_checker(plan), *of_targets])
+    )
 
 
 def _refused_by_checker(plan: Plan) -> Iterator[str]:

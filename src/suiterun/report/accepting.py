@@ -18,6 +18,7 @@ _NEVER_LISTED = {
     "input": "their model or its data is at fault",
     "reference": "their reference is at fault, so the target was not tested",
     "unexpected-pass": "they pass now",
+    "warning": "only `fail_on` or --strict makes them red",
 }
 # What differs between machines, or stands before every reason.
 _NOISE = re.compile("|".join([r"(?<![\w.])/[^\s:]+/", *(spec.error_preamble for spec in BUILT_IN.values())]))

@@ -22,13 +22,14 @@ def bring_artifacts(run: Run, source: Path, folder: OutputFolder) -> Run:
     return replace(run, jobs=[renamed(job) for job in run.jobs], profiles=profiles)
 
 
-def _is_within(name: str, kind: str) -> bool:
+def is_within(name: str, kind: str) -> bool:
+    """A results.json may name any path."""
     parts = Path(name).parts
     return len(parts) == 2 and parts[0].startswith(kind) and parts[1] != ".." and "\0" not in name
 
 
 def _bring_reproducer(name: str, source: Path, folder: OutputFolder) -> str:
-    if not _is_within(name, "repro"):
+    if not is_within(name, "repro"):
         return name
     new_name = folder.free_name("repro", Path(name).name)
     for file in sorted((source / name).rglob("*")):
@@ -40,7 +41,7 @@ def _bring_reproducer(name: str, source: Path, folder: OutputFolder) -> str:
 
 
 def _bring_trace(profile: Profile, source: Path, folder: OutputFolder) -> Profile:
-    if not _is_within(profile.trace, "profiles") or not (source / profile.trace).is_file():
+    if not is_within(profile.trace, "profiles") or not (source / profile.trace).is_file():
         return profile
     new_name = folder.free_name("profiles", Path(profile.trace).stem, ".json")
     folder.link(new_name, source / profile.trace)

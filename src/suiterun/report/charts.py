@@ -27,13 +27,22 @@ def histogram_bars(counts: Sequence[int]) -> list[Bar]:
     ]
 
 
-def trend_points(values: Sequence[float], width: int = 120, height: int = 26) -> list[tuple[float, float]]:
-    """The axis starts at zero, so that noise looks like noise."""
-    step, top = (width - 6) / max(len(values) - 1, 1), max(values) or 1
-    return [
-        (round(3 + index * step, 1), round(height - 3 - value / top * (height - 6), 1))
-        for index, value in enumerate(values)
-    ]
+class Sparkline(NamedTuple):
+    points: list[tuple[float, float]]
+    limit: float | None  # Its height, if it is near enough to draw.
+
+
+def sparkline(values: Sequence[float], limit: float | None = None, width: int = 120, height: int = 28) -> Sparkline:
+    """The axis starts at zero, so that noise looks like noise. What is far over the limit is drawn at the top."""
+    values = [min(value, 2 * limit) for value in values] if limit else values
+    is_near = limit is not None and limit <= 4 * max(values)
+    step, top = (width - 8) / max(len(values) - 1, 1), max(*values, limit if is_near and limit else 0) or 1
+
+    def level(value: float) -> float:
+        return round(height - 4 - value / top * (height - 8), 1)
+
+    points = [(round(4 + index * step, 1), level(value)) for index, value in enumerate(values)]
+    return Sparkline(points, level(limit) if is_near and limit else None)
 
 
 class Grid(NamedTuple):

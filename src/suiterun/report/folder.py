@@ -12,7 +12,8 @@ from suiterun.storage.ownership import LEDGER, OwnedFolder, numbered
 
 REPORTS = ("junit.xml", "results.json", "index.html")
 SOURCE_NOTE = ".suiterun-source"
-_PAGE = re.compile(r"report\.(css|js)|(details|failures|models)-\d+\.html")
+_PAGE = re.compile(r"report\.(css|js)|search-\d+\.js|(failures|models|known|model|bug|failure)-[\w-]+\.html")
+_SUMMARY = re.compile(r"summary(-\d+)?\.md")
 _JOURNAL_START = re.compile(rb'\{"run":"[0-9a-f]{32}","started":')
 _EVER_WRITTEN = (*REPORTS, SOURCE_NOTE, "journal.jsonl", "pages/", "repro/", "profiles/")
 _WRITTEN_WITHIN = 5  # Seconds between listing a file and finishing it.
@@ -59,6 +60,16 @@ class OutputFolder(OwnedFolder):
                 aside = next(other for other in numbered(f"{name}.kept") if not os.path.lexists(self.path / other))
                 os.rename(self.path / name, self.path / aside)
                 self.remarks.append(f"{self.path / name} was not as suiterun wrote it, and is now {aside}")
+
+    def withdraw_reports(self, keep_results: bool = False) -> None:
+        self.withdraw(name for name in REPORTS if not (keep_results and name == "results.json"))
+        self.remove(list(filter(_SUMMARY.fullmatch, self.listed())))
+
+    def summary_name(self) -> str:
+        name = next(name for name in numbered("summary", ".md") if not self.is_foreign(name))
+        if name != "summary.md":
+            self._left_alone("summary.md", name)
+        return name
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:

@@ -4,23 +4,28 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from suiterun.cautions import cautions_of
 from suiterun.job_names import class_names
-from suiterun.report.overview import replay_command, sample_lines
+from suiterun.report.layout import Layout
+from suiterun.report.overview import onset, replay_command, sample_lines
 from suiterun.report.templating import environment
 from suiterun.report.text import printable
-from suiterun.results import Result, Run, RunError
+from suiterun.results import Result, RunError
 
 _SAMPLES = 10
 
 
-def _failure_text(run: Run, job: Result) -> str:
+def _failure_text(site: Layout, job: Result) -> str:
     lines = [job.triage.summary] if job.triage else []
     if job.triage and job.triage.job != job.id:
         lines.append(f"(narrowed from {job.triage.job})")
-    lines += [f"Replay: {replay_command(run, job)}", "", job.message, *sample_lines(job, _SAMPLES)]
-    if job.since:
-        lines.append(f"Failing since {job.since.started}. " + " ".join(f"{part}." for part in job.since.differences))
-    return "\n".join(lines)
+    lines += filter(None, [job.message, *sample_lines(job, _SAMPLES), onset(job)])
+    lines += ["", f"In the report: {site.published(site.of_job(job))}"]
+    if group := site.group_of(job):
+        lines.append(f"{'Its bug' if group.bug else 'The failure'}: {site.published(site.of_group(group))}")
+    if job.triage and job.triage.repro:
+        lines.append(f"Reproducer: {job.triage.repro}.zip. Replay it in the report's folder, or get it from that page.")
+    return "\n".join([*lines, f"Replay: {replay_command(site.run, job)}"])
 
 
 def _inert(text: str) -> str:
@@ -29,7 +34,9 @@ def _inert(text: str) -> str:
 
 
 def _output(job: Result, folder: Path) -> str:
-    lines = [_inert(f"warning: {warning}") for warning in job.warnings]
+    lines = [_inert(f"warning: {text} [{kind}]") for kind, text in cautions_of(job)]
+    if job.change == "relaxed" and job.before:
+        lines += [_inert(f"it passes now, but is held to less. {words}") for words in job.before.differences]
     if job.reference == "none":
         lines.append("reference: none, so the outputs were not compared")
     if not job.cause and job.message:
@@ -47,7 +54,8 @@ def _output(job: Result, folder: Path) -> str:
     return "\n".join(lines)
 
 
-def render(run: Run, folder: Path) -> Iterator[bytes]:
+def render(site: Layout, folder: Path) -> Iterator[bytes]:
+    run = site.run
     return _stream(
         suite=run.suite,
         jobs=run.jobs,
@@ -55,7 +63,7 @@ def render(run: Run, folder: Path) -> Iterator[bytes]:
         seconds=run.seconds,
         started=run.started,
         classes=class_names(run.suite, {*run.models, *(job.model for job in run.jobs)}),
-        failure_text=lambda job: _failure_text(run, job),
+        failure_text=lambda job: _failure_text(site, job),
         output=lambda job: _output(job, folder),
     )
 

@@ -7,10 +7,12 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from suiterun.cautions import cautions_of, of_kind, warned
 from suiterun.errors import some
 from suiterun.identity import mixed_versions, runtime_differences
 from suiterun.results import (
     NOTHING_RAN,
+    Changes,
     Identity,
     ModelInfo,
     Result,
@@ -50,7 +52,7 @@ def merge(runs: dict[str, Run], repeated: list[str]) -> Run:
     order = {name: position for position, name in enumerate(first.models)}
     ordered = sorted(jobs.values(), key=lambda job: order.get(job.model, -1)) if len(parts) > 1 else first.jobs
     targets = dict.fromkeys(name for run in parts for name in run.targets)
-    return replace(
+    merged = replace(
         first,
         run=first.run if len(parts) == 1 else digest_of([run.run for run in parts]),
         shard=first.shard if len(parts) == 1 else None,  # So that it can still be merged with the others.
@@ -61,10 +63,19 @@ def merge(runs: dict[str, Run], repeated: list[str]) -> Run:
         },
         models=_all_models(parts),
         errors=tuple(dict.fromkeys([*errors, *nothing_ran(ordered)])),
-        warnings=tuple(dict.fromkeys([*(warning for run in parts for warning in run.warnings), *_doubts(runs)])),
         profiles=tuple(profile for run in parts for profile in run.profiles),
         jobs=ordered,
+        changes=_all_changes([run.changes for run in parts if run.changes]),
+        trends=tuple(trend for run in parts for trend in run.trends),
     )
+    return warned(merged, *(caution for run in parts for caution in cautions_of(run)), *of_kind("other", _doubts(runs)))
+
+
+def _all_changes(parts: list[Changes]) -> Changes | None:
+    if not parts:
+        return None
+    sums = {key: sum(getattr(part, key) for part in parts) for key in ("added", "vanished", "vanished_failing")}
+    return replace(parts[0], listed=tuple(job for part in parts for job in part.listed), **sums)
 
 
 def _all_models(parts: list[Run]) -> dict[str, ModelInfo]:

@@ -6,10 +6,13 @@ import shlex
 from collections import Counter
 from typing import NamedTuple
 
+from suiterun.cautions import Caution, cautions_of
 from suiterun.errors import count, percent, some
 from suiterun.origins import described
-from suiterun.report.text import shortened
-from suiterun.results import Bug, Result, Run, Samples
+from suiterun.report.text import agreeing, joined, shortened, when
+from suiterun.results import Bug, Result, Run, Samples, Status
+
+WORST_FIRST: tuple[Status, ...] = ("failed", "error", "passed", "xfailed", "skipped")
 
 
 class Group(NamedTuple):
@@ -19,12 +22,6 @@ class Group(NamedTuple):
     jobs: list[Result]
     new: int
     bug: Bug | None = None
-
-
-class SkippedTarget(NamedTuple):
-    name: str
-    reason: str
-    jobs: int
 
 
 def failure_groups(run: Run) -> list[Group]:
@@ -65,43 +62,64 @@ def title(group: Group) -> str:
 
 def bug_totals(run: Run) -> str:
     bugs = run.bugs or []
-    causes = ", ".join(f"{number:,} {cause}" for cause, number in Counter(bug.cause for bug in bugs).most_common())
+    jobs = count(sum(len(bug.jobs) for bug in bugs), "failure")
     new = sum(bug.change == "new" for bug in bugs)
-    jobs = count(sum(len(bug.jobs) for bug in bugs), "job")
-    return f"{count(len(bugs), 'bug')} in {jobs} ({causes})" + (f", {new:,} new" if new else "")
+    of_them = f", {new:,} of them new" if new < len(bugs) else agreeing(new, ", which is new", ", all new")
+    return f"Triage traced {jobs} to {count(len(bugs), 'bug')}{of_them if new else ''}" if bugs else ""
 
 
-def skipped_targets(run: Run) -> list[SkippedTarget]:
-    skipped = Counter(
-        (job.target, job.message) for job in run.jobs if job.status == "skipped" and job.cause == "unavailable"
-    )
-    return [SkippedTarget(name, reason, jobs) for (name, reason), jobs in skipped.items()]
+def statuses_in_words(statuses: Counter[str]) -> list[str]:
+    words = {status: f"{number:,} {status}" for status, number in statuses.items()}
+    words |= {"error": count(statuses["error"], "error"), "xfailed": count(statuses["xfailed"], "known failure")}
+    return [words[status] for status in WORST_FIRST if statuses[status]]
 
 
 def totals(run: Run) -> str:
-    statuses = Counter(job.status for job in run.jobs)
-    parts = [
-        f"{statuses[status]:,} {status}" for status in ("failed", "passed", "xfailed", "skipped") if statuses[status]
-    ]
-    if errors := statuses["error"] + len(run.errors):
-        parts.insert(bool(statuses["failed"]), count(errors, "error"))
-    if flaky := sum(job.flaky for job in run.jobs):
-        parts.append(f"{flaky:,} flaky")
-    return ", ".join(parts) or "no jobs"
+    """The short form."""
+    statuses: Counter[str] = Counter([job.status for job in run.jobs])
+    statuses["error"] += len(run.errors)
+    return ", ".join(statuses_in_words(statuses)) or "no jobs"
 
 
-def job_warnings(run: Run) -> dict[str, list[Result]]:
-    found: dict[str, list[Result]] = {}
+def totals_as_sentence(run: Run) -> str:
+    statuses, total = Counter([job.status for job in run.jobs]), len(run.jobs)
+    verbs = {"error": "ended in an error", "xfailed": "failed as expected"}
+    verbs["skipped"] = agreeing(statuses["skipped"], "was skipped", "were skipped")
+    if len(statuses) == 1:
+        [status] = statuses
+        words = f"{({1: 'The one job', 2: 'Both jobs'}).get(total, f'All {total:,} jobs')} {verbs.get(status, status)}."
+    else:
+        parts = [f"{statuses[status]:,} {verbs.get(status, status)}" for status in WORST_FIRST if statuses[status]]
+        words = f"Of {total:,} jobs, {joined(parts)}." if total else "There were no jobs."
+    return f"{words} The run itself had {count(len(run.errors), 'error')}." if run.errors else words
+
+
+def job_warnings(run: Run) -> dict[Caution, list[Result]]:
+    found: dict[Caution, list[Result]] = {}
     for job in run.jobs:
-        for warning in job.warnings:
-            found.setdefault(warning, []).append(job)
+        for caution in cautions_of(job) if job.warnings else ():
+            found.setdefault(caution, []).append(job)
     return found
 
 
-def replay_command(run: Run, job: Result) -> str:
-    """It writes elsewhere, so that replaying leaves these reports and their history alone."""
+def models_of(jobs: list[Result], most: int = 3) -> str:
+    return some(dict.fromkeys(job.model for job in jobs), most)
+
+
+def onset(job: Result) -> str:
+    """Since when it has failed so, and what changed then."""
+    if not job.since:
+        return ""
+    parts = [f"Failing since {when(job.since.started)}", *job.since.differences]
+    if job.before and job.before.cause:
+        parts.insert(1, f"Until then it failed in another way, with `{job.before.cause}`")
+    return " ".join(f"{part}." for part in parts)
+
+
+def replay_command(run: Run, job: Result, reports: str = "") -> str:
+    """`reports` is the way to the output folder. It writes elsewhere, so as to leave these and the history alone."""
     if job.triage and job.triage.repro:
-        words = ["suiterun", os.path.join(run.folder, job.triage.repro, "suite.yaml")]
+        words = ["suiterun", os.path.join(reports, job.triage.repro, "suite.yaml")]
     else:
         words = [*run.command, "-k", glob.escape(job.id)]
     return shlex.join([*words, "--out", "reports/replay"])

@@ -5,11 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from suiterun.cautions import held_strictly
 from suiterun.errors import UsageError
 from suiterun.report import history
 from suiterun.report.artifacts import bring_artifacts
 from suiterun.report.bugs import with_bugs
-from suiterun.report.folder import REPORTS, OutputFolder
+from suiterun.report.folder import OutputFolder
 from suiterun.report.merge import merge
 from suiterun.report.places import note_sources, output_folder, sources_of
 from suiterun.report.writing import read_results, unwritable, write_reports
@@ -20,7 +21,9 @@ def folder_of(results: Path) -> Path:
     return results if results.is_dir() else results.parent
 
 
-def rewrite(results: tuple[Path, ...], out: Path | None, history_path: Path | None) -> Run:
+def rewrite(
+    results: tuple[Path, ...], out: Path | None, history_path: Path | None, strict: bool = False, url: str = ""
+) -> Run:
     runs = {path: read_results(path) for path in results}
     first = min(runs.values(), key=lambda run: run.shard.index if run.shard else 0)
     with OutputFolder(output_folder(first.suite, out, several=False)) as folder:
@@ -32,6 +35,7 @@ def rewrite(results: tuple[Path, ...], out: Path | None, history_path: Path | No
             repeated = [str(path) for path, times in Counter(results).items() if times > 1]
             run = replace(merge({str(path): part for path, part in runs.items()}, repeated), folder=str(folder.path))
             run = with_bugs(run, [bug for part in runs.values() for bug in part.bugs or ()])
+            run = replace(held_strictly(run) if strict else run, url=url or run.url)
             if history_path:
                 run = history.append(history_path, run)
                 run = history.append_bugs(history_path, run) if run.bugs else run
@@ -43,9 +47,9 @@ def rewrite(results: tuple[Path, ...], out: Path | None, history_path: Path | No
 
 def _make_way(folder: OutputFolder, sources: list[str], in_place: bool) -> None:
     if in_place:  # Its results, reproducers and traces are what is being read.
-        folder.withdraw(name for name in REPORTS if name != "results.json")
+        folder.withdraw_reports(keep_results=True)
         note_sources(folder, dict.fromkeys([*sources_of(folder.path), *sources]))
     else:
-        folder.withdraw(REPORTS)
+        folder.withdraw_reports()
         folder.clear()
         note_sources(folder, sources)

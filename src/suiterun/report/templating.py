@@ -38,6 +38,11 @@ def environment() -> jinja2.Environment:
     with suppress(OSError, RuntimeError):
         templates.bytecode_cache = _Bytecode(pattern=f"suiterun-{__version__}-%s")
     templates.filters.update(
-        counted=count, some=some, shortened=text.shortened, first_line=text.first_line, duration=text.duration
+        when=text.when,
+        counted=count,
+        some=some,
+        shortened=text.shortened,
+        first_line=text.first_line,
+        duration=text.duration,
     )
     return templates

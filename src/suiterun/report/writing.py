@@ -1,4 +1,4 @@
-"""Writes results.json, junit.xml and the HTML pages."""
+"""Writes results.json, junit.xml, summary.md and the HTML pages."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -6,29 +6,37 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from suiterun.cautions import of_kind, warned, with_warnings_as_errors
 from suiterun.errors import UsageError
-from suiterun.report import html, junit
+from suiterun.report import html, junit, summary
 from suiterun.report.folder import REPORTS, OutputFolder
+from suiterun.report.layout import Layout
 from suiterun.results import FORMAT, Run, RunError
 
 
 def write_reports(run: Run, folder: OutputFolder) -> Run:
     """Returns the run as written. If this raises, the JUnit that it leaves is red, or there is none."""
     try:
-        pages = folder.pages_folder()
+        pages, summary_name = folder.pages_folder(), folder.summary_name()
         folder.withdraw(filter(folder.is_foreign, REPORTS))
-        run = replace(run, warnings=tuple(dict.fromkeys([*run.warnings, *folder.remarks])))
+        run = with_warnings_as_errors(warned(run, *of_kind("note", folder.remarks)))
         with folder.writing("results.json") as stream:
             stream.write(msgspec.json.encode(run))
-        _write_junit(run, folder)
-        for name, content in html.pages(run, pages):
+        site = Layout(run, pages)
+        _write_junit(site, folder)
+        with folder.writing(summary_name) as stream:
+            stream.write(summary.render(site).encode())
+        stale = {name for name in folder.listed() if name.startswith(f"{pages}/")}  # Such as those from before triage.
+        for name, content in html.pages(site, folder.path):
+            stale.discard(name)
             with folder.writing(name) as stream:
                 stream.write(content)
+        folder.remove(stale)
     except OSError as error:
         failure = unwritable(folder, error)
         with suppress(OSError):
             write_refusal(run.suite, failure.message, folder, keep_results=True)
-            _write_junit(replace(run, errors=(*run.errors, failure)), folder)
+            _write_junit(Layout(replace(run, errors=(*run.errors, failure)), "pages"), folder)
         raise
     return run
 
@@ -37,16 +45,18 @@ def unwritable(folder: OutputFolder, error: OSError) -> RunError:
     return RunError(name="output folder", message=f"cannot write to the output folder {folder.path}: {error.strerror}")
 
 
-def _write_junit(run: Run, folder: OutputFolder) -> None:
+def _write_junit(site: Layout, folder: OutputFolder) -> None:
     with folder.writing("junit.xml") as stream:
-        stream.writelines(junit.render(run, folder.path))
+        stream.writelines(junit.render(site, folder.path))
 
 
 def write_refusal(suite: str, message: str, folder: OutputFolder, keep_results: bool = False) -> None:
     """One failed case, in place of older reports that Jenkins would read as this run's."""
-    folder.withdraw(name for name in REPORTS if not (keep_results and name == "results.json"))
+    folder.withdraw_reports(keep_results)
     with folder.writing("junit.xml") as stream:
         stream.writelines(junit.render_refusal(suite, message))
+    with folder.writing(folder.summary_name()) as stream:
+        stream.write(summary.render_refusal(suite, message).encode())
 
 
 class _Versioned(msgspec.Struct):

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from suiterun import __version__
+from suiterun.cautions import Caution, failed_if_warned, of_kind, warned
 from suiterun.checks.batch import Shown
 from suiterun.checks.profiles import Remark, Trace
 from suiterun.checks.streams.job import Advanced
@@ -36,7 +37,7 @@ class Coordinator:
         self._run_id, self._started = os.urandom(16).hex(), datetime.now(UTC).isoformat(timespec="seconds")
         self._unproved: dict[str, Result] = {}  # Failures that a known one may yet be shown to explain.
         self._profiles: list[Profile] = []
-        self._remarks: list[str] = []
+        self._remarks: list[Caution] = []
         self._write_error: RunError | None = None
         self._unconfirmed = False  # Results were kept although their runtimes were not seen again.
         self._journal: Journal | None = None
@@ -54,7 +55,8 @@ class Coordinator:
         now = Circumstances(self.targets, plan.models, own_build())
         kept = self._keep(earlier.still_valid(now), earlier.without_failures)
         if before and kept:
-            self._remarks.append(f"{count(len(kept), 'result')} kept from the run that started at {before.started}")
+            words = f"{count(len(kept), 'result')} kept from the run that started at {before.started}"
+            self._remarks.append(Caution("note", words))
         settings = {name: model.settings for name, model in plan.models.items()}
         header = Header(self._run_id, self._started, plan.digest, plan.shard, settings, now)
         self._journal = Journal(self.folder, header, kept)
@@ -67,7 +69,7 @@ class Coordinator:
             forbidden = self.plan.known.forbidding(job.id, job.latency_job, self.version(job.target))
             if job.id not in planned or not self.is_due(job.id) or lost_its_check or forbidden:
                 continue
-            judged = self._with_known_failures(job)
+            judged = self._as_the_suite_judges(job)
             if not (without_failures and judged.red):
                 self.results[job.id] = judged
                 self._listener(judged)
@@ -103,20 +105,23 @@ class Coordinator:
                     case Trace():
                         self._add_trace(event)
                     case Remark():
-                        self._remarks.append(event.text)
+                        self._remarks.append(Caution("other", event.text))
                     case Shown() | Advanced():
                         self._listener(event)
             except OSError as error:
                 self._write_error = self._write_error or unwritable(self.folder, error)
                 self._stop.request(self._write_error.message)
 
-    def _with_known_failures(self, result: Result) -> Result:
-        return self.plan.known.judge(result, self.version(result.target))
+    def _as_the_suite_judges(self, result: Result) -> Result:
+        return self._with_fail_on(self.plan.known.judge(result, self.version(result.target)))
+
+    def _with_fail_on(self, job: Result) -> Result:
+        return failed_if_warned(job, self.plan.jobs_fail_on.get((job.model, job.target), ())) if job.warnings else job
 
     def _add_result(self, result: Result) -> None:
         if not self._journal or not self.is_due(result.id):
             return
-        self.results[result.id] = judged = self._with_known_failures(result)
+        self.results[result.id] = judged = self._as_the_suite_judges(result)
         self._listener(judged)
         if self._fail_fast and judged.red:
             self._stop.request(f"--fail-fast stopped the run after {result.id}")
@@ -136,7 +141,8 @@ class Coordinator:
             if journal:
                 journal.close()
         plan, jobs = self.plan, with_gaps_as_warnings(list(self._every_result()))
-        return Run(
+        jobs = [self._with_fail_on(job) if job.gaps else job for job in jobs]
+        run = Run(
             format=FORMAT,
             suiterun=__version__,
             suite=plan.suite,
@@ -150,11 +156,14 @@ class Coordinator:
             targets=self.targets,
             models=plan.models,
             errors=(*pool_errors, *self._errors(jobs)),
-            warnings=(*plan.warnings, *self._remarks, *self._same_builds(jobs), *self._never_hit(jobs)),
+            warnings=(),
             profiles=tuple(self._profiles),
             jobs=jobs,
             build=own_build(),
+            fail_on=plan.fail_on,
         )
+        found = of_kind("note", self._same_builds(jobs)) + of_kind("known-failure", self._never_hit(jobs))
+        return warned(run, *plan.warnings, *self._remarks, *found)
 
     def with_findings(self, run: Run, groups: list[list[Result]]) -> Run:
         """The failures of a group share the finding about whichever of them was narrowed."""

@@ -1,7 +1,6 @@
 """Warns of what none of a model's jobs tested."""
 
-from msgspec.structs import replace
-
+from suiterun.cautions import of_kind, warned
 from suiterun.results import ANSWERED, Result
 
 _MOST_NAMED = 5
@@ -13,7 +12,7 @@ def with_gaps_as_warnings(jobs: list[Result]) -> list[Result]:
     for job in answered:
         if job.reference is not None and job.gaps != gaps[job.model]:
             gaps[job.model] = tuple(gap for gap in gaps[job.model] if gap in job.gaps)
-    return [replace(job, warnings=job.warnings + _listed(gaps[job.model])) if job.gaps else job for job in jobs]
+    return [warned(job, *of_kind("coverage", _listed(gaps[job.model]))) if job.gaps else job for job in jobs]
 
 
 def _listed(gaps: tuple[str, ...]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from platformdirs import user_cache_path
 
 from suiterun.backends.registry import DEFAULT_TARGET
+from suiterun.cautions import of_kind
 from suiterun.errors import Problem, SuiteError, UsageError
 from suiterun.globs import is_glob
 from suiterun.plan.jobs import Plan
@@ -94,7 +95,7 @@ def _plan_bare(request: Request, suite: Suite, cache: Cache) -> Plan:
     suite, remarks = with_sizes_that_run(suite, plan, cache)
     if remarks or selection != whole:
         plan = make_plan(suite, selection, cache)
-    plan.warnings.extend(remarks)
+    plan.warnings.extend(of_kind("note", remarks))
     return plan
 
 
@@ -113,7 +114,13 @@ def selection_for(request: Request, suite: Suite) -> Selection:
         required=known_as(request.required),
         shard=Shard(index=request.shard[0], count=request.shard[1]) if request.shard else None,
         keys=flag_keys(
-            {**dims, **listed}, request.input_spans or {}, request.runs, request.threads, request.values, request.seed
+            {**dims, **listed},
+            request.input_spans or {},
+            request.runs,
+            request.threads,
+            request.values,
+            request.seed,
+            request.strict,
         ),
         recording=request.command == "record",
     )

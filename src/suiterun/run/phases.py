@@ -37,6 +37,9 @@ class Options:
     triage_budget: float | None = None
     profile: bool = False
     show: bool = False
+    filters: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+    url: str = ""
 
     def elapsed(self) -> float:
         return round(time.monotonic() - self.started, 3)
@@ -55,7 +58,9 @@ class Phases:
         coordinator.begin(self.pool.start(targets_of(coordinator.plan)), earlier)
         if not self.stop.reason:
             self._check()
-        run = self._remembered(coordinator.close(options.command, options.elapsed(), self.pool.errors), history.append)
+        run = coordinator.close(options.command, options.elapsed(), self.pool.errors)
+        run = replace(run, filters=options.filters, overrides=options.overrides, url=options.url)
+        run = self._remembered(run, history.append)
         run = write_reports(replace(run, bugs=[]), coordinator.folder)  # The verdicts are safe before triage starts.
         if options.triage and not self.stop.reason and (groups := narrowing.groups_to_narrow(run)):
             listener(Narrowing(len(groups)))

@@ -173,5 +173,6 @@ def _complete(
         seed=inputs.seed,
         sets=sets,
         inputs=inputs.rules_digest(),
+        cpu=runtime.cpus[0],
     )
     write_note(note, draft)

@@ -27,6 +27,9 @@ class Request(NamedTuple):
     workers: int | None = None
     ray: str | None = None
     fail_fast: bool = False
+    strict: bool = False
+    verbose: bool = False
+    report_url: str = ""
     max_time: float | None = None
     no_triage: bool = False
     triage_budget: float | None = None
@@ -51,20 +54,47 @@ class Request(NamedTuple):
 
     def replay_prefix(self, source: str) -> tuple[str, ...]:
         """The words that, with `-k ID`, run one job of this run again."""
-        words = ["suiterun", *(self.bare_models or [source])]
-        words += [f"--target={name}" for name in self.targets]
-        words += [f"--dim={name}={size}" for pairs in self.dims for name, size in pairs]
-        words += [f"--{flag}={value}" for flag, value in (("runs", self.runs), ("threads", self.threads)) if value]
+        sources = map(_from_here, self.bare_models or [source])
+        return _as_text(["suiterun", *sources, *self._shaping(), *self.overrides()])
+
+    def filters(self) -> tuple[str, ...]:
+        """The flags that decide which jobs there are."""
+        chosen = [*(f"-k {pattern}" for pattern in self.patterns), *(f"--tag={tag}" for tag in self.tags)]
+        return _as_text([*chosen, *self._shaping()])
+
+    def overrides(self) -> tuple[str, ...]:
+        """The flags that change how the same jobs are tested."""
+        words = []
         if self.seed is not None:
             words.append(f"--seed={self.seed}")
         if self.values is not None:
             words.append(f"--values={','.join(self.values) or 'none'}")
+        if self.strict:
+            words.append("--strict")
+        return tuple(words)
+
+    def _shaping(self) -> list[str]:
+        words = [f"--target={name}" for name in self.targets]
+        words += [f"--dim={name}={size}" for pairs in self.dims for name, size in pairs]
+        words += [f"--{flag}={value}" for flag, value in (("runs", self.runs), ("threads", self.threads)) if value]
         if self.default_span:
             words.append(f"--default_dyn_dim_value={_in_braces(self.default_span)}")
         if self.input_spans:
             entries = (f'"{name}": {{{", ".join(map(_in_braces, axes))}}}' for name, axes in self.input_spans.items())
             words.append(f"--map_dyn_input_dims={{{', '.join(entries)}}}")
-        return tuple(word.encode(errors="replace").decode() for word in words)
+        return words
+
+
+def _as_text(words: list[str]) -> tuple[str, ...]:
+    return tuple(word.encode(errors="replace").decode() for word in words)
+
+
+def _from_here(source: str) -> str:
+    """A reader's checkout is not where the build agent's was."""
+    if Path(source).is_absolute() and Path(source).is_relative_to(Path.cwd()):
+        relative = str(Path(source).relative_to(Path.cwd()))
+        return f"./{relative}" if relative.startswith("-") or Path(relative).name == Path(relative).stem else relative
+    return source
 
 
 def _in_braces(span: SizeRange) -> str:

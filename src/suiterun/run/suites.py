@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 from suiterun.backends.registry import DEFAULT_TARGET
+from suiterun.cautions import of_kind
 from suiterun.errors import UsageError
 from suiterun.plan.jobs import Plan
 from suiterun.pools.choosing import PoolChoice
-from suiterun.report.folder import REPORTS, OutputFolder
+from suiterun.report.folder import OutputFolder
 from suiterun.report.places import note_sources, output_folder
 from suiterun.report.writing import unwritable
 from suiterun.run import journal
@@ -54,7 +56,7 @@ class SuiteRuns:
             in_use = [*cache.contents.pinned(), *(os.path.abspath(loaded.source) for loaded in suites)]
             green = True
             for loaded, plan, folder, before in zip(suites, plans, folders, earlier, strict=True):
-                plan.warnings.extend(notes)
+                plan.warnings.extend(of_kind("runtime", notes))
                 folder.clear(in_use)
                 green &= self._run_one(loaded.source, plan, folder, before, cache)
         return green
@@ -67,7 +69,7 @@ class SuiteRuns:
 
     def _withdraw_last_run(self, folder: OutputFolder, source: str) -> None:
         """Its reports go at once, so that a kill leaves no stale green. The rest waits: a suite may need it."""
-        folder.withdraw(REPORTS)
+        folder.withdraw_reports()
         if not (self.request.resume or self.request.rerun_failed):
             folder.withdraw([folder.journal])
         note_sources(folder, [source])
@@ -86,6 +88,11 @@ class SuiteRuns:
             return journal.to_keep_on_rerun(folder)
         return journal.to_resume(folder, plan) if self.request.resume else journal.Earlier()
 
+    def _url_of(self, folder: OutputFolder) -> str:
+        """With several suites, each has its folder inside the one that is published."""
+        url, is_one = self.request.report_url, len(set(self.request.sources)) <= 1 or self.request.bare_models
+        return url if is_one or not url else f"{url.rstrip('/')}/{quote(folder.path.name)}"
+
     def _run_one(self, source: str, plan: Plan, folder: OutputFolder, earlier: journal.Earlier, cache: Cache) -> bool:
         request = self.request
         options = Options(
@@ -96,6 +103,9 @@ class SuiteRuns:
             triage_budget=request.triage_budget,
             profile=request.profile,
             show=request.show,
+            filters=request.filters(),
+            overrides=request.overrides(),
+            url=self._url_of(folder),
         )
         coordinator = Coordinator(plan, folder, self.stop, self.listener, request.fail_fast)
         with closing(self.pools.open(cache, self.stop)) as pool:

@@ -203,6 +203,6 @@ class TaskMaker:
             unrun = batch.result(case, "known", f"not run: {entry.reason}")
             take(replace(unrun, known=entry.reason, known_as=entry.summary()))
         checked = self.coordinator.results.get(job.removesuffix("::latency")) if batch.latency else None
-        if checked and checked.cause:
+        if checked and checked.cause not in (None, "warning"):
             message = f"not timed, because its answers were not right ({checked.cause})"
             take(batch.result(case, "cancelled" if checked.red else "known", message))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, get_args
 
 from suiterun.backends.registry import DEFAULT_REFERENCE
+from suiterun.cautions import FAILABLE
 from suiterun.errors import COMMAND_LINE
 from suiterun.storage.files import digest_of
 from suiterun.suite import scalars
@@ -40,6 +41,7 @@ def flag_keys(
     threads: int | None,
     values: tuple[str, ...] | None = None,
     seed: int | None = None,
+    strict: bool = False,
 ) -> ModelKeys | None:
     """The model keys that flags stand for, if any."""
 
@@ -58,6 +60,8 @@ def flag_keys(
         given["values"] = list(values)
     if seed is not None:
         given["seed"] = seed
+    if strict:
+        given["fail_on"] = list(FAILABLE)
     return KeyReader(FLAGS).model(placed(given, COMMAND_LINE)) if given else None
 
 
@@ -96,7 +100,7 @@ class KeyReader:
             steps=_read(keys, "steps", self._steps),
             seed=_read(keys, "seed", int),
             repeats=_read(keys, "repeats", int),
-            values=_read(keys, "values", lambda kinds: (kinds,) if isinstance(kinds, str) else tuple(kinds)),
+            values=_read(keys, "values", _one_or_more),
             stable=_read(keys, "stable", _stable),
             second_opinion=self._placed(keys, "second_opinion", text),
             precision=keys.get("precision"),
@@ -109,6 +113,7 @@ class KeyReader:
             memory=_read(keys, "memory", scalars.size),
             retries=_read(keys, "retries", int),
             retry_on=_read(keys, "retry_on", tuple),
+            fail_on=_read(keys, "fail_on", _one_or_more),
             tags=tuple(dict.fromkeys(map(text, keys.get("tags", ())))),
             overrides=_read(keys, "overrides", lambda given: self._by_name(given, self._override)),
         )
@@ -279,3 +284,7 @@ def _properties(keys: Mapping) -> Properties:
         range=_read(keys, "range", lambda pair: (plain(pair[0]), plain(pair[1]))),
         shape=_read(keys, "shape", lambda axes: tuple(map(axis, axes))),
     )
+
+
+def _one_or_more(given: Any) -> tuple[Any, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from suiterun.backends.registry import DEFAULT_REFERENCE
 from suiterun.errors import Place
+from suiterun.results import WarningKind
 from suiterun.suite.sizes import SizeRange, Sizes
 from suiterun.tensors.images import Layout
 from suiterun.values.inputs import Kind
@@ -139,6 +140,7 @@ class ModelKeys(Struct, frozen=True, kw_only=True):
     memory: int | None = None
     retries: int | None = None
     retry_on: tuple[str, ...] | None = None
+    fail_on: tuple[WarningKind, ...] | None = None
     tags: tuple[str, ...] = ()
     overrides: dict[str, Placed["ModelKeys"]] | None = None
 

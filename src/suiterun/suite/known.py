@@ -8,6 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from suiterun import globs
+from suiterun.cautions import Caution, warned
 from suiterun.errors import Place, Problem
 from suiterun.results import TRACEABLE, KnownAs, KnownBug, Proof, Result
 from suiterun.suite.document import Mapping, plain, text
@@ -148,10 +149,10 @@ class KnownFailures:
                 note = (
                     f"{entry.place} expects a mismatch ({entry.reason}), but the answer is allowed; remove that entry"
                 )
-                return replace(result, warnings=(*result.warnings, note))
+                return warned(result, Caution("known-failure", note))
             if result.status == "passed" and {"reference", result.earlier_cause} & {*entry.causes}:
                 note = f"{entry.place} expects a failure that was not the target's ({entry.reason}); remove that entry"
-                return replace(result, warnings=(*result.warnings, note))
+                return warned(result, Caution("known-failure", note))
             if result.status == "passed" and entry.forbids_pass(result) and all(other.strict for other in entries):
                 message = (
                     f"it passed, but {entry.place} expects {' or '.join(entry.causes)} ({entry.reason}); "
@@ -160,5 +161,5 @@ class KnownFailures:
                 return replace(result, status="failed", cause="unexpected-pass", message=message)
         if entries and result.red and result.cause not in ("cancelled", "unavailable"):
             note = f"a known failure expects {' or '.join(entries[0].causes)} here ({entries[0].reason})"
-            return replace(result, warnings=(*result.warnings, note))
+            return warned(result, Caution("known-failure", note))
         return result

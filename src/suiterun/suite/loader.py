@@ -57,6 +57,9 @@ class _Reading:
                 if name not in content[section]:  # Invalid and reported: ask nothing more of it.
                     layer.places.update(path=where, backend=where)
                 layers[name].append(layer)
+        if "fail_on" in content:  # It holds for the run's own warnings too, so people write it at the top.
+            self.defaults.append(layer := Mapping(content.places["fail_on"]))
+            layer.put("fail_on", content["fail_on"], layer.place)
         if "defaults" in content:
             self.defaults.append(content["defaults"])
         known = content.get("known_failures", [])

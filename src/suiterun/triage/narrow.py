@@ -14,6 +14,7 @@ from suiterun.results import Finding, Origin, Result
 from suiterun.storage.files import Artifact
 from suiterun.triage import quantized, reproducer, variants
 from suiterun.triage.account import Account
+from suiterun.triage.growth import growth
 from suiterun.triage.lab import Lab, OutOfTime, several_tries
 from suiterun.triage.nodes import Culprit, NodeSearch
 from suiterun.triage.pieces import Pieces
@@ -128,6 +129,14 @@ class _Triage:
         self.allow(1)
         if specimen:
             self._write_reproducer(pieces, specimen, emit)
+        if pieces.judge:
+            found = self.account.found
+            with suppress(OutOfTime, NoValues):
+                self.account.note(
+                    growth=growth(
+                        pieces, {*found.nodes, found.amplified_at or "", *(jump.node for jump in found.jumps)}
+                    )
+                )
 
     def _pieces(self) -> Pieces:
         return Pieces(

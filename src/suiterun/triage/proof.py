@@ -7,6 +7,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
+from suiterun.cautions import Caution, warned
 from suiterun.checks.choosing import feeds_of
 from suiterun.checks.feeds import Step
 from suiterun.errors import InputError, some
@@ -43,7 +44,7 @@ def _with_proof(prover: "_Prover", bugs: list[KnownBug]) -> Result:
         proof = prover.prove(bugs)
     except (OutOfTime, NoValues, InputError) as error:
         why = "the time ran out; --triage-budget gives it more" if isinstance(error, OutOfTime) else error
-        return replace(failure, warnings=(*failure.warnings, f"a known failure with `op` could not be proved: {why}"))
+        return warned(failure, Caution("known-failure", f"a known failure with `op` could not be proved: {why}"))
     if proof and proof.rest:
         words = f"a known failure explains {some(proof.nodes)}, but the rest fails too, with `{proof.rest}`"
         return replace(failure, proof=proof, message=f"{failure.message}\n{words}: {proof.message}")

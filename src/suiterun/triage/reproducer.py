@@ -38,6 +38,7 @@ from suiterun.values.tolerance import Bound, Tolerance
 from suiterun.workers.session import cast_for
 
 _MOST_EMBEDDED = 1 << 30  # A model file cannot hold 2 GB.
+_MOST_DEFLATED = 1 << 20  # Larger files are weights, which take long and hardly shrink.
 
 
 def write_reproducer(pieces: Pieces, specimen: Specimen, folder: Path) -> tuple[LoadSpec, list[tuple[Values, Values]]]:
@@ -184,5 +185,6 @@ def artifacts(folder: Path, relative: str) -> Iterator[Artifact]:
     archive = folder.with_name(f"{folder.name}.zip")
     with zipfile.ZipFile(archive, "w", strict_timestamps=False) as bundle:
         for path in sorted(folder.rglob("*")):
-            bundle.write(path, Path(relative).name / path.relative_to(folder))
+            is_small = path.stat().st_size < _MOST_DEFLATED
+            bundle.write(path, Path(relative).name / path.relative_to(folder), zipfile.ZIP_DEFLATED * is_small)
     yield Artifact(f"{relative}.zip", File(str(archive)))

@@ -190,9 +190,3 @@ def cores(root: Path = Path("/")) -> int:
     """How many this process can keep busy."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, math.ceil(cpu_quota(root) or allowed))
-
-
-@functools.cache
-def cpu_name() -> str:
-    lines = _read(Path("/proc/cpuinfo")).splitlines()
-    return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), os.uname().machine)

@@ -15,8 +15,8 @@ from suiterun.results import TargetInfo
 from suiterun.storage.files import File, digest_of
 from suiterun.suite.targets import Target
 from suiterun.tensors.types import ValueType
-from suiterun.workers.devices import cpu_name
 from suiterun.workers.faults import Fault
+from suiterun.workers.processor import processor
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
@@ -71,10 +71,12 @@ def probe(target: Target, slot: WorkerSlot, emit: Callable[[TargetInfo], None]) 
             version=runtime.version,
             binding=runtime.binding,
             build=digest_of(runtime.version, sorted(map(slot.cache.contents.digest, runtime.files)))[:16],
-            devices=(device.label if device and on_device else runtime.adapter or cpu_name(),),
+            devices=(device.label if device and on_device else runtime.adapter or processor().model,),
             driver=device.driver if device and not software else "",
             software=software,
             settings=_settings_digest(target, slot),
+            cpus=(processor(),),
+            on_cpu=not (on_device or software) and runtime.adapter in ("", processor().model),
         )
     )
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from suiterun.backends.api import Runtime
+from suiterun.cautions import Caution, of_kind
 from suiterun.plan.jobs import LoadSpec, Ranges
 from suiterun.storage.files import digest_of
 from suiterun.tensors.dtypes import cast_floats
@@ -153,16 +154,16 @@ class RemoteSession:
     def take_log(self) -> str:
         return self.worker.take_log() if self.worker else ""
 
-    def warnings(self) -> Iterator[str]:
-        yield from self._load_warnings
+    def warnings(self) -> Iterator[Caution]:
+        yield from of_kind("runtime", self._load_warnings)
         target = self.spec.target
         idle = [key for key in self._unread if key.startswith("options.") or key in target.written]
         if self._unread and target.min_offload and not self.placement.provider:
             idle.append("min_offload")
         for key in idle:
-            yield f"the backend {target.backend} makes no use of `{key}` in the target {target.name}"
+            yield Caution("unused", f"the backend {target.backend} makes no use of `{key}` in the target {target.name}")
         if self.placement.provider and not self.placement.nodes:
-            yield "the graph was folded to no nodes, so the provider ran nothing"
+            yield Caution("weak", "the graph was folded to no nodes, so the provider ran nothing")
 
     def _take_worker(self) -> int:
         """Returns the backend's number in it."""

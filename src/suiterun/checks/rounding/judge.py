@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from suiterun.cautions import of_kind
 from suiterun.checks.feeds import Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, MatchesExpected, Verdict, as_margin
 from suiterun.checks.oracles import ReferenceFailed
@@ -156,7 +157,7 @@ class _Look:
             for name in _unexplained(measurement, readings).beyond(SUSPICIOUS)
         ]
         share = as_margin(max(readings.share, verdict.rounding or 0))
-        return replace(verdict, rounding=share, warnings=(*verdict.warnings, *warnings))
+        return replace(verdict, rounding=share, warnings=(*verdict.warnings, *of_kind("rounding", warnings)))
 
 
 def _unexplained(measurement: Measurement, readings: Readings) -> Readings:

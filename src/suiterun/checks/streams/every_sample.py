@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from suiterun.cautions import Caution
 from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, MatchesExpected, Verdict
 from suiterun.checks.ranked import Ranked
 from suiterun.errors import count
@@ -43,7 +44,7 @@ class EverySample:
         self._worst: dict[int, tuple[_Badness, WorstSample]] = {}
         self._furthest: tuple[tuple[float, float], Answer] | None = None
         self._first_wrong: Answer | None = None
-        self._warnings: list[str] | None = None  # Those of every batch so far.
+        self._warnings: list[Caution] | None = None  # Those of every batch so far.
 
     def judge(self, answer: Answer) -> Verdict:
         rows, judges = answer.step.rows, self._judges

@@ -22,7 +22,7 @@
   {% set tag = "flakyFailure" if job.flaky else "rerunFailure" %}
 <{{ tag }} type="{{ attempt.cause }}" message="{{ attempt.message|first_line }}"><stackTrace>{{ attempt.message }}</stackTrace><system-err>{{ inert(attempt.log) }}</system-err></{{ tag }}>
 {% endfor %}
-{% if job.warnings or job.benchmark or job.samples or job.triage or job.reference == "none" or job.rounding is not none or job.judged is not none or (job.message and not job.cause) %}
+{% if job.warnings or job.benchmark or job.samples or job.triage or job.before or job.reference == "none" or job.rounding is not none or job.judged is not none or (job.message and not job.cause) %}
 <system-out>{{ output(job) }}</system-out>
 {% endif %}
 {% if job.log %}

@@ -13,10 +13,10 @@ import onnx
 import suiterun
 from suiterun.backends.weights import all_tensors
 from suiterun.errors import count, some
+from suiterun.markdown import block, prose
 from suiterun.tensors.dtypes import describe
 from suiterun.tensors.raw import Values
 from suiterun.triage.upstream.evidence import Evidence, NoScript
-from suiterun.triage.upstream.markdown import block, prose
 from suiterun.triage.upstream.script import SCRIPT, Script
 from suiterun.triage.upstream.variables import values_of, without_secrets
 from suiterun.triage.upstream.versions import Versions

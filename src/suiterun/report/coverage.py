@@ -1,0 +1,119 @@
+"""What a run covers and what it leaves out: the same short block in the terminal, on the page and in summary.md."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from suiterun.cautions import cautions_of
+from suiterun.errors import count, some
+from suiterun.report.overview import models_of
+from suiterun.report.text import agreeing, first_line, joined
+from suiterun.results import Result, Run, TargetInfo
+
+_MOST_TARGETS, _MOST_REASONS = 12, 5
+
+
+class Line(NamedTuple):
+    label: str
+    text: str
+    section: str = ""  # The part of the first page that says more.
+
+
+class KnownReason(NamedTuple):
+    reason: str
+    jobs: list[Result]
+
+    @property
+    def where(self) -> str:
+        targets = some(dict.fromkeys(job.target for job in self.jobs), 3)
+        return f"{count(len(self.jobs), 'job')} on {targets}, of {models_of(self.jobs, 1)}"
+
+
+def coverage(run: Run) -> list[Line]:
+    return [*_ran(run), *_skipped(run), *_limited(run), *_unproven(run)]
+
+
+def known_reasons(run: Run) -> list[KnownReason]:
+    """Those with most jobs come first."""
+    found: dict[str, list[Result]] = {}
+    for job in run.jobs:
+        if job.known and not job.red:
+            found.setdefault(job.known, []).append(job)
+    return sorted(map(KnownReason, found, found.values()), key=lambda known: -len(known.jobs))
+
+
+def untested_targets(run: Run) -> list[str]:
+    """Those of which every job was skipped, because it or its reference did not start."""
+    tried = {job.target for job in run.jobs if job.status != "skipped" or job.cause != "unavailable"}
+    return [target for target in dict.fromkeys([job.target for job in run.jobs]) if target not in tried]
+
+
+def hardware_of(info: TargetInfo) -> str:
+    devices = some(info.devices, 4)
+    return f"{devices}, which is not a GPU" if info.software else f"the CPU, {devices}" if info.on_cpu else devices
+
+
+def _ran(run: Run) -> Iterator[Line]:
+    ran = Counter([job.target for job in run.jobs if job.cause not in ("unavailable", "cancelled", "known")])
+    by_hardware: dict[str, list[str]] = {}
+    started = [info for name, info in run.targets.items() if ran[name] and info.state == "ready"]
+    for info in started[:_MOST_TARGETS]:
+        words = f"{info.name} ({info.runtime} {info.version}, {count(ran[info.name], 'job')})"
+        by_hardware.setdefault(hardware_of(info), []).append(words)
+    yield from (Line("Ran", f"{joined(targets)} on {where}") for where, targets in by_hardware.items())
+    if len(started) > _MOST_TARGETS:
+        yield Line("Ran", count(len(started) - _MOST_TARGETS, "more target"))
+    if others := ran.total() - sum(ran[info.name] for info in started):
+        yield Line("Ran", f"{count(others, 'job')} with no runtime")
+    if not ran:
+        yield Line("Ran", "nothing")
+
+
+def _skipped(run: Run) -> Iterator[Line]:
+    skipped = [job for job in run.jobs if job.status == "skipped"]
+    by_reason: dict[str, Counter[str]] = {}
+    for job in skipped:
+        if job.cause != "known" or not job.known:  # Those stand among the known failures.
+            by_reason.setdefault(" ".join(job.message.split()), Counter())[job.target] += 1
+    for reason, targets in list(by_reason.items())[:_MOST_TARGETS]:
+        names = [f"{target} ({count(jobs, 'job')})" for target, jobs in targets.items()]
+        yield Line("Skipped", f"{some(names, 6)}: {first_line(reason, 500)}")
+    if len(by_reason) > _MOST_TARGETS:
+        yield Line("Skipped", f"more jobs, for {count(len(by_reason) - _MOST_TARGETS, 'other reason')}")
+
+
+def _limited(run: Run) -> Iterator[Line]:
+    shard = [f"shard {run.shard.index} of {run.shard.count}"] if run.shard else []
+    if shard or run.filters:
+        yield Line("Only", some([*shard, *run.filters], 12))
+    if run.overrides:
+        yield Line("With", " ".join(run.overrides))
+
+
+def _unproven(run: Run) -> Iterator[Line]:
+    if uncompared := [job for job in run.jobs if job.reference == "none"]:
+        verb = agreeing(len(uncompared), "has", "have")
+        yield Line(
+            "Not compared", f"{count(len(uncompared), 'job')} {verb} no reference, in {models_of(uncompared, 5)}"
+        )
+    if flaky := [job for job in run.jobs if job.flaky]:
+        yield Line("Flaky", f"{count(len(flaky), 'job')} passed only on a retry, in {models_of(flaky)}")
+    if words := _warnings(run):
+        yield Line("Warnings", words, "warnings")
+    if known := known_reasons(run):
+        jobs = count(sum(len(own.jobs) for own in known), "job")
+        reasons = [f"{first_line(own.reason, 100)} ({count(len(own.jobs), 'job')})" for own in known[:_MOST_REASONS]]
+        if len(known) > _MOST_REASONS:
+            reasons = [f"{jobs}, for {len(known):,} reasons. The most common: {reasons[0]}"]
+        yield from (Line("Known failures", reason, "known") for reason in reasons)
+    notes = [text for kind, text in cautions_of(run) if kind == "note"]
+    yield from (Line("Note", text) for text in notes[:_MOST_TARGETS])
+
+
+def _warnings(run: Run) -> str:
+    passes = [job for job in run.jobs if job.warnings and job.status == "passed"]
+    own = [caution for caution in cautions_of(run) if caution.kind != "note"]
+    parts = [f"{count(len(passes), 'job')} passed with a warning"] if passes else []
+    parts += [f"the run has {count(len(own), 'warning')} of its own"] if own else []
+    kinds = {kind for job in passes for kind, _ in cautions_of(job)} | {kind for kind, _ in own}
+    return f"{joined(parts)} ({', '.join(sorted(kinds))})" if parts else ""

@@ -1,0 +1,136 @@
+"""The address of each model, job and group of failures.
+
+An anchor follows from a name alone. Pages are filled by counting, in the plan's order, and not by tonight's sizes.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import xxhash
+
+from suiterun.report import overview
+from suiterun.report.cells import Cell, matrix_of
+from suiterun.results import Result, Run
+
+GROUPS_ON_INDEX = 12
+_GROUPS_ON_PAGE, _ROWS_ON_PAGE, _CELLS_ON_PAGE = 25, 500, 1000
+_ROWS_FOR_HEADING = 30
+_CELLS_WITH_PAGES = 300  # Past this, a lone job is told in full by its cell or its failure.
+_Item = TypeVar("_Item")
+
+
+class Section(NamedTuple):
+    """Some of the jobs of one model on one target."""
+
+    cell: Cell
+    jobs: list[Result]
+    is_first: bool
+    unlisted: int
+
+
+def _hashed(name: str) -> str:
+    return xxhash.xxh3_64_hexdigest(name.encode(errors="replace"))[:12]
+
+
+def job_anchor(job: Result) -> str:
+    return f"job-{_hashed(job.id)}"
+
+
+def model_anchor(model: str) -> str:
+    readable = re.sub(r"[^a-z0-9]+", "-", model.lower())[-40:].strip("-")
+    return f"model-{readable}-{_hashed(model)[:8]}"
+
+
+def cell_anchor(job: Result) -> str:
+    return f"on-{_hashed(f'{job.model}::{job.target}')}"
+
+
+def chunks(items: Sequence[_Item], size: int) -> Iterator[Sequence[_Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+class Layout:
+    """Addresses are relative to the output folder."""
+
+    def __init__(self, run: Run, folder: str) -> None:
+        self.run, self.folder = run, folder
+        self.matrix, self.groups = matrix_of(run), overview.failure_groups(run)
+        self.targets = list(dict.fromkeys(target for row in self.matrix.values() for target in row))
+        self.matrix_pages = self._numbered(
+            "models", list(self.matrix), _CELLS_ON_PAGE // max(len(self.targets), 1) or 1
+        )
+        has_more = len(self.groups) > GROUPS_ON_INDEX
+        self.failure_pages = self._numbered("failures", self.groups if has_more else [], _GROUPS_ON_PAGE)
+        self.model_pages: dict[str, dict[str, list[Section]]] = {}
+        self._page_of_model = {model: page for page, models in self.matrix_pages.items() for model in models}
+        self._page_of_job: dict[str, str] = {}
+        is_small = sum(map(len, self.matrix.values())) <= _CELLS_WITH_PAGES
+        for model, row in self.matrix.items():
+            if is_small or any(len(cell.jobs) > 1 or cell.profile for cell in row.values()):
+                self._lay_out(model)
+        self._group_of = {job.id: group for group in self.groups for job in group.jobs}
+        self._anchors: dict[str, str] = {}  # These two by a group's lead.
+        self._page_of_group = {group.lead.id: page for page, groups in self.failure_pages.items() for group in groups}
+        self._name_groups()
+
+    def _numbered(self, stem: str, items: list[_Item], size: int) -> dict[str, Sequence[_Item]]:
+        return {f"{self.folder}/{stem}-{number}.html": own for number, own in enumerate(chunks(items, size), 1)}
+
+    def _lay_out(self, model: str) -> None:
+        pages: dict[str, list[Section]] = {}
+        page, room = "", 0
+        for cell in self.matrix[model].values():
+            listed = cell.worth_listing()
+            for number, jobs in enumerate(list(chunks(listed, _ROWS_ON_PAGE)) or [[]]):
+                if room < len(jobs) + _ROWS_FOR_HEADING:
+                    page = f"{self.folder}/{model_anchor(model)}{f'-{len(pages) + 1}' if pages else ''}.html"
+                    pages[page], room = [], _ROWS_ON_PAGE + _ROWS_FOR_HEADING
+                room -= len(jobs) + _ROWS_FOR_HEADING
+                pages[page].append(Section(cell, list(jobs), number == 0, len(cell.jobs) - len(listed)))
+                self._page_of_job.update((job.id, page) for job in jobs)
+                self._page_of_job.setdefault(cell_anchor(cell.jobs[0]), page)
+        self.model_pages[model], self._page_of_model[model] = pages, next(iter(pages))
+
+    def _name_groups(self) -> None:
+        taken: set[str] = set()
+        for group in self.groups:
+            lead = group.lead
+            model = "" if lead.cause in ("cancelled", "unavailable") else lead.model
+            anchor = f"failure-{_hashed(f'{model}::{lead.target}::{lead.cause}')}"
+            if group.bug:
+                anchor = f"bug-{re.sub('[^0-9a-f]', '', group.bug.id)[:12]}"
+            self._anchors[lead.id] = anchor = f"{anchor}-{_hashed(lead.id)}" if anchor in taken else anchor
+            taken.add(anchor)
+            if self.has_own_page(group):
+                self._page_of_group[lead.id] = f"{self.folder}/{anchor}.html"
+
+    @staticmethod
+    def has_own_page(group: overview.Group) -> bool:
+        return bool(group.bug or (group.lead.triage and group.lead.triage.repro))
+
+    def group_anchor(self, group: overview.Group) -> str:
+        return self._anchors[group.lead.id]
+
+    def group_of(self, job: Result) -> overview.Group | None:
+        return self._group_of.get(job.id)
+
+    def of_group(self, group: overview.Group) -> str:
+        return f"{self._page_of_group.get(group.lead.id, 'index.html')}#{self.group_anchor(group)}"
+
+    def of_model(self, model: str) -> str:
+        return f"{self._page_of_model[model]}#{model_anchor(model)}"
+
+    def of_cell(self, job: Result) -> str:
+        """Of its model on its target."""
+        if page := self._page_of_job.get(cell_anchor(job)):
+            return f"{page}#{cell_anchor(job)}"
+        return f"{self._page_of_model[job.model]}#{job_anchor(job)}"
+
+    def of_job(self, job: Result) -> str:
+        page = self._page_of_job.get(job.id)
+        return f"{page}#{job_anchor(job)}" if page else self.of_cell(job)
+
+    def published(self, address: str) -> str:
+        """As a whole URL, where the run was told its own."""
+        return f"{self.run.url.rstrip('/')}/{address}" if self.run.url else address

@@ -1,0 +1,67 @@
+"""summary.md: a run in a few lines, for a pull request or a chat message."""
+
+from collections.abc import Iterator
+from urllib.parse import quote
+
+from suiterun.errors import count
+from suiterun.markdown import prose
+from suiterun.report import overview
+from suiterun.report.coverage import coverage
+from suiterun.report.layout import Layout
+from suiterun.report.news import news
+from suiterun.report.text import first_line
+
+_MOST_FAILURES, _MOST_ERRORS = 5, 3
+_MOST_CHARACTERS = 3000  # What Slack takes in one block.
+
+
+def render(site: Layout) -> str:
+    run = site.run
+    heading = f"### {'✅' if run.green else '❌'} {_short(run.suite, 80)} is {'green' if run.green else 'red'}"
+    bugs = overview.bug_totals(run)
+    parts = {
+        "": list(_failures(site)),
+        "Since the last run": [_short(item.sentence, 200) for item in news(run)],
+        "What it covers": [f"{line.label}: {_short(line.text, 260)}" for line in coverage(run)],
+    }
+    is_cut = False
+    while True:
+        blocks = [heading, overview.totals_as_sentence(run) + (f" {bugs}." if bugs else "")]
+        for title, lines in parts.items():
+            blocks += [f"**{title}**"] * bool(title and lines) + ["\n".join(f"- {line}" for line in lines)] * bool(
+                lines
+            )
+        ending = "The report has more." if is_cut else ""
+        blocks += filter(None, [" ".join(filter(None, [ending, _link(site, "Open the report", "index.html")]))])
+        text = "\n\n".join(blocks) + "\n"
+        if len(text) <= _MOST_CHARACTERS or not any(parts.values()):
+            return text
+        max(parts.values(), key=lambda lines: sum(map(len, lines))).pop()
+        is_cut = True
+
+
+def render_refusal(suite: str, message: str) -> str:
+    return f"### ❌ {_short(suite, 80)} did not run\n\n{_short(message, 1000)}\n"
+
+
+def _short(text: str, most: int) -> str:
+    return prose(first_line(text, most))
+
+
+def _link(site: Layout, words: str, address: str) -> str:
+    """Only a whole URL leads anywhere from a message."""
+    return f"[{words}]({quote(site.published(address), safe=':/#%?=&')})" if site.run.url else ""
+
+
+def _failures(site: Layout) -> Iterator[str]:
+    yield from (
+        f"**{_short(error.name, 60)}**: {_short(error.message, 200)}" for error in site.run.errors[:_MOST_ERRORS]
+    )
+    for group in site.groups[:_MOST_FAILURES]:
+        lead = group.lead
+        facts = [str(lead.cause), count(len(group.jobs), "job"), *["new"] * bool(group.new)]
+        words = _short(lead.triage.summary if lead.triage else lead.message, 160)
+        link = _link(site, "details", site.of_group(group))
+        yield f"**{_short(overview.title(group), 120)}** ({', '.join(facts)}): {words} {link}".rstrip()
+    if len(site.groups) > _MOST_FAILURES:
+        yield f"and {count(len(site.groups) - _MOST_FAILURES, 'more group')} of failures"
