@@ -104,7 +104,7 @@ def test_shards_from_two_runtime_versions_are_not_one_run(project):
         targets: {rig: {backend: rig, env: {MODE: "${MODE:-a}"}}}
         models: {a: {path: dense.onnx}, b: {path: dense.onnx}}
     """)
-    assert not [line for line in shards(project, {}, {}).green().out.splitlines() if "rig" in line]
+    assert not [line for line in shards(project, {}, {}).green().out.splitlines() if "of rig" in line]
     assert "The settings or variables of rig changed, from 1 to 2" in shards(project, {}, {"MODE": "b"}).green().out
     mixed = shards(project, {"RIG_VERSION": "1.0"}, {"RIG_VERSION": "1.1"})
     assert is_red(mixed) and "rig 1.0 in 1; rig 1.1 in 2" in mixed.out

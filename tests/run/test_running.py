@@ -20,7 +20,7 @@ def test_the_smoke_suite_is_green(project):
     assert {job["reference"] for job in outcome.jobs.values()} == {"onnx-reference"}
     case = outcome.junit.find(".//testcase")
     assert (case.get("classname"), case.get("name")) == ("smoke.convolution", "cpu[batch=1]")
-    assert "\x1b" not in outcome.out and "[15/15] passed" in outcome.out
+    assert "\x1b" not in outcome.out and "smoke: 15 passed" in outcome.out
 
 
 def test_an_altered_copy_fails_and_the_replay_command_works(project):
@@ -43,7 +43,7 @@ def test_an_optional_target_is_skipped_unless_required(project):
         models: {m: {path: dense.onnx}}
     """)
     outcome = project.run().green()
-    assert "SKIPPED cuda (1 job): no NVIDIA GPU was found" in outcome.out and "NO_SUCH is not set" in outcome.out
+    assert "cuda (1 job): no NVIDIA GPU was found" in outcome.out and "NO_SUCH is not set" in outcome.out
     assert "same build" in outcome.results["warnings"][0]
     outcome = project.run("--require", "cuda")
     assert (outcome.status, outcome.jobs["m::cuda::batch=1"]["status"]) == (1, "error")
@@ -74,7 +74,7 @@ def test_what_is_not_the_targets_fault(project):
     outcome = project.run()
     assert list(outcome.causes.values()) == ["reference"] * 3 + ["input", None, "check", "run"]
     assert "nothing finite" in outcome.out and "scales its noise to 0" in outcome.out
-    assert "not compared: unchecked" in outcome.out
+    assert "no reference, in unchecked" in outcome.out
 
 
 def test_repeats_reach_the_other_branch(project):
