@@ -1,4 +1,4 @@
-"""How well declared GPUs are kept busy, and how fast triage is. Usage: scaling.py [devices] [ray] [triage]"""
+"""How well declared GPUs are kept busy, and how fast triage is. Usage: scaling.py [NAME...]"""
 
 import json
 import sys
@@ -24,6 +24,19 @@ def devices(folder):
     command = zoo(folder, 32, 2)
     times = in_turn(1, one=lambda: measure(command, env=with_rig(1)), four=lambda: measure(command, env=with_rig(4)))
     yield verdict("32 models of 2 s, one device's time over four's", times["one"] / times["four"], least=3.5)
+
+
+def busy(folder):
+    """From the first run's start to the last one's end, over two batches whose outputs have 4 MiB."""
+    graph = "g (float[1024, 1] x, float[1, 1024] k, float[n] unused) => (float[1024, 1024] y) { y = Mul (x, k) }"
+    target = {"backend": "simulated", "vendor": "nvidia", "options": {"diary": str(folder / "diary")}}
+    keys = {"path": text_model(folder, graph), "dims": {"n": {"min": 1, "max": 512}}, "sweep": {"points": "all"}}
+    for night in ("with an empty cache", "on the second night"):
+        (folder / "diary").unlink(missing_ok=True)
+        measure(suite(folder, "busy", {"gpu": target}, **keys), env=with_rig(1) | {"PYTHONPATH": HERE / "simulated"})
+        runs = [tuple(map(float, line.split())) for line in (folder / "diary").read_text().splitlines()]
+        share = sum(end - start for start, end in runs) / (runs[-1][1] - runs[0][0])
+        yield verdict(f"the share of time that a GPU with 10 ms jobs is busy, {night}", share, least=0.9)
 
 
 def ray(folder):
@@ -58,4 +71,4 @@ def triage(folder):
 
 
 if __name__ == "__main__":
-    run_chosen(devices, ray, triage)
+    run_chosen(devices, busy, ray, triage)

@@ -26,7 +26,7 @@ def test_every_type_is_made_and_survives_the_wire_in_any_pieces(dtype, shape, wr
     made = make_inputs({"x": rule}, {}, 0, 0) | {"nothing": None}
     if not wrappers:
         assert (name_of(made["x"].dtype), made["x"].shape) == (dtype, shape)
-    stream = memoryview(b"".join(wire.encode({"op": "é"}, made)))
+    stream = memoryview(b"".join(wire.encode({"op": "é"}, made) + wire.encode({"op": "next"})))
 
     def read_into(buffer):
         nonlocal stream
@@ -34,7 +34,9 @@ def test_every_type_is_made_and_survives_the_wire_in_any_pieces(dtype, shape, wr
         buffer[:size], stream = stream[:size], stream[size:]
         return size
 
-    header, raw = wire.decode(wire.receive(read_into))
+    inbox = wire.Inbox(read_into)
+    (header, raw), second = wire.decode(inbox.receive()), wire.decode(inbox.receive())
+    assert second == ({"op": "next"}, {})
     _, back = wire.decode(memoryview(b"".join(wire.encode({}, raw))), from_bits)
     assert header == {"op": "é"} and not compare(back, made, {}, {}).wrong
 

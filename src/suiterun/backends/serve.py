@@ -8,17 +8,24 @@ import resource
 import socket
 import sys
 import time
+import weakref
 from collections import Counter
+from collections.abc import Iterator
 from concurrent import futures
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from suiterun.backends import registry
 from suiterun.backends.api import Backend, CannotCarry, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
 from suiterun.backends.watched import PluginTarget
-from suiterun.tensors import wire
+from suiterun.tensors import shared, wire
 from suiterun.tensors.raw import Values
 
 Reply = tuple[dict[str, Any], Values]
+#: Printed before a request that was sent behind others, so that each gets its own part of the log.
+LOG_MARK = b"\0suiterun %d\0"
 
 
 class Server:
@@ -27,13 +34,15 @@ class Server:
         self.targets: list[dict[str, Any]] = []  # For each backend.
         self.session: Session | None = None
         self.session_target: dict[str, Any] = {}
+        self.trays: shared.Trays | None = None
 
     def open(self, request: dict[str, Any], _: Values) -> Reply:
         name = request["target"]["backend"]
         target = request["target"] if name in registry.BUILT_IN else PluginTarget(request["target"])
         self.backends.append(registry.backend_class(name)(target))
         self.targets.append(target)
-        return {"backend": len(self.backends) - 1}, {}
+        self.trays = self.trays or shared.Trays.at(request["trays"])
+        return {"backend": len(self.backends) - 1, "has_trays": self.trays is not None}, {}
 
     def describe(self, request: dict[str, Any], _: Values) -> Reply:
         backend = self.backends[request["backend"]]
@@ -85,8 +94,31 @@ class Server:
     def end_profile(self, _: dict[str, Any], __: Values) -> Reply:
         return {"trace": self.session.end_profile() if self.session else None}, {}
 
-    def answer(self, message: memoryview) -> list[bytes | memoryview]:
+    def answers(self, message: memoryview) -> Iterator[list[bytes | memoryview]]:
+        """Each leaves before the next run begins, so that a crash takes no answer with it."""
         request, values = wire.decode(message)
+        if request["op"] == "runs":
+            for number, keys in enumerate(request["runs"], request["first"]):
+                _mark_log(number)
+                feeds = {name: values[key].copy() for name, key in zip(request["names"], keys, strict=True)}
+                yield self._perform({"op": "run"}, feeds)
+            return
+        if "mark" in request:
+            _mark_log(request["mark"])
+        yield self._with_tray(request, values) if "tray" in request else self._perform(request, values)
+
+    def _with_tray(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
+        """Inputs are read where they lie. A backend that keeps them costs the tray, or they would change under it."""
+        assert self.trays
+        inputs = np.frombuffer(self.trays.view(request["tray"], shared.REQUEST, request["in_tray"]), np.uint8)
+        in_use = weakref.ref(inputs)
+        reply = self._perform(request, wire.decode(inputs.data)[1] if inputs.size else values)
+        size = self.trays.put(request["tray"], shared.REPLY, reply)
+        rest = [] if size else reply
+        del inputs, reply
+        return wire.encode({"in_tray": size, "keeps_tray": in_use() is not None}) + rest
+
+    def _perform(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
         start = time.perf_counter()
         try:
             reply, outputs = getattr(self, request["op"])(request, values)
@@ -96,6 +128,11 @@ class Server:
             return wire.encode(reply, outputs)
         except Exception as error:  # Runtimes raise types with no common base.
             return wire.encode(_failure(error))
+
+
+def _mark_log(request: int) -> None:
+    with suppress(OSError):
+        os.write(2, LOG_MARK % request)
 
 
 def _failure(error: Exception) -> dict[str, Any]:
@@ -128,12 +165,12 @@ def _peak_resident_bytes() -> int:
 def serve() -> None:
     channel = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    server = Server()
+    server, inbox = Server(), wire.Inbox(channel.recv_into)
     try:
         while True:
-            reply = server.answer(wire.receive(channel.recv_into))
-            sys.stdout.flush()
-            while reply:
-                channel.sendall(reply.pop(0))
+            for reply in server.answers(inbox.receive()):
+                sys.stdout.flush()
+                while reply:
+                    channel.sendall(reply.pop(0))
     except (EOFError, ConnectionError):
         os._exit(0)

@@ -131,8 +131,8 @@ class BuiltInSpec(Spec):
         """The one spelling of a provider that has several."""
         return written
 
-    def keeps_to_its_threads(self, target: TargetSettings) -> bool:
-        """Whether its worker is known to use no more threads than it is given."""
+    def errors_leave_no_trace(self, target: TargetSettings) -> bool:
+        """Whether a model that was sent behind one that fails can be trusted. On a device, errors are sticky."""
         return False
 
     def script_parts(self, request: ScriptRequest) -> ScriptParts:

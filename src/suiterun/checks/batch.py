@@ -1,21 +1,25 @@
 """Runs a batch, here or on a cluster's node. It gives exactly one Result a case."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from suiterun.checks.bulk import Made, made_in_bulk, run_in_bulk
 from suiterun.checks.check import Check, Retries, run_checks
 from suiterun.checks.choosing import feeds_of
 from suiterun.checks.coverage import Coverage
-from suiterun.checks.feeds import Feeds
+from suiterun.checks.feeds import Feeds, GeneratedFeeds, Step
 from suiterun.checks.further import ByKindOfDraw, JudgesFurther
 from suiterun.checks.judges import AllOf, Answer, HasProperties, Judge, MatchesExpected, Observer, lacks_rank_0
 from suiterun.checks.opinions import Doubting, Panel
-from suiterun.checks.oracles import NO_ORACLE, Expected, NoAnswers, Oracle, ReferenceOutputs, StoredOutputs
+from suiterun.checks.oracles import NO_ORACLE, NoAnswers, Oracle, ReferenceOutputs, StoredOutputs
+from suiterun.checks.passing import BulkJudge
 from suiterun.checks.profiles import Remark, Trace, collect_profile
 from suiterun.checks.ranked import Ranked
+from suiterun.checks.reference_store import ReferenceReader, References
 from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.checks.rounding.measurer import Measurer
 from suiterun.checks.runner import RecoveringRunner, Runner
@@ -24,15 +28,18 @@ from suiterun.checks.streams.job import Advanced, StreamedJob
 from suiterun.checks.streams.live import LiveReference
 from suiterun.checks.summing_up import result_of
 from suiterun.checks.witnesses import Witnesses, on_another
+from suiterun.errors import InputError
+from suiterun.expressions import ExpressionError
 from suiterun.plan.jobs import Batch, Case, LoadSpec
 from suiterun.results import ANSWERED, Result
+from suiterun.values.clear_passes import can_be_clear
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
 
 class BatchWork(Struct, frozen=True):
     batch: Batch
-    expected: dict[str, Expected] = {}  # By case name.
+    references: References = References()
     profile: bool = False
     show: bool = False
 
@@ -44,20 +51,59 @@ class Shown(Struct, frozen=True):
     text: str
 
 
-BatchEvent = Result | Trace | Remark | Shown | Advanced
+class Results(Struct, frozen=True):
+    """Several that came together."""
+
+    jobs: list[Result]
+
+
+BatchEvent = Result | Results | Trace | Remark | Shown | Advanced
+_SMALL = 1 << 20
 
 
 def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], None]) -> None:
-    spec = work.batch.spec
-    if spec.inputs.is_streamed and slot.current and slot.current.served:
-        slot.drop_worker()  # Or a crash would have to be confirmed in a fresh one, by running all draws again.
-    session = RemoteSession(slot, spec.load, spec.name, work.profile, shares_cores=spec.inputs.is_streamed)
-    with closing(_Checks(work, slot, emit)) as checks:
-        for result in checks.results(RecoveringRunner(session)):
-            gaps = checks.coverage.gaps() if result.cause in ANSWERED else ()
-            emit(replace(result, gaps=gaps) if gaps else result)
-    if work.profile and (found := collect_profile(session, spec.name)):
-        emit(found)
+    BatchRun(work, slot, emit).finish()
+
+
+class BatchRun:
+    def __init__(self, work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], None]) -> None:
+        self._work, self._slot, self._emit, spec = work, slot, emit, work.batch.spec
+        self._session = RemoteSession(slot, spec.load, spec.name, work.profile, shares_cores=spec.inputs.is_streamed)
+        self._checks = _Checks(work, slot, emit)
+
+    def send_ahead(self) -> bool:
+        """Has the slot's worker do it after the batches that it has already, if it is one small run."""
+        spec, checks = self._work.batch.spec, self._checks
+        if not checks.runs_once or spec.inputs.is_streamed or spec.retries:
+            return False
+        try:
+            step = checks.first_step()
+            return self._session.load_and_run_ahead(step.feeds, step.dims) and self._session.ahead[0][1].size < _SMALL
+        except (InputError, ExpressionError):  # `finish` will say so.
+            return False
+
+    def finish(self) -> None:
+        work, slot, spec = self._work, self._slot, self._work.batch.spec
+        if spec.inputs.is_streamed and slot.current and slot.current.served:
+            slot.drop_worker()  # Or a crash would have to be confirmed in a fresh one, by running all draws again.
+        runner = RecoveringRunner(self._session)
+        with closing(self._checks) as checks:
+            if made := checks.made_in_bulk():
+                self._in_bulk(made, runner)
+            else:
+                for result in checks.results(runner):
+                    self._emit(result)
+            self._session.give_up_ahead()
+        if work.profile and (found := collect_profile(self._session, spec.name)):
+            self._emit(found)
+
+    def _in_bulk(self, made: list[Made], runner: RecoveringRunner) -> None:
+        checks, batch, slot = self._checks, self._work.batch, self._slot
+        judge = BulkJudge(batch, checks.references, checks.coverage, runner, slot)
+        source = functools.partial(GeneratedFeeds, batch.spec.inputs, contents=slot.cache.contents)
+        for jobs in run_in_bulk(made, runner, source, judge.passes, lambda some: checks.results(runner, some)):
+            if jobs:
+                self._emit(Results(jobs) if len(jobs) > 1 else jobs[0])
 
 
 class _Checks:
@@ -67,10 +113,12 @@ class _Checks:
         self.work, self.spec, self.slot, self.emit = work, work.batch.spec, slot, emit
         spec, rounding = self.spec, self.spec.rounding
         is_watched = work.profile or spec.load.limits.memory or spec.stable
-        runs_once = len(work.batch.cases) * spec.inputs.draws == 1 and not is_watched
-        if any(expected.stood_in for expected in work.expected.values()):
+        self.runs_once = len(work.batch.cases) * spec.inputs.draws == 1 and not is_watched
+        self.references = ReferenceReader(work.references, slot.cache)
+        self._made: dict[str, Step] = {}  # First draws that have been sent already, by case.
+        if self.references.has_stand_in:
             rounding = replace(rounding, gives_expected=False)
-        self.measurer = Measurer(rounding, spec.load, slot, runs_once=runs_once)
+        self.measurer = Measurer(rounding, spec.load, slot, runs_once=self.runs_once)
         self.witnesses = Witnesses(slot)
         self.coverage = Coverage(spec, self.witnesses, slot.cache)
         self.live = LiveReference(spec, slot) if spec.reference and spec.inputs.is_streamed else None
@@ -84,15 +132,33 @@ class _Checks:
         self.measurer.close()
         self.slot.close_companions(keep=self.spec.rounding.runtimes)  # The others may hold a GPU's memory.
 
-    def results(self, runner: Runner) -> Iterator[Result]:
+    def first_step(self) -> Step:
+        [case] = self.work.batch.cases
+        return self._made.setdefault(case.name, self._feeds(case).step(0))
+
+    def made_in_bulk(self) -> list[Made] | None:
+        work, spec = self.work, self.spec
+        if work.show or work.profile or spec.stable or spec.retries or spec.ranked or self.references.has_stand_in:
+            return None
+        if spec.reference and not all(map(can_be_clear, spec.tolerances.values())):
+            return None
+        return made_in_bulk(work.batch.cases, spec.inputs, spec.load, self.slot.cache.contents)
+
+    def results(self, runner: Runner, only: list[Made] | None = None) -> Iterator[Result]:
+        self._made.update((made.case.name, made.step()) for made in only or ())
+        for result in self._results(runner, self.work.batch.cases if only is None else [made.case for made in only]):
+            gaps = self.coverage.gaps() if result.cause in ANSWERED else ()
+            yield replace(result, gaps=gaps) if gaps else result
+
+    def _results(self, runner: Runner, cases: Sequence[Case]) -> Iterator[Result]:
         batch, spec, slot = self.work.batch, self.spec, self.slot
         retries = Retries(spec.retries, spec.retry_on)
         if not spec.inputs.is_streamed:
-            checks = (self._check(case, self._feeds(case)) for case in batch.cases)
-            for case, outcome in zip(batch.cases, run_checks(checks, runner, retries), strict=True):
+            checks = (self._check(case, self._feeds(case)) for case in cases)
+            for case, outcome in zip(cases, run_checks(checks, runner, retries), strict=True):
                 yield result_of(outcome, batch, case, slot, self._stand_in_note(case))
             return
-        for case in batch.cases:  # One at a time, since they share the reference's worker.
+        for case in cases:  # One at a time, since they share the reference's worker.
             job = StreamedJob(batch.job_id(case), spec.inputs, self._feeds(case), self._tell)
             [outcome] = run_checks([self._check(case, job)], runner, retries)
             yield job.completed(result_of(outcome, batch, case, slot, self._stand_in_note(case)), outcome)
@@ -106,8 +172,9 @@ class _Checks:
 
     def _check(self, case: Case, feeds: Feeds) -> Check:
         spec, oracle = self.spec, self._oracle(case)
+        made = {0: self._made.pop(case.name)} if case.name in self._made else {}
         if isinstance(oracle, NoAnswers):
-            return Check(feeds, oracle)
+            return Check(feeds, oracle, made=made)
         finite_from, unordered = None if case.data else oracle.name, spec.inputs.facts.unordered
         fixed = MatchesExpected(
             self.tolerances, spec.variant, finite_from, not spec.checks, unordered, lacks_rank_0(spec.load, oracle.load)
@@ -117,8 +184,9 @@ class _Checks:
         rounding = WithinRounding(fixed, self.measurer, other_step)
         properties = [HasProperties(spec.checks)] if spec.checks else []
         judges = [*self._observers(case), *self._judges(feeds, oracle, rounding, properties)]
-        check = Check(feeds, oracle, judges, range(spec.inputs.draws))
+        check = Check(feeds, oracle, judges, range(spec.inputs.draws), made=made)
         if not spec.stable:
+            check.may_run_ahead = not spec.inputs.is_streamed
             return check
         if spec.ranked and not spec.inputs.is_streamed:
             rounding = rounding._replace(fixed=fixed._replace(tolerances=spec.tolerances))
@@ -146,8 +214,10 @@ class _Checks:
         return [ByKindOfDraw(spec.inputs, AllOf(judges), further, properties)]
 
     def _stand_in_note(self, case: Case) -> str:
-        source = self.live or self.work.expected.get(case.name)
-        if not (source and source.stood_in and self.spec.stand_in and self._may_stand_in):
+        if case.has_outputs or not self.spec.stand_in:
+            return ""
+        source = self.live or self.references.of(case.name)
+        if not (source.stood_in and self._may_stand_in):
             return ""
         return f"{self.spec.stand_in.name} stood in as the reference, because {source.stood_in}"
 
@@ -161,7 +231,7 @@ class _Checks:
             return StoredOutputs(case.data, spec.inputs.facts, self.slot.cache.contents)
         if reference is None or self.live:
             return self.live or NO_ORACLE
-        expected = self.work.expected[case.name]
+        expected = self.references.of(case.name)
         if expected.problem:
             return NoAnswers(reference.target.name, expected.problem, expected.log)
         if expected.stood_in and spec.stand_in:
@@ -169,7 +239,7 @@ class _Checks:
                 problem = f"the reference {expected.stood_in}\nnothing was tested, since a target cannot judge itself"
                 return NoAnswers(reference.target.name, problem, "")
             reference = on_another(reference, spec.stand_in)
-        return ReferenceOutputs(reference, expected)
+        return ReferenceOutputs(reference, expected, self.references)
 
     def _second_opinion(self, reference: LoadSpec | None) -> LoadSpec | None:
         """It runs the file that gave the expected outputs."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from suiterun.cautions import Caution, of_kind
 from suiterun.checks.feeds import Feeds, GivenFeeds, Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, Observer, Verdict
+from suiterun.checks.lookahead import Lookahead
 from suiterun.checks.oracles import NO_ORACLE, LeftOut, Oracle, ReferenceFailed
 from suiterun.checks.runner import Draw, Runner
 from suiterun.errors import InputError
@@ -22,7 +23,7 @@ _EVEN_WITHOUT_REFERENCE = ("crash", "timeout", "cancelled")
 _MOST_WARNINGS = 50
 
 
-@dataclass
+@dataclass(slots=True)
 class Check:
     """Its draws run in this order. It ends at the first one to which a judge objects."""
 
@@ -34,6 +35,14 @@ class Check:
     made: dict[int, Step] = field(default_factory=dict)  # Draws that the caller has made already.
     may_refuse: Callable[[int], bool] = lambda _: False  # The draws for which a `run` error does not count.
     weighs: bool = False  # Answers say how large the worker is.
+    may_run_ahead: bool = False  # No draw depends on an answer, and no judge on the worker being idle.
+
+    def steps_from(self, position: int) -> Iterator[Step | None]:
+        for draw in self.draws[position:]:
+            if not self.may_run_ahead:
+                yield None
+            elif self.oracle.wants(draw):
+                yield self.made.get(draw) or self.made.setdefault(draw, self.feeds.step(draw))
 
 
 class Retries(NamedTuple):
@@ -44,7 +53,7 @@ class Retries(NamedTuple):
 _NO_RETRIES = Retries()
 
 
-@dataclass
+@dataclass(slots=True)
 class Outcome:
     check: Check
     verdict: Verdict = NO_OBJECTION  # The objection, if there is one.
@@ -81,10 +90,13 @@ class Outcome:
 def run_checks(checks: Iterable[Check], runner: Runner, retries: Retries = _NO_RETRIES) -> Iterator[Outcome]:
     """One outcome for each check, in order.
 
-    While the worker computes one check, this judges the one before and makes the inputs of the one after.
+    While the worker computes one check, this judges the one before, and makes and sends the inputs of those after.
     An answer that has come is judged before anything that can take long or be stopped.
     """
-    tries = map(_Try, checks)
+    lookahead = Lookahead(checks, runner.session)
+    # A retry takes a new worker. A fault in a run behind it would be lost with the old one.
+    supply = _no_supply if retries.most else lookahead.supply
+    tries = (_Try(check, supply) for check in lookahead)
     unjudged: _Try | None = None
     current = next(tries, None)
     while current:
@@ -96,12 +108,17 @@ def run_checks(checks: Iterable[Check], runner: Runner, retries: Retries = _NO_R
         finally:
             if unjudged:
                 yield unjudged.conclude()
-        following = next(tries, None)
+        current.supply()
+        following = next(tries, None) if current.is_at_last_draw else None  # Or the lookahead would pass it over.
         current.finish(runner)
         unjudged = _last_try(current, runner, retries) if retries.most else current
-        current = following
+        current = following or next(tries, None)
     if unjudged:
         yield unjudged.conclude()
+
+
+def _no_supply(_: Check, __: int) -> None:
+    pass
 
 
 def run_check(check: Check, runner: Runner) -> Outcome:
@@ -133,8 +150,8 @@ def _last_try(attempt: "_Try", runner: Runner, retries: Retries) -> "_Try":
 class _Try:
     """One try at one check. Creating it makes the first inputs."""
 
-    def __init__(self, check: Check) -> None:
-        self.check, self.outcome = check, Outcome(check)
+    def __init__(self, check: Check, supply: Callable[[Check, int], None] = _no_supply) -> None:
+        self.check, self.outcome, self._supply = check, Outcome(check), supply
         self._position = 0  # Of the next draw.
         self._unjudged: tuple[Draw, Values, int] | None = None
         self._loads_before = 0
@@ -148,6 +165,14 @@ class _Try:
             self._loads_before = runner.session.loads
             runner.start(self._draw)
 
+    def supply(self) -> None:
+        if self._draw:
+            self._supply(self.check, self._position)
+
+    @property
+    def is_at_last_draw(self) -> bool:
+        return self._position >= len(self.check.draws)
+
     def finish(self, runner: Runner) -> None:
         """Runs every draw, and judges all but the last."""
         while self._draw:
@@ -157,6 +182,7 @@ class _Try:
                 self.conclude()
                 self._draw = self._next_draw()
                 self.start(runner)
+                self.supply()
 
     def conclude(self) -> Outcome:
         answered, self._unjudged = self._unjudged, None

@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-
 from suiterun.checks.feeds import Step
+from suiterun.checks.reference_store import Expected, ReferenceReader
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts
 from suiterun.models.stored import read_stored
 from suiterun.plan.jobs import LoadSpec
-from suiterun.storage.cache_entries import read_file, write_file
 from suiterun.storage.contents import Contents
-from suiterun.storage.files import File
 from suiterun.suite.keys import NO_REFERENCE
 from suiterun.tensors import wire
 from suiterun.tensors.dtypes import from_bits
@@ -42,6 +39,10 @@ class Oracle:
     def correct(self, draw: int, step: Step, outputs: Values) -> None:
         """The reference has repeated these, and not the outputs that it gave before."""
 
+    def wants(self, draw: int) -> bool:
+        """False if `prepare` will leave it out."""
+        return True
+
     def prepare(self, draw: int, step: Step) -> None:
         """Called before the target runs, so that it is never blamed. Raises InputError, ReferenceFailed or LeftOut."""
 
@@ -68,17 +69,6 @@ class StoredOutputs(Oracle):
         return outputs
 
 
-class Expected(Struct, frozen=True):
-    """A case's reference outputs, one cache entry a draw, or why there are none."""
-
-    case: str
-    draws: tuple[File, ...] = ()
-    problem: str = ""
-    log: str = ""
-    refused: dict[int, str] = {}  # Further draws, with the reason.
-    stood_in: str = ""  # Why the reference did not give them, but the job's `stand_in`.
-
-
 class NoAnswers(Oracle):
     """The target then runs only to show a crash."""
 
@@ -93,21 +83,24 @@ class NoAnswers(Oracle):
 
 
 class ReferenceOutputs(Oracle):
-    def __init__(self, load: LoadSpec, expected: Expected) -> None:
-        self.name, self.load, self._expected = load.target.name, load, expected
+    def __init__(self, load: LoadSpec, expected: Expected, reader: ReferenceReader) -> None:
+        self.name, self.load, self._expected, self._reader = load.target.name, load, expected, reader
+
+    def wants(self, draw: int) -> bool:
+        return draw not in self._expected.refused
 
     def prepare(self, draw: int, step: Step) -> None:
         if draw in self._expected.refused:
             raise LeftOut(self._expected.refused[draw])
 
     def expected(self, draw: int) -> Values:
-        content = read_file(self._expected.draws[draw].path)
+        content = self._reader.read(self._expected.draws[draw])
         if content is None:
-            raise ReferenceFailed("the reference's outputs were removed from the cache, or damaged, during this run")
+            raise ReferenceFailed(self._reader.LOST)
         return wire.decode(content, from_bits)[1]
 
     def correct(self, draw: int, step: Step, outputs: Values) -> None:
-        write_file(self._expected.draws[draw].path, wire.encode({}, outputs))
+        self._reader.correct(self._expected.draws[draw], wire.encode({}, outputs))
 
 
 class GivenOutputs(Oracle):

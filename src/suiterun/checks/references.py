@@ -1,26 +1,31 @@
 """Computes reference outputs once, into the cache, for every target to be judged against."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
+import msgspec
+import xxhash
 from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.checks.advice import advice_on
+from suiterun.checks.bulk import Made, made_in_bulk, run_in_bulk
 from suiterun.checks.check import Check, Outcome, Retries, run_check, run_checks
 from suiterun.checks.choosing import feeds_of
-from suiterun.checks.feeds import Step
+from suiterun.checks.feeds import GeneratedFeeds, Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict
-from suiterun.checks.oracles import Expected, ReferenceFailed
+from suiterun.checks.oracles import ReferenceFailed
+from suiterun.checks.reference_store import Expected, References, ReferenceWriter
 from suiterun.checks.runner import RecoveringRunner, Runner
 from suiterun.checks.witnesses import on_another
 from suiterun.errors import InputError
 from suiterun.models.baked import baked_batch_in
 from suiterun.plan.job_specs import ALWAYS_RETRIED
 from suiterun.plan.jobs import Case, InputSpec, LoadSpec
-from suiterun.storage.cache import Cache
 from suiterun.storage.contents import FileChanged
-from suiterun.storage.files import File, digest_of, digest_of_bytes, own_build
+from suiterun.storage.files import digest_of, digest_of_bytes, own_build
 from suiterun.suite.targets import Target
 from suiterun.tensors import wire
 from suiterun.tensors.raw import Values
@@ -30,6 +35,7 @@ from suiterun.workers.faults import Aborted, Fault
 from suiterun.workers.probe import identity_of
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
+from suiterun.workers.worker import Ticket
 
 NEEDS_STAND_IN = ("unsupported", "crash")
 _NO_INPUTS = "its inputs could not be made"
@@ -43,15 +49,21 @@ class ReferenceWork(Struct, frozen=True):
     runtime: str  # A digest of the runtime's identity, and of suiterun's build.
     retries: int = 0
     stand_in: Target | None = None
+    part: int = 0  # Which cut of a long sweep.
 
 
-def compute_references(work: ReferenceWork, slot: WorkerSlot, emit: Callable[[Expected], None]) -> None:
+def compute_references(work: ReferenceWork, slot: WorkerSlot, emit: Callable[[References], None]) -> None:
+    store = ReferenceWriter(slot.cache, digest_of("pack", key_prefix(work.load, work.runtime), work.label, work.part))
+    emit(store.close({expected.case: expected for expected in _expected(work, slot, store)}))
+
+
+def _expected(work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> Iterator[Expected]:
     beyond_it: dict[str, tuple[Expected, Fault]] = {}
-    for expected, fault in _Computation(work, slot).results():
+    for expected, fault in _Computation(work, slot, store).results():
         if work.stand_in and fault and fault.cause in NEEDS_STAND_IN:
             beyond_it[expected.case] = expected, fault
         else:
-            emit(expected)
+            yield expected
     if not (beyond_it and work.stand_in):
         return
     companion = slot.companion(work.stand_in)
@@ -61,19 +73,19 @@ def compute_references(work: ReferenceWork, slot: WorkerSlot, emit: Callable[[Ex
         cases=tuple(case for case in work.cases if case.name in beyond_it),
         runtime=digest_of(identity_of(work.stand_in, companion), own_build()),
     )
-    for expected, _ in _Computation(instead, companion).results():
+    for expected, _ in _Computation(instead, companion, store).results():
         first, fault = beyond_it[expected.case]
         if expected.problem:
-            emit(replace(first, problem=f"{first.problem}\nstanding in, {expected.problem}"))
+            yield replace(first, problem=f"{first.problem}\nstanding in, {expected.problem}")
         else:
-            emit(replace(expected, stood_in=f"{work.load.target.name} failed with `{fault.cause}`: {fault.message}"))
+            yield replace(expected, stood_in=f"{work.load.target.name} failed with `{fault.cause}`: {fault.message}")
 
 
 class _Computation:
     """By one target."""
 
-    def __init__(self, work: ReferenceWork, slot: WorkerSlot) -> None:
-        self.work, self.slot, self.prefix = work, slot, key_prefix(work.load, work.runtime)
+    def __init__(self, work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> None:
+        self.work, self.slot, self.store, self.prefix = work, slot, store, key_prefix(work.load, work.runtime)
         self.session = RemoteSession(slot, work.load, work.label)
 
     def results(self) -> Iterator[tuple[Expected, Fault | None]]:
@@ -83,16 +95,43 @@ class _Computation:
             for case in work.cases:
                 for expected, fault in self._plain([case], runner):
                     yield expected if expected.problem else self._with_further(expected, case), fault
+        elif not (work.retries or work.load.model.facts.random) and (
+            made := made_in_bulk(work.cases, work.inputs, work.load, self.slot.cache.contents)
+        ):
+            yield from self._in_bulk(made, runner)
         else:
             yield from self._plain(work.cases, runner)
+        self.session.give_up_ahead()
 
-    def _plain(self, cases: Sequence[Case], runner: Runner) -> Iterator[tuple[Expected, Fault | None]]:
+    def _in_bulk(self, every: list[Made], runner: RecoveringRunner) -> Iterator[tuple[Expected, Fault | None]]:
+        keys = {made.case.name: key_of(self.prefix, made.feeds) for made in every}
+        cached = {name for name, key in keys.items() if self.store.has(key)}
+        yield from ((Expected(name, (keys[name],)), None) for name in cached)
+
+        def keep(some: list[Made], tickets: list[Ticket]) -> list[tuple[Expected, Fault | None]]:
+            for (case, _), ticket in zip(some, tickets, strict=True):
+                assert ticket.answer
+                self.store.put(keys[case.name], [ticket.message], ticket.answer[0]["seconds"])
+            return [(Expected(case.name, (keys[case.name],)), None) for case, _ in some]
+
+        def alone(some: list[Made]) -> Iterator[tuple[Expected, Fault | None]]:
+            return self._plain([made.case for made in some], runner, {made.case.name: made.step() for made in some})
+
+        due = [made for made in every if made.case.name not in cached]
+        source = functools.partial(GeneratedFeeds, self.work.inputs, contents=self.slot.cache.contents)
+        yield from itertools.chain.from_iterable(run_in_bulk(due, runner, source, keep, alone))
+
+    def _plain(
+        self, cases: Sequence[Case], runner: Runner, steps: dict[str, Step] | None = None
+    ) -> Iterator[tuple[Expected, Fault | None]]:
         work, entries, ready = self.work, {}, []
 
         def uncached() -> Iterator[Check]:
             for case in cases:
                 try:
-                    check, entries[case.name] = self._missing(case, range(work.inputs.repeats))
+                    check, entries[case.name] = self._missing(
+                        case, range(work.inputs.repeats), steps[case.name] if steps else None
+                    )
                 except InputError:
                     ready.append(Expected(case.name, problem=_NO_INPUTS))
                     continue
@@ -121,8 +160,8 @@ class _Computation:
                 refused[draw] = f"{self.work.load.target.name} refuses them: {outcome.verdict.message}"
         return replace(plain, draws=tuple(entries), refused=refused)
 
-    def _missing(self, case: Case, draws: Sequence[int]) -> tuple[Check, tuple[File, ...]]:
-        """A check that puts those that the cache lacks into it, and the entry of every draw."""
+    def _missing(self, case: Case, draws: Sequence[int], given: Step | None = None) -> tuple[Check, tuple[str, ...]]:
+        """A check that puts those that the cache lacks into it, and the key of every draw."""
         if self.slot.aborted.is_set():
             raise Aborted
         cache, is_random = self.slot.cache, self.work.load.model.facts.random
@@ -131,13 +170,14 @@ class _Computation:
         missing: list[int] = []
         made: dict[int, Step] = {}
         for draw in draws:
-            step = feeds.step(draw)
+            step = given or feeds.step(draw)
             keys[draw] = key_of(self.prefix, step.feeds)
-            if cache.get(keys[draw]) is None:
+            if given or not self.store.has(keys[draw]):
                 made = made or {draw: step}
                 missing += [draw, draw] if is_random else [draw]
-        check = Check(feeds, judges=[_Caching(cache, keys, is_random)], draws=missing, name=case.name, made=made)
-        return check, tuple(File(cache.path(key)) for key in keys.values())
+        judges = [_Caching(self.store, self.session, keys, is_random)]
+        check = Check(feeds, judges=judges, draws=missing, name=case.name, made=made, may_run_ahead=not is_random)
+        return check, tuple(keys.values())
 
     def _problem(self, outcome: Outcome) -> str:
         if outcome.fault or isinstance(outcome.error, ReferenceFailed):
@@ -166,14 +206,18 @@ def key_prefix(load: LoadSpec, runtime: str) -> str:
 
 def key_of(prefix: str, feeds: Values) -> str:
     """By the inputs' own bytes, so that no change of rule, file or generator can go unnoticed."""
+    if wire.is_small_and_plain(feeds):
+        layout = [(name, own.dtype.char, own.shape) for name, own in feeds.items()]
+        parts = [prefix.encode(), msgspec.msgpack.encode(layout), *[own.tobytes() for own in feeds.values()]]
+        return xxhash.xxh3_128_hexdigest(b"".join(parts))
     return digest_of_bytes([prefix.encode(), *wire.encode({}, feeds)])
 
 
 class _Caching:
     """A model with random operators runs each draw twice, and must repeat itself."""
 
-    def __init__(self, cache: Cache, keys: dict[int, str], must_repeat: bool) -> None:
-        self._cache, self._keys, self._must_repeat = cache, keys, must_repeat
+    def __init__(self, store: ReferenceWriter, session: RemoteSession, keys: dict[int, str], must_repeat: bool) -> None:
+        self._store, self._session, self._keys, self._must_repeat = store, session, keys, must_repeat
         self._first: dict[int, Values] = {}
 
     def judge(self, answer: Answer) -> Verdict:
@@ -182,7 +226,7 @@ class _Caching:
                 self._first[answer.draw] = answer.outputs
                 return NO_OBJECTION
             require_repeat(self._first.pop(answer.draw), answer.outputs)
-        self._cache.put(self._keys[answer.draw], wire.encode({}, answer.outputs))
+        self._store.put(self._keys[answer.draw], wire.encode({}, answer.outputs), self._session.run_seconds)
         return NO_OBJECTION
 
 

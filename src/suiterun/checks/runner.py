@@ -43,7 +43,7 @@ class Runner:
 
     def may_retry(self, fault: Fault | None) -> bool:
         """Makes ready for another try, in a new worker."""
-        self.session.slot.drop_worker()
+        self.session.drop_worker()
         return True
 
     def take_warnings(self) -> list[Caution]:
@@ -87,6 +87,13 @@ class RecoveringRunner(Runner):
             self._history.append((draw.source, draw.number))
         self._timeouts = self._kills = 0
         return outputs
+
+    def pass_over(self, source: Feeds) -> None:
+        """The first run that is ahead was its first draw, and has been dealt with."""
+        self.session.ahead.popleft()
+        if self.session.earlier_models:
+            self._history.append((source, 0))
+        self._timeouts = self._kills = 0
 
     def may_retry(self, fault: Fault | None) -> bool:
         if fault is not None and fault is not self._last_fault:  # It was an earlier case's.
@@ -146,7 +153,7 @@ class RecoveringRunner(Runner):
         )
         if not named and not (on_gpu and fault.cause in ("run", "crash", "timeout", "memory", "unavailable")):
             return
-        slot.drop_worker()  # A device error is sticky: nothing works in that process again.
+        self.session.drop_worker()  # A device error is sticky: nothing works in that process again.
         if not on_gpu:
             return
         try:

@@ -59,7 +59,7 @@ def _record(request: Request, signals: Signals) -> int:
             raise SuiteError(unreadable)
         for plan in plans:
             with closing(PoolChoice(request.workers).open(cache, signals.stop)) as pool:
-                for recorded, message in record(plan, pool, signals.stop, request.force, cache.contents):
+                for recorded, message in record(plan, pool, signals.stop, request.force, cache):
                     say(message, None if recorded else "red")
                     all_recorded &= recorded
     return signals.stop.exit_status(0 if all_recorded else 1)

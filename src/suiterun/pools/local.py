@@ -2,16 +2,15 @@
 
 import heapq
 import itertools
-import os
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from suiterun.backends.registry import BUILT_IN
-from suiterun.pools.tasks import NO_DEVICE_LEFT, Task, explain, probe_task
+from suiterun.pools.tasks import NO_DEVICE_LEFT, Begun, Task, explain, probe_task
 from suiterun.results import RunError, TargetInfo, combine_targets
 from suiterun.stop import Stop
 from suiterun.storage.cache import Cache
@@ -22,6 +21,7 @@ from suiterun.workers.slot import WorkerSlot, worker_key
 
 _CPU = "cpu"
 _CROWD = 8  # Waiting batches for each slot.
+_MOST_BEHIND = 32  # Small batches that a worker is given before their turn.
 _LAST_WORDS = 2  # Seconds, after a stop, for judging the answers that have come.
 
 
@@ -32,8 +32,9 @@ class _PoolSlot(WorkerSlot):
         super().__init__(cache, device, on_start)
         self.device_key = device.key if device else _CPU
         self.task: Task | None = None
-        self.home: set[int] | None = None  # Its own core, where there is one slot for each.
-        self.crowded = self.confined = False
+        self.begun: Begun | None = None  # Of that task.
+        self.behind: deque[tuple[Task, Begun]] = deque()  # Those that its worker has been sent already.
+        self.crowded = False  # Many batches wait for each slot.
 
 
 class _Queued(NamedTuple):
@@ -51,11 +52,6 @@ class LocalPool:
         self._cache, self._stop, self._on_start = cache, stop, on_start
         self._slots = [_PoolSlot(cache, None, on_start) for _ in range(workers)]
         self._cpu_slots, self._cores = workers, devices.cores()
-        self._every_core = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-        # Under a quota the cores are shared with other containers, which would all choose the same ones.
-        one_each = workers == self._cores == len(self._every_core)
-        for slot, core in zip(self._slots, self._every_core if one_each else (), strict=False):
-            slot.home = {core}
         self._usable: dict[str, list[str]] = {}  # Target name to device keys.
         self._queues: dict[tuple[str, str | None], list[_Queued]] = defaultdict(list)
         self._order = itertools.count()
@@ -141,10 +137,8 @@ class LocalPool:
             with self._changed:
                 while not (task := self._take(slot)):
                     if not self._unfinished or self._stop.reason:
-                        self._confine(slot, False)
                         return
                     self._changed.wait()
-            self._confine(slot, slot.crowded and _single_threaded(task.target))
             following: list[Task] = []
             lost = None
             try:
@@ -164,23 +158,48 @@ class LocalPool:
                 self._add(following)
                 self._changed.notify_all()
 
-    def _confine(self, slot: _PoolSlot, confined: bool) -> None:
-        """Among many short batches, a slot's thread and worker keep to one core, whose caches then stay warm."""
-        if slot.home and confined != slot.confined:
-            slot.confined = confined
-            for process in (0, *(worker.process.popen.pid for worker in slot.live_workers())):
-                with suppress(OSError):
-                    os.sched_setaffinity(process, slot.home if confined else self._every_core)
-
-    def _attempt(self, task: Task, slot: WorkerSlot) -> str | None:
+    def _attempt(self, task: Task, slot: _PoolSlot) -> str | None:
         try:
-            task.function(task.work(), slot, task.emit)
+            begun, slot.begun = slot.begun, None
+            if task.begin and slot.crowded and len(slot.behind) <= _MOST_BEHIND // 2 and _leaves_no_trace(task.target):
+                begun = self._send_more(task, begun, slot)
+            if begun:
+                begun.finish()
+            else:
+                task.function(task.work(), slot, task.emit)
         except (Aborted, DeviceLost):
             raise
         except Exception as error:  # A full disk, or a bug of ours: it must cost this task, not the night.
             slot.close()
             return explain(error)
         return None
+
+    def _send_more(self, task: Task, begun: Begun | None, slot: _PoolSlot) -> Begun | None:
+        """Among many small batches, the worker loads and runs the next ones while this one is judged."""
+        if not begun and task.begin and not (begun := task.begin(task.work(), slot, task.emit)).send_ahead():
+            return begun
+        while len(slot.behind) < _MOST_BEHIND and (following := self._next_small(task.target)) and following.begin:
+            try:
+                started = following.begin(following.work(), slot, following.emit)
+                has_room = started.send_ahead()
+            except Exception:  # It will meet that again in its turn, and it will cost only itself.
+                with self._changed:
+                    self._unfinished -= 1
+                    self._add([replace(following, begin=None)])
+                break
+            slot.behind.append((following, started))
+            if not has_room:
+                break
+        if slot.current:
+            slot.current.flush()
+        return begun
+
+    def _next_small(self, target: Target) -> Task | None:
+        """Only while enough are left for the other slots."""
+        with self._changed:
+            queue = self._queues[target.name, None]
+            is_due = len(queue) > _CROWD * self._cpu_slots and queue[0].task.begin and not self._stop.reason
+            return heapq.heappop(queue).task if is_due else None
 
     def _retire(self, key: str, reason: str) -> None:
         self._report(key, reason)
@@ -193,6 +212,9 @@ class LocalPool:
     def _take(self, slot: _PoolSlot) -> Task | None:
         if self._stop.reason or (self._alone and any(other.task for other in self._slots)):
             return None
+        if slot.behind:
+            slot.task, slot.begun = slot.behind.popleft()
+            return slot.task
         neighbours = [other for other in self._slots if other.device_key == slot.device_key and other is not slot]
         running = [other.task for other in neighbours if other.task]
         queues = [queue for queue in self._queues.values() if queue and self._fits(queue[0].task, slot, running)]
@@ -223,5 +245,5 @@ class LocalPool:
         return slot.device_key == _CPU or all(len(running) < other.target.jobs_per_device for other in (task, *running))
 
 
-def _single_threaded(target: Target) -> bool:
-    return target.backend in BUILT_IN and BUILT_IN[target.backend].keeps_to_its_threads(target)
+def _leaves_no_trace(target: Target) -> bool:
+    return target.backend in BUILT_IN and BUILT_IN[target.backend].errors_leave_no_trace(target)

@@ -16,6 +16,15 @@ def _no_more(_: str | None) -> list["Task"]:
     return []
 
 
+class Begun(Protocol):
+    """A task's function in two steps, so that a slot's worker can be given several small ones at once."""
+
+    def send_ahead(self) -> bool:
+        """False if no further task should be sent behind it."""
+
+    def finish(self) -> None: ...
+
+
 @dataclass(eq=False)
 class Task:
     """A pool calls `function(work(), slot, emit)` on a slot that suits `target`.
@@ -32,6 +41,8 @@ class Task:
     weight: float = 0.0  # Heavier tasks start first...
     urgent: bool = False  # ...after those that others wait for.
     device: str | None = None  # The key of the one device that it must run on.
+    begin: Callable[[Any, WorkerSlot, Any], Begun] | None = None
+    is_relayed: bool = False  # It emits one thing, which only goes into later tasks' work, and may be a handle for it.
 
 
 def explain(error: Exception) -> str:

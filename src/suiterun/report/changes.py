@@ -107,6 +107,8 @@ class Past:
             since, last_other = self._number, last.run if last else None
         self._rows.append((self._run.suite, _row_name(job), self._number, job.status, job.cause, since, last_other))
         onset = self._onset(job, since, last_other) if change and since else None
+        if (change, onset, before) == (job.change, job.since, job.before):
+            return job
         return replace(job, change=change, since=onset, before=before)
 
     def _change(self, job: Result, last: _Row | None) -> tuple[Change | None, Before | None]:

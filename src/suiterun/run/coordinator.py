@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from suiterun import __version__
 from suiterun.cautions import Caution, failed_if_warned, of_kind, warned
-from suiterun.checks.batch import Shown
+from suiterun.checks.batch import Results, Shown
 from suiterun.checks.profiles import Remark, Trace
 from suiterun.checks.streams.job import Advanced
 from suiterun.errors import count
@@ -97,7 +97,9 @@ class Coordinator:
             try:
                 match event:
                     case Result():
-                        self._add_result(event)
+                        self._add_results([event])
+                    case Results():
+                        self._add_results(event.jobs)
                     case Finding():
                         self.findings[event.job] = event
                     case Artifact():
@@ -118,14 +120,16 @@ class Coordinator:
     def _with_fail_on(self, job: Result) -> Result:
         return failed_if_warned(job, self.plan.jobs_fail_on.get((job.model, job.target), ())) if job.warnings else job
 
-    def _add_result(self, result: Result) -> None:
-        if not self._journal or not self.is_due(result.id):
+    def _add_results(self, results: list[Result]) -> None:
+        if not self._journal:
             return
-        self.results[result.id] = judged = self._as_the_suite_judges(result)
-        self._listener(judged)
-        if self._fail_fast and judged.red:
-            self._stop.request(f"--fail-fast stopped the run after {result.id}")
-        self._journal.add(result)
+        due = [result for result in results if result.id not in self.results]
+        for result in due:
+            self.results[result.id] = judged = self._as_the_suite_judges(result)
+            self._listener(judged)
+            if self._fail_fast and judged.red:
+                self._stop.request(f"--fail-fast stopped the run after {result.id}")
+        self._journal.add(due)
 
     def _add_trace(self, trace: Trace) -> None:
         name = self.folder.free_name("profiles", safe_name(f"{trace.model}-{trace.target}"), ".json")

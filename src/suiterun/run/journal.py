@@ -73,17 +73,17 @@ def to_keep_on_rerun(folder: OutputFolder) -> Earlier:
 
 class Journal:
     def __init__(self, folder: OutputFolder, header: Header, kept: Iterable[Result]) -> None:
-        self._folder, self._encode = folder, msgspec.json.Encoder().encode
+        self._folder, self._encoder = folder, msgspec.json.Encoder()
         with folder.writing(folder.journal) as stream:
-            stream.writelines(self._encode(line) + b"\n" for line in (header, *kept))
+            stream.writelines(self._encoder.encode(line) + b"\n" for line in (header, *kept))
         folder.claim(folder.journal, growing=True)
         self._descriptor = os.open(folder.path / folder.journal, os.O_WRONLY | os.O_APPEND)
 
-    def add(self, result: Result) -> None:
+    def add(self, results: list[Result]) -> None:
         """Not synced: the kernel has it even if we are killed, and a sync a line adds a third to a fast run."""
-        line = self._encode(result) + b"\n"
-        while line:
-            line = line[os.write(self._descriptor, line) :]
+        lines = self._encoder.encode_lines(results)
+        while lines:
+            lines = lines[os.write(self._descriptor, lines) :]
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -11,17 +11,19 @@ from pathlib import Path
 
 from suiterun import __version__
 from suiterun.checks.choosing import feeds_of
-from suiterun.checks.oracles import Expected, ReferenceFailed, ReferenceOutputs
+from suiterun.checks.oracles import ReferenceFailed, ReferenceOutputs
+from suiterun.checks.reference_store import ReferenceReader, References
 from suiterun.errors import InputError, UsageError, count
 from suiterun.models.datasets import list_folder
 from suiterun.models.facts import Model
 from suiterun.models.recordings import MODEL_COPY, Note, RecordedSet, write_note
 from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
-from suiterun.pools.tasks import Pool
+from suiterun.pools.tasks import Pool, Task
 from suiterun.results import TargetInfo
 from suiterun.run.data_folder import DataFolder, files_in
 from suiterun.run.tasks import reference_task
 from suiterun.stop import Stop
+from suiterun.storage.cache import Cache
 from suiterun.storage.contents import Contents
 from suiterun.storage.ownership import LEDGER, OwnedFolder
 from suiterun.tensors.protos import write_set
@@ -34,7 +36,11 @@ class _Recording:
     batch: Batch
     folder: Path
     cases: dict[str, Case] = field(default_factory=dict)
-    expected: dict[str, Expected] = field(default_factory=dict)
+    references: References = field(default_factory=References)
+
+    def keep(self, references: References) -> list[Task]:
+        self.references = references
+        return []
 
     @property
     def reference(self) -> LoadSpec:
@@ -52,7 +58,7 @@ class _Recording:
         return [MODEL_COPY, *map(os.path.normpath, self.model.file.companions)]
 
 
-def record(plan: Plan, pool: Pool, stop: Stop, force: bool, contents: Contents) -> Iterator[tuple[bool, str]]:
+def record(plan: Plan, pool: Pool, stop: Stop, force: bool, cache: Cache) -> Iterator[tuple[bool, str]]:
     """For each model, whether it was recorded, and what to say."""
     recordings = _recordings(plan, force)
     references = {name: item.batch.spec.reference for name, item in recordings.items()}
@@ -63,7 +69,7 @@ def record(plan: Plan, pool: Pool, stop: Stop, force: bool, contents: Contents) 
     }
     pool.run(
         [
-            reference_task(item.batch, item.cases, ready[name], item.expected, list)
+            reference_task(item.batch, item.cases.values(), ready[name], item.keep)
             for name, item in recordings.items()
             if name in ready
         ]
@@ -74,7 +80,7 @@ def record(plan: Plan, pool: Pool, stop: Stop, force: bool, contents: Contents) 
         try:
             if name not in ready:
                 raise ReferenceFailed(f"{targets[name].name} is unavailable: {runtimes[targets[name].name].reason}")
-            yield True, f"{name}: {count(_write(item, ready[name], contents), 'data set')} in {item.folder}"
+            yield True, f"{name}: {count(_write(item, ready[name], cache), 'data set')} in {item.folder}"
         except (InputError, ReferenceFailed, OSError) as error:
             yield False, f"{name}: not recorded: {error}"
 
@@ -109,12 +115,13 @@ def _check_room(item: _Recording, force: bool) -> None:
         raise UsageError(f"{item.folder} already holds data sets; --force replaces those that suiterun recorded")
 
 
-def _write(item: _Recording, runtime: TargetInfo, contents: Contents) -> int:
+def _write(item: _Recording, runtime: TargetInfo, cache: Cache) -> int:
+    contents = cache.contents
     item.folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=item.folder.parent, prefix=".recording-") as scratch:
         draft = Path(scratch) / "new"
         draft.mkdir()
-        sets = _write_sets(item, draft, contents)
+        sets = _write_sets(item, draft, cache)
         if not item.folder.exists():
             _complete(item, draft, sets, runtime, contents, with_model=True)
             with OwnedFolder(draft) as new:
@@ -131,14 +138,15 @@ def _write(item: _Recording, runtime: TargetInfo, contents: Contents) -> int:
     return len(sets)
 
 
-def _write_sets(item: _Recording, draft: Path, contents: Contents) -> dict[str, RecordedSet]:
+def _write_sets(item: _Recording, draft: Path, cache: Cache) -> dict[str, RecordedSet]:
     inputs, facts, names, sets = item.batch.spec.inputs, item.model.facts, iter(item.set_names()), {}
+    reader = ReferenceReader(item.references, cache)
     for case in item.cases.values():
         for draw in range(inputs.repeats):
-            feeds, expected = feeds_of(inputs, case, contents).step(draw).feeds, item.expected[case.name]
+            feeds, expected = feeds_of(inputs, case, cache.contents).step(draw).feeds, reader.of(case.name)
             if expected.problem:
                 raise ReferenceFailed(f"{case.name}: {expected.problem}")
-            outputs = ReferenceOutputs(item.reference, expected).expected(draw)
+            outputs = ReferenceOutputs(item.reference, expected, reader).expected(draw)
             if compare(outputs, outputs, dict.fromkeys(outputs, Tolerance()), {}).nothing_finite:
                 raise ReferenceFailed(f"{case.name}: the reference gave nothing finite")
             name = next(names)

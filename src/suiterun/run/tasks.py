@@ -1,14 +1,13 @@
 """Turns the plan's batches into tasks: references first, each target batch once its reference exists, then latency."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from suiterun.checks.batch import BatchEvent, BatchWork, run_batch
+from suiterun.checks.batch import BatchEvent, BatchRun, BatchWork, run_batch
 from suiterun.checks.latency import LatencyWork, time_batch
-from suiterun.checks.oracles import Expected
+from suiterun.checks.reference_store import References
 from suiterun.checks.references import ReferenceWork, compute_references
 from suiterun.identity import runtime_identity
 from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
@@ -39,31 +38,29 @@ def targets_of(plan: Plan) -> list[Target]:
 
 
 def reference_task(
-    batch: Batch,
-    cases: dict[str, Case],
-    runtime: TargetInfo,
-    expected: dict[str, Expected],
-    then: Callable[[], list[Task]],
+    batch: Batch, cases: Iterable[Case], runtime: TargetInfo, then: Callable[[References], list[Task]]
 ) -> Task:
-    """Fills `expected` with an entry for every case, whatever happens."""
-    spec = batch.spec
-    load = spec.reference
+    """`then` is called whatever happens."""
+    spec, load = batch.spec, batch.spec.reference
     assert load
     identity = digest_of(runtime_identity(runtime), own_build())
-
-    def work() -> ReferenceWork:
-        due = tuple(case for name, case in cases.items() if name not in expected)
-        return ReferenceWork(spec.name, load, spec.inputs, due, identity, spec.retries, spec.stand_in)
+    work = ReferenceWork(spec.name, load, spec.inputs, tuple(cases), identity, spec.retries, spec.stand_in, batch.part)
+    computed: list[References] = []
 
     def finish(failure: str | None) -> list[Task]:
-        for name in cases.keys() - expected.keys():
-            expected[name] = Expected(name, problem=f"the reference ({load.target.name}) did not finish: {failure}")
-        return then()
+        problem = f"the reference ({load.target.name}) did not finish: {failure}"
+        return then(computed.pop() if computed else References(problem=problem))
 
-    def keep(outputs: Expected) -> None:
-        expected[outputs.case] = outputs
-
-    return Task(load.target, compute_references, work, keep, finish, _weight(batch), urgent=True)
+    return Task(
+        load.target,
+        compute_references,
+        lambda: work,
+        computed.append,
+        finish,
+        _weight(batch),
+        urgent=True,
+        is_relayed=True,
+    )
 
 
 def _weight(batch: Batch) -> float:
@@ -76,15 +73,6 @@ def _weight(batch: Batch) -> float:
 Suspected = list[tuple[Result, list[KnownBug]]]
 
 
-@dataclass
-class _Shared:
-    """One reference computation, and the batches that wait for it."""
-
-    waiting: list[Batch] = field(default_factory=list)
-    cases: dict[str, Case] = field(default_factory=dict)
-    expected: dict[str, Expected] = field(default_factory=dict)
-
-
 class TaskMaker:
     def __init__(
         self, coordinator: Coordinator, profile: bool, show: bool, proving: Callable[[Batch, Suspected], Task]
@@ -94,32 +82,33 @@ class TaskMaker:
 
     def answer_tasks(self) -> list[Task]:
         tasks = []
-        shared: dict[object, _Shared] = {}
+        sharing: dict[object, list[Batch]] = {}  # Those that wait for one reference computation.
         for batch in self._runnable(latency=False):
             spec = batch.spec
-            if spec.reference and (cases := needs_reference(batch)):
+            if spec.reference and needs_reference(batch):
                 reference, inputs = spec.reference, spec.inputs
                 key = spec.name, batch.part, reference.target.name, reference.model.digest, id(inputs)
-                group = shared.setdefault(key, _Shared())
-                group.waiting.append(batch)
-                group.cases.update((case.name, case) for case in cases)
+                sharing.setdefault(key, []).append(batch)
             else:
-                tasks.append(self._batch_task(batch, {}))
-        return tasks + [self._reference_task(group) for group in shared.values()]
+                tasks.append(self._batch_task(batch, References()))
+        return tasks + [self._reference_task(group) for group in sharing.values()]
 
-    def _reference_task(self, group: _Shared) -> Task:
-        first = group.waiting[0]
+    def _reference_task(self, group: list[Batch]) -> Task:
+        first = group[0]
         assert first.spec.reference
         runtime = self.coordinator.targets[first.spec.reference.target.name]
 
-        def release() -> list[Task]:
-            return [self._batch_task(batch, group.expected) for batch in group.waiting]
+        def release(references: References) -> list[Task]:
+            return [self._batch_task(batch, references) for batch in group]
 
-        return reference_task(first, group.cases, runtime, group.expected, release)
+        cases = {case.name: case for batch in group for case in needs_reference(batch)}
+        return reference_task(first, cases.values(), runtime, release)
 
-    def _batch_task(self, batch: Batch, expected: dict[str, Expected]) -> Task:
+    def _batch_task(self, batch: Batch, references: References) -> Task:
         def work() -> BatchWork:
-            return BatchWork(batch.only(self.coordinator.is_due), expected, self.profile and not batch.part, self.show)
+            return BatchWork(
+                batch.only(self.coordinator.is_due), references, self.profile and not batch.part, self.show
+            )
 
         suspected: Suspected = []
 
@@ -137,7 +126,9 @@ class TaskMaker:
                 self.coordinator.handle(job)
             return self._closing(batch)(failure)
 
-        return Task(batch.target, run_batch, work, take, then, _weight(batch))
+        return Task(
+            batch.target, run_batch, work, take, then, _weight(batch), begin=BatchRun if len(batch.cases) == 1 else None
+        )
 
     def _known_bugs(self, batch: Batch, failure: Result) -> list[KnownBug]:
         """The entries with `op` that may be at work, if one of them may explain it and no other entry does."""

@@ -62,6 +62,10 @@ class Cache:
         """A folder that is removed when the run ends."""
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
+    def new_name(self) -> str:
+        """For a file that is removed when the run ends."""
+        return f"{self.scratch}/{os.urandom(12).hex()}"
+
     def path(self, key: str) -> str:
         return f"{self._entries}/{key}"
 

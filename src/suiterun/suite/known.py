@@ -136,6 +136,8 @@ class KnownFailures:
         return rest_is_known and all(bug in self.bugs_for(job_id, version) for bug in proof.bugs)
 
     def judge(self, result: Result, version: str) -> Result:
+        if not (self.entries or result.proof):
+            return result
         entries = self.holding(result.id, result.latency_job, version) if self.entries else ()
         if (proof := result.proof) and result.red and self._still_holds(proof, result.id, version, entries):
             return replace(result, status="xfailed", known="; ".join(dict.fromkeys(bug.reason for bug in proof.bugs)))

@@ -17,7 +17,7 @@ from suiterun.tensors.raw import RawTensor, Values
 _SIZES = struct.Struct("<QQ")
 _to_json, _from_json = json.JSONEncoder(check_circular=False).encode, json.JSONDecoder().raw_decode
 _ALIGNMENT = 64
-_SMALL = 1 << 14
+_SMALL, _READ_AT_ONCE = 1 << 14, 1 << 16
 _PLAIN = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 PLAIN_TYPES = {name: np.dtype(name) for name in _PLAIN.split()}
 _NAMES = {dtype: name for name, dtype in PLAIN_TYPES.items()}
@@ -50,6 +50,8 @@ class _Body:
 
     def add(self, value: Any) -> Any:
         """Returns the value's entry in the header."""
+        if type(value) is np.ndarray and value.nbytes < _SMALL and (name := _NAMES.get(value.dtype)):
+            return self._place(name, value, value.tobytes())  # The usual case, for which the rest is slow.
         if value is None:
             return None
         if isinstance(value, (list, tuple)):
@@ -64,51 +66,69 @@ class _Body:
         name = value.dtype if isinstance(value, RawTensor) else _NAMES.get(array.dtype) or array.dtype.name
         if name not in PLAIN_TYPES and not name.startswith(_RARE):
             raise UnknownType(f"suiterun cannot carry a tensor of {name}")
-        offset = self.size
-        self.parts.append(array.tobytes() if array.nbytes < _SMALL else array.reshape(-1).view(np.uint8).data)
-        if padding := -array.nbytes % _ALIGNMENT:
-            self.parts.append(bytes(padding))
-        self.size += array.nbytes + padding
+        return self._place(name, array, array.reshape(-1).view(np.uint8).data if array.size else b"")
+
+    def _place(self, name: str, array: Any, content: bytes | memoryview) -> list[Any]:
+        offset, padding = self.size, -len(content) % _ALIGNMENT
+        self.parts += content, bytes(padding)
+        self.size += len(content) + padding
         return [name, array.shape, offset]
+
+
+def is_small_and_plain(values: Values) -> bool:
+    return all(type(own) is np.ndarray and own.nbytes < _SMALL and own.dtype in _NAMES for own in values.values())
 
 
 def decode(message: memoryview, rare: Callable[[str, Any], Any] = RawTensor) -> tuple[dict[str, Any], Values]:
     """The tensors are views of `message`. `rare` wraps those of a type that NumPy lacks."""
     start = _SIZES.size + _SIZES.unpack_from(message)[0]
     header, entries = _from_json(str(message[_SIZES.size : start], "ascii"))[0]
-    return header, {name: _value(entry, message[start:], rare) for name, entry in entries.items()}
+    body = message[start:]
+    return header, {name: _value(entry, body, rare) for name, entry in entries.items()}
 
 
 def _value(entry: Any, body: memoryview, rare: Callable[[str, Any], Any]) -> Any:
     if entry is None:
         return None
     kind = entry[0]
+    if kind in PLAIN_TYPES:
+        return np.ndarray(entry[1], PLAIN_TYPES[kind], body, entry[2])
     if kind == "sequence":
         return [_value(item, body, rare) for item in entry[1]]
     if kind == "map":
         return {key: _value(item, body, rare) for key, item in entry[1]}
     if kind == "string":
         return np.array(entry[2], dtype=object).reshape(entry[1])
-    array = np.ndarray(entry[1], bits_type(kind), body, entry[2])
-    return array if kind in PLAIN_TYPES else rare(kind, array)
+    return rare(kind, np.ndarray(entry[1], bits_type(kind), body, entry[2]))
 
 
-def receive(read_into: Callable[[memoryview], int]) -> memoryview:
-    """Read one message. The two sides take turns, so a read never runs into the next one."""
-    message = np.empty(_SMALL, np.uint8).data
-    filled, size = 0, _SIZES.size
-    while filled < size:
-        received = read_into(message[filled:])
-        if not received:
-            raise EOFError
-        filled += received
-        if filled >= _SIZES.size:
-            size = _SIZES.size + sum(_SIZES.unpack_from(message))
-        if size > len(message):
-            larger = np.empty(size, np.uint8).data
-            larger[:filled] = message[:filled]
-            message = larger
-    return message[:size]
+class Inbox:
+    """Cuts a stream into messages. One read may bring many."""
+
+    def __init__(self, read_into: Callable[[memoryview], int]) -> None:
+        self._read_into = read_into
+        self._buffer, self._filled = memoryview(b""), 0  # It starts with the next message.
+
+    def receive(self) -> memoryview:
+        self._fill(_SIZES.size)
+        size = _SIZES.size + sum(_SIZES.unpack_from(self._buffer))
+        self._fill(size)
+        message, rest = self._buffer[:size], self._buffer[size:]
+        self._buffer, self._filled = rest or memoryview(b""), self._filled - size  # An empty view would keep it all.
+        return message
+
+    def has_message(self) -> bool:
+        return self._filled >= _SIZES.size and self._filled >= _SIZES.size + sum(_SIZES.unpack_from(self._buffer))
+
+    def _fill(self, size: int) -> None:
+        if size > len(self._buffer):
+            larger = np.empty(max(size, _READ_AT_ONCE), np.uint8).data
+            larger[: self._filled] = self._buffer[: self._filled]
+            self._buffer = larger
+        while self._filled < size:
+            if not (received := self._read_into(self._buffer[self._filled :])):
+                raise EOFError
+            self._filled += received
 
 
 def _text(item: object) -> str:

@@ -125,7 +125,7 @@ class _Judge:
             if (tolerance.measured or tolerance.by_rank) and given.rtol is None and given.atol is None:
                 elementwise = False
         self.note_weakness(label, want, extent, elementwise and not whole and extent.largest * (1 - rtol) <= atol)
-        if types[0] == types[1] and want.size <= measures.CHUNK and got.tobytes() == want.tobytes():
+        if types[0] == types[1] and measures.same_bytes(got, want):
             return None
         if not elementwise:  # Even then, a NaN or an infinity matches only itself.
             rtol, atol = 0.0, sys.float_info.max

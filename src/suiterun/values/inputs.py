@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -33,6 +33,10 @@ class InputRule(msgspec.Struct, frozen=True, repr_omit_defaults=True):
     file: File | None = None
     given: bool = False  # The suite says what the values are.
 
+    @property
+    def is_random(self) -> bool:
+        return self.kind in ("range", "normal", "mask")
+
     def sizes(self, dims: Mapping[str, int]) -> tuple[int, ...]:
         return tuple([dims[axis] if isinstance(axis, str) else axis for axis in self.shape])
 
@@ -55,6 +59,18 @@ def make_inputs(rules: dict[str, InputRule], dims: Mapping[str, int], seed: int,
         except (InputError, ValueError, OverflowError, MemoryError) as error:
             raise InputError(f"input {name}: {error}") from None
     return feeds
+
+
+def inputs_of_sweep(rules: dict[str, InputRule], sweep: Iterable[Mapping[str, int]], seed: int) -> Iterator[Values]:
+    """The first draw of each shape. An input that keeps its own shape is made once. The rules must be random."""
+    made: dict[tuple[str, tuple[int, ...]], Any] = {}
+    for dims in sweep:
+        feeds = {}
+        for name, rule in rules.items():
+            if (key := (name, rule.sizes(dims))) not in made:
+                made[key] = make_inputs({name: rule}, dims, seed, 0)[name]
+            feeds[name] = made[key]
+        yield feeds
 
 
 def _wrapped(

@@ -53,6 +53,12 @@ def chunks(shown: Array | None, *tensors: Array) -> Iterator[tuple[Any, ...]]:
         yield start, None if shown is None else shown.flat[part], *(tensor[part] for tensor in flat)
 
 
+def same_bytes(first: Array, second: Array) -> bool:
+    if first.size <= CHUNK:
+        return first.tobytes() == second.tobytes()
+    return all(ours.tobytes() == theirs.tobytes() for _, _, ours, theirs in chunks(None, first, second))
+
+
 def spread(tensor: Array, shown: Array | None = None) -> Spread:
     found = Spread()
     for _, visible, chunk in chunks(shown, tensor):
@@ -102,7 +108,27 @@ def errors_between(actual: Array, expected: Array, visible: Array | None) -> tup
     return errors_of(actual, expected, visible)
 
 
+def _surely_within(actual: Array, expected: Array, rtol: float, atol: float) -> Elements | None:
+    """In float32, which takes a third of the time. None unless it passes by more than that could hide."""
+    found = Elements()
+    for start, _, got, want in chunks(None, actual, expected):
+        errors, ratios = np.subtract(got, want), np.abs(want)
+        np.abs(errors, out=errors)
+        ratios *= np.float32(rtol)
+        ratios += np.float32(atol)
+        index = int(np.divide(errors, ratios, out=ratios).argmax())
+        if not ratios[index] < 0.999:
+            return None
+        found.largest_error = max(found.largest_error, float(errors.max()))
+        if ratios[index] > found.worst_ratio:
+            found.worst_ratio, found.worst_index = float(ratios[index]), start + index
+    return found
+
+
 def elements(actual: Array, expected: Array, rtol: float, atol: float, shown: Array | None) -> Elements:
+    is_usual = actual.dtype == expected.dtype == np.float32 and shown is None and rtol < 1 and 1e-30 < atol < 1e30
+    if is_usual and expected.size > CHUNK and (passed := _surely_within(actual, expected, rtol, atol)):
+        return passed
     found = Elements()
     worst = (0.0, 0.0)
     bins = np.zeros(len(HISTOGRAM_EDGES) + 1, np.int64)

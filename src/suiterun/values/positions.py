@@ -16,7 +16,7 @@ def same_bits(first: Any, second: Any) -> bool:
             return False
         if first.dtype == object:
             return bool(np.array_equal(first, second))
-        return all(ours.tobytes() == theirs.tobytes() for _, _, ours, theirs in measures.chunks(None, first, second))
+        return measures.same_bytes(first, second)
     if type(first) is not type(second) or len(first or ()) != len(second or ()):
         return False
     if isinstance(first, dict):

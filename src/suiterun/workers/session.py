@@ -1,21 +1,25 @@
 """One model on one target, as seen from outside the worker. It loads when it must, and again after a fault."""
 
+import itertools
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from suiterun.backends.api import Runtime
 from suiterun.cautions import Caution, of_kind
 from suiterun.plan.jobs import LoadSpec, Ranges
+from suiterun.storage.contents import FileChanged, Stamp
 from suiterun.storage.files import digest_of
 from suiterun.tensors.dtypes import cast_floats
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import Shape
 from suiterun.workers.faults import Aborted, Fault, Phase
+from suiterun.workers.log import KEPT_BYTES, readable
 from suiterun.workers.offload import Placement, offload_problem
 from suiterun.workers.slot import WorkerSlot
 from suiterun.workers.unsupported import means_unsupported
-from suiterun.workers.worker import Worker
+from suiterun.workers.worker import Ticket, Worker
 
 
 class Timing(NamedTuple):
@@ -85,6 +89,11 @@ class RemoteSession:
         self._load_warnings: Sequence[str] = ()
         self._unread: Sequence[str] = ()  # The target's keys that a plugin has not looked at.
         self._loaded_for: object = None
+        self.run_bytes = 0  # Of the last run's inputs and outputs.
+        self.ahead: deque[tuple[Values, Ticket]] = deque()  # The runs that were sent before their turn.
+        self._early_load: tuple[Ticket, list[Stamp]] | None = None
+        self._running: Ticket | None = None
+        self._printed = b""
 
     def _shapes(self, feeds: Values) -> dict[str, tuple[int, ...]]:
         """Those that the loaded model is tied to."""
@@ -102,27 +111,86 @@ class RemoteSession:
 
     def load(self, feeds: Values, dims: dict[str, int]) -> bool:
         """Make ready for these inputs, and say whether that took a load."""
-        if self.is_loaded_for(feeds):
+        early, self._early_load = self._early_load, None
+        if early and self._finish_early_load(*early):
+            return True
+        if self._is_next_ahead(feeds) or self.is_loaded_for(feeds):
             return False
         shapes = self._shapes(feeds)
         request = {"op": "load", "backend": self._take_worker(), "model": self._load_request(shapes, dims)}
         assert self.worker
         self.worker.loaded = None
-        if not self._load_unchanged(request):  # It may have read other bytes in between.
-            self._load_unchanged(request)
+        if not self._finish_load(*self._start_load(request)):  # It may have read other bytes in between.
+            self._finish_load(*self._start_load(request))
         self.worker.loaded = self._loaded_for = shapes
         self.loads += 1
         return True
+
+    def load_and_run_ahead(self, feeds: Values, dims: dict[str, int]) -> bool:
+        """For a session's only run, behind whatever the slot's worker has to do. False if there is no such worker."""
+        if not (ready := self.slot.worker_behind(self.spec.target)):
+            return False
+        self._adopt(ready[0])
+        ready[0].loaded = None
+        request = {"op": "load", "backend": ready[1], "model": self._load_request(self._shapes(feeds), dims)}
+        self._early_load = self._start_load(request, ahead=True)
+        self.send_ahead(feeds)
+        return True
+
+    def send_ahead(self, feeds: Values) -> int:
+        """A run that `load` and `send` take up when they get the same object. Returns its bytes."""
+        ticket = self._send("run", {"op": "run"}, self.spec.limits.timeout, cast_for(self.spec, feeds), ahead=True)
+        self.ahead.append((feeds, ticket))
+        return ticket.size
+
+    def send_all_ahead(self, runs: list[Values]) -> None:
+        """In one message. They must be plain tensors, as the model takes them."""
+        assert self.worker
+        self.ahead += zip(runs, self.worker.send_runs(runs, self.slot.patience(self.spec.limits.timeout)), strict=True)
+
+    def answers_at_hand(self) -> list[Ticket]:
+        """Waits for the first run that is ahead. Gives it and those behind it, as far as they have plainly answered."""
+        assert self.worker
+        self.worker.await_answer(self.ahead[0][1])
+        self.worker.take_in_buffered()
+        if self.spec.model.file.companions:
+            try:
+                self.slot.cache.contents.confirm(self.spec.model.file.companion_paths())
+            except FileChanged:  # `receive` will say so, for each.
+                return []
+        return list(itertools.takewhile(lambda ticket: ticket.answer, (ticket for _, ticket in self.ahead)))
+
+    def may_send_ahead(self, feeds: Values) -> bool:
+        """A limit on memory is watched for one run at a time."""
+        return not (self._fallback or self.spec.limits.memory or self.deadline) and self.is_loaded_for(feeds)
+
+    def give_up_ahead(self, until: Values | None = None) -> None:
+        """The runs before that of these inputs, whose job has ended without them."""
+        while self.worker and self.ahead and (self.ahead[0][0] is not until or self.ahead[0][1].is_lost):
+            _, ticket = self.ahead.popleft()
+            self.worker.await_answer(ticket)
+            if ticket.fault:  # It may have left the device in a state for which the next run would be blamed.
+                self.drop_worker()
+
+    def drop_worker(self) -> None:
+        """With the answers that it gave ahead, which are no longer to be trusted."""
+        self.ahead.clear()
+        self.slot.drop_worker()
 
     def send(self, feeds: Values) -> None:
         """Starts a run of the loaded model. `receive` must follow."""
         if self._fallback:
             raise Fault("fallback", self._fallback, "load")
-        self._send("run", {"op": "run"}, self.spec.limits.timeout, cast_for(self.spec, feeds))
+        if self.ahead and self.ahead[0][0] is feeds:
+            self._running = self.ahead.popleft()[1]
+        else:
+            self._running = self._send("run", {"op": "run"}, self.spec.limits.timeout, cast_for(self.spec, feeds))
 
     def receive(self) -> Values:
-        reply, outputs = self._receive()
-        self.run_seconds, self._unread = reply["seconds"], reply.get("unread", ())
+        ticket, self._running = self._running, None
+        assert ticket
+        reply, outputs = self._receive(ticket)
+        self.run_seconds, self.run_bytes, self._unread = reply["seconds"], ticket.size, reply.get("unread", ())
         if self.spec.model.file.companions:  # Runtimes map the weights, and read them late.
             self.slot.cache.contents.confirm(self.spec.model.file.companion_paths())
         return outputs
@@ -135,24 +203,25 @@ class RemoteSession:
     def time(self, feeds: Values, runs: int, warmup: int, threads: int) -> Timing:
         request = {"op": "time", "runs": runs, "warmup": warmup, "threads": threads, "peak": True}
         timeout = self.spec.limits.timeout + (runs + warmup) * self.run_seconds * 10 * threads
-        self._send("run", request, timeout, cast_for(self.spec, feeds))
-        reply, _ = self._receive()
+        reply, _ = self._receive(self._send("run", request, timeout, cast_for(self.spec, feeds)))
         return Timing(reply["samples"], reply["wall"], reply["peak"])
 
     def describe(self) -> Runtime:
-        self._send("start", {"op": "describe", "backend": self._take_worker()}, self.spec.limits.timeout)
-        return Runtime(**self._receive()[0]["runtime"])
+        ticket = self._send("start", {"op": "describe", "backend": self._take_worker()}, self.spec.limits.timeout)
+        return Runtime(**self._receive(ticket)[0]["runtime"])
 
     def end_profile(self) -> str | None:
-        self._send("run", {"op": "end_profile"}, self.spec.limits.load_timeout)
-        trace: str | None = self._receive()[0]["trace"]
+        ticket = self._send("run", {"op": "end_profile"}, self.spec.limits.load_timeout)
+        trace: str | None = self._receive(ticket)[0]["trace"]
         return trace
 
     def resident_bytes(self) -> int:
         return self.worker.resident_bytes() if self.worker else 0
 
     def take_log(self) -> str:
-        return self.worker.take_log() if self.worker else ""
+        """The end of what was printed for this session since the last call."""
+        printed, self._printed = self._printed, b""
+        return readable(printed)
 
     def warnings(self) -> Iterator[Caution]:
         yield from of_kind("runtime", self._load_warnings)
@@ -173,19 +242,37 @@ class RemoteSession:
             worker, backend = self.slot.worker(self.spec.target)
         except Fault as fault:
             raise self._understood(fault) from None
-        if worker is not self.worker:
-            self.worker, self.earlier_models = worker, worker.served[-3:]
-            worker.served.append(self.label)
-            worker.take_log()
+        self._adopt(worker)
         return backend
 
-    def _load_unchanged(self, request: dict[str, Any]) -> bool:
+    def _adopt(self, worker: Worker) -> None:
+        if worker is not self.worker:
+            self.worker, self.earlier_models, self._printed = worker, worker.served[-3:], b""
+            worker.served.append(self.label)
+
+    def _is_next_ahead(self, feeds: Values) -> bool:
+        self.give_up_ahead(until=feeds)
+        return bool(self.ahead)
+
+    def _start_load(self, request: dict[str, Any], ahead: bool = False) -> tuple[Ticket, list[Stamp]]:
+        stamps = self.slot.cache.contents.stamps(self.spec.model.file.paths())
+        return self._send("load", request, self.spec.limits.load_timeout, ahead=ahead), stamps
+
+    def _finish_early_load(self, ticket: Ticket, stamps: list[Stamp]) -> bool:
+        """False if it must be done again."""
+        assert self.worker
+        self.worker.await_answer(ticket)
+        runs, self.ahead = self.ahead, deque()  # Unless the load is good, nobody wants that run.
+        if ticket.is_lost or not self._finish_load(ticket, stamps) or runs[0][1].is_lost:
+            return False
+        self.loads, self.ahead = self.loads + 1, runs
+        return True
+
+    def _finish_load(self, ticket: Ticket, stamps: list[Stamp]) -> bool:
         """Raises FileChanged unless the files are those that were planned. False if they were touched meanwhile."""
         contents, paths = self.slot.cache.contents, self.spec.model.file.paths()
-        stamps = contents.stamps(paths)
         try:
-            self._send("load", request, self.spec.limits.load_timeout)
-            reply, _ = self._receive()
+            reply, _ = self._receive(ticket)
         except Fault:
             contents.confirm(paths)
             raise
@@ -206,21 +293,24 @@ class RemoteSession:
             request["profile_prefix"] = str(cache.new_folder() / "trace")
         return request
 
-    def _send(self, phase: Phase, request: dict[str, Any], timeout: float, values: Values | None = None) -> None:
+    def _send(
+        self, phase: Phase, request: dict[str, Any], timeout: float, values: Values | None = None, ahead: bool = False
+    ) -> Ticket:
         assert self.worker
         if self.deadline is not None:
             timeout = min(timeout, self.deadline - time.monotonic())
-        try:
-            self.worker.send(phase, request, self.slot.patience(timeout), values, self.spec.limits.memory)
-        except Fault as fault:
-            raise self._understood(fault) from None
+        return self.worker.send(phase, request, self.slot.patience(timeout), values, self.spec.limits.memory, ahead)
 
-    def _receive(self) -> tuple[dict[str, Any], Values]:
+    def _receive(self, ticket: Ticket) -> tuple[dict[str, Any], Values]:
         assert self.worker
         try:
-            return self.worker.receive()
+            answer = self.worker.receive(ticket)
         except Fault as fault:
+            fault.log = "\n".join(filter(None, [self.take_log(), fault.log]))[-KEPT_BYTES:]
             raise self._understood(fault) from None
+        if ticket.printed:
+            self._printed = (self._printed + ticket.printed)[-KEPT_BYTES:]
+        return answer
 
     def _understood(self, fault: Fault) -> Fault | Aborted:
         # An aborted Jenkins build signals the workers too, and they may get it before we do.

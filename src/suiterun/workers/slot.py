@@ -40,14 +40,19 @@ class WorkerSlot:
         self._ready: tuple[Target, Worker, int] | None = None  # The last answer of `worker`.
         self._companions: dict[tuple[str, object], WorkerSlot] = {}
 
+    def worker_behind(self, target: Target) -> tuple[Worker, int] | None:
+        """The one that has this target open, however busy it is."""
+        ready = self._ready
+        return ready[1:] if ready and ready[0] is target and ready[1] is self.current and ready[1].alive else None
+
     def worker(self, target: Target) -> tuple[Worker, int]:
-        """A worker that has this target open, and the backend's number in it."""
+        """An idle worker that has this target open, and the backend's number in it."""
         if self.aborted.is_set():
             raise Aborted
-        if self.current and self.current.owes_answer:  # It would be taken for the next request's.
-            self.drop_worker()
-        if self._ready and self._ready[0] is target and self._ready[1] is self.current and self._ready[1].alive:
-            return self._ready[1:]
+        if self.current:
+            self.current.settle()
+        if ready := self.worker_behind(target):
+            return ready
         key = worker_key(target)
         if not (self.current and self.current.alive and self.current.key == key):
             self.drop_worker()
@@ -59,8 +64,7 @@ class WorkerSlot:
                 self.on_start(self.current.process.popen.pid)
         worker, settings = self.current, target.for_backend()
         if (name := msgspec.json.encode(settings)) not in worker.backends:
-            reply = worker.call("start", {"op": "open", "target": settings}, self.patience(_START_TIMEOUT))
-            worker.backends[name] = reply["backend"]
+            worker.backends[name] = worker.open(settings, self.patience(_START_TIMEOUT))
         self._ready = target, worker, worker.backends[name]
         return self._ready[1:]
 

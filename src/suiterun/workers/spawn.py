@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 
 from suiterun.backends import registry
+from suiterun.tensors import shared
 
 _BOOT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "backends", "boot.py")
 _OURS_ALONE = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
@@ -25,13 +26,14 @@ class Process:
         self.channel, their_channel = socket.socketpair()
         self.log, their_log = os.pipe()
         their_lifeline, self._lifeline = os.pipe()
+        self.trays = shared.new_descriptor()
         try:
             self.popen = subprocess.Popen(
                 [python or sys.executable, *arguments],
                 stdin=their_channel.fileno(),
                 stdout=their_log,
                 stderr=their_log,
-                pass_fds=[their_lifeline],
+                pass_fds=[their_lifeline, *([] if self.trays is None else [self.trays])],
                 env=_environment(python, variables or {}),
                 start_new_session=True,
             )
@@ -60,6 +62,8 @@ class Process:
         self.channel.close()
         os.close(self.log)
         os.close(self._lifeline)
+        if self.trays is not None:
+            os.close(self.trays)
 
 
 def _kill_on_hangup(pipe: int, group: int) -> None:

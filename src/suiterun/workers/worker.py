@@ -1,25 +1,32 @@
-"""Talks to one worker, under a deadline and a memory limit, and names each way in which that can end."""
+"""Talks to one worker, under a deadline and a memory limit, and names each way in which that can end.
 
-import os
+Requests may be sent behind others. The worker answers each before it begins the next, so when it dies or hangs, the
+oldest request without an answer is the one that did it. Those behind that one are lost, and never ran.
+"""
+
 import re
 import select
 import signal
 import subprocess
 import time
+from collections import deque
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from suiterun.results import Cause
-from suiterun.tensors import wire
+from suiterun.tensors import shared, wire
 from suiterun.tensors.dtypes import from_bits
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Fault, Phase
+from suiterun.workers.log import Log, readable, without_escapes
 from suiterun.workers.spawn import Process
 
-_LOG_BYTES = 4000
 _TICK_MS = 250
 _MEMORY_TICK = 0.02
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_WORTH_A_NAP, _NAP_SECONDS = 12, 0.004
 
 
 class _Overdue(Exception):
@@ -33,31 +40,54 @@ class _Oversize(Exception):
 _ENDINGS = (_Overdue, _Oversize, EOFError, ConnectionError)
 
 
+@dataclass(slots=True, eq=False)
+class Ticket:
+    """One request, and in time its answer or its fault."""
+
+    number: int
+    phase: Phase
+    timeout: float
+    memory: int | None
+    is_ahead: bool  # Nobody waits for it yet.
+    size: int = 0  # In bytes, with the answer's once that has come.
+    tray: int | None = None
+    answer: tuple[dict[str, Any], Values] | None = None
+    message: bytes | memoryview = b""  # The answer as it came.
+    fault: Fault | None = None
+    printed: bytes = b""
+    is_lost: bool = False
+
+
 class Worker:
     def __init__(self, process: Process, key: object) -> None:
         self.process, self.key = process, key
         self.alive = True
         self.backends: dict[bytes, int] = {}  # By a target's settings.
         self.served: list[str] = []  # The models that it has loaded.
-        self.loaded: object = None  # Whose model it holds now: sessions may take turns in one worker.
-        self._tail = b""
+        self.loaded: object = None  # Whose model it holds after its last request: sessions may take turns in it.
+        self._unanswered: deque[Ticket] = deque()
+        self._requests = 0
+        self._inbox, self._unsent = wire.Inbox(self._read_into), deque[bytes | memoryview]()
+        self._log = Log(process.log)
+        self._trays: shared.Trays | None = None
+        self._free_trays: list[int] = []
+        self._answers_are_large = False
         self._deadline = self._next_weighing = 0.0
-        self._memory: int | None = None
-        self._phase: Phase = "start"
-        self._timeout = 0.0
-        self.owes_answer = False
         self._poll = select.poll()
         self._poll.register(process.log, select.POLLIN)
         self._poll.register(process.channel, select.POLLIN)
 
-    def take_log(self) -> str:
-        """The end of what it has printed since the last call of this."""
-        tail, self._tail = self._tail, b""
-        return _ESCAPES.sub("", tail.decode(errors="replace")).strip() if tail else ""
+    @property
+    def owes_answer(self) -> bool:
+        return bool(self._unanswered)
 
-    def call(self, phase: Phase, request: dict[str, Any], timeout: float) -> dict[str, Any]:
-        self.send(phase, request, timeout)
-        return self.receive()[0]
+    def open(self, settings: dict[str, Any], timeout: float) -> int:
+        """Returns the backend's number."""
+        address = None if self.process.trays is None else shared.address_of(self.process.trays)
+        reply, _ = self.receive(self.send("start", {"op": "open", "target": settings, "trays": address}, timeout))
+        if reply["has_trays"] and not self._trays and (trays := shared.Trays.at(address)):
+            self._trays, self._free_trays = trays, list(reversed(range(shared.TRAYS)))
+        return int(reply["backend"])
 
     def send(
         self,
@@ -66,85 +96,165 @@ class Worker:
         timeout: float,
         values: Values | None = None,
         memory: int | None = None,
-    ) -> None:
-        """The worker computes from now on, and `receive` must follow."""
-        self._phase, self._timeout, self._memory = phase, timeout, memory
-        self._deadline, self.owes_answer = time.monotonic() + timeout, True
-        try:
-            for part in wire.encode({**request, "peak": True} if memory else request, values):
-                self._send(memoryview(part))
-        except _ENDINGS as ending:
-            raise self._fault_for(ending) from None
+        ahead: bool = False,
+    ) -> Ticket:
+        """What goes wrong is raised by `receive`. Requests that are sent `ahead` leave together, on `flush`."""
+        self._requests += 1
+        ticket = Ticket(self._requests, phase, timeout, memory, ahead)
+        if memory:
+            request["peak"] = True
+        if self._unanswered:
+            request["mark"] = ticket.number
+        parts = wire.encode(request, values)
+        ticket.size = sum(map(len, parts))
+        is_large = ticket.size >= shared.WORTH_A_TRAY or self._answers_are_large
+        # A tray's pages would count as the worker's memory.
+        if is_large and self._trays and self._free_trays and request["op"] == "run" and not memory:
+            ticket.tray = self._free_trays.pop()
+            size = self._trays.put(ticket.tray, shared.REQUEST, parts)
+            parts = wire.encode({**request, "tray": ticket.tray, "in_tray": size}, None if size else values)
+        self._unanswered.append(ticket)
+        self._unsent += parts
+        if not ahead:
+            self._send_all()
+        return ticket
 
-    def receive(self) -> tuple[dict[str, Any], Values]:
-        self._deadline = time.monotonic() + self._timeout  # What we did since sending is not the worker's slowness.
-        try:
-            reply, outputs = wire.decode(wire.receive(self._read_into), from_bits)
-            if reply.get("seconds", 0) > self._timeout:
-                raise _Overdue
-            if self._memory and reply.get("peak", 0) > self._memory:
-                raise _Oversize(reply["peak"])
-        except _ENDINGS as ending:
-            raise self._fault_for(ending) from None
-        self.owes_answer = False
-        if "error" in reply:
-            raise self._refused(reply)
-        return reply, outputs
+    def send_runs(self, runs: list[Values], timeout: float) -> list[Ticket]:
+        """Ahead, in one message, which holds a tensor once however many of them have it."""
+        first, self._requests = self._requests + 1, self._requests + len(runs)
+        tensors = {str(id(tensor)): tensor for feeds in runs for tensor in feeds.values()}
+        listed = [[str(id(tensor)) for tensor in feeds.values()] for feeds in runs]
+        self._unsent += wire.encode({"op": "runs", "first": first, "names": list(runs[0]), "runs": listed}, tensors)
+        tickets = [Ticket(number, "run", timeout, None, True) for number in range(first, self._requests + 1)]
+        self._unanswered += tickets
+        self.flush()
+        return tickets
 
-    def _fault_for(self, ending: Exception) -> Fault:
-        phase = self._phase
-        if isinstance(ending, _Overdue):
-            return self._ended("timeout", f"no answer within {self._timeout:g} s, in {phase}", phase)
-        if isinstance(ending, _Oversize):
-            sizes = f"{ending.args[0] >> 20:,} MiB resident, over the `memory` of {(self._memory or 0) >> 20:,} MiB"
-            return self._ended("memory", f"the worker reached {sizes}, in {phase}", phase)
-        return self._died(phase)
+    def flush(self) -> None:
+        """Sends what the socket takes now. The rest follows while an answer is awaited."""
+        unsent = self._unsent
+        try:
+            while unsent:
+                sent = self.process.channel.sendmsg([unsent[index] for index in range(min(len(unsent), 512))])
+                while unsent and sent >= len(unsent[0]):
+                    sent -= len(unsent.popleft())
+                if sent:
+                    unsent[0] = memoryview(unsent[0])[sent:]
+        except BlockingIOError:
+            pass
+        except OSError:  # It has died. Reading tells on which request.
+            unsent.clear()
+
+    def receive(self, ticket: Ticket) -> tuple[dict[str, Any], Values]:
+        self.await_answer(ticket)
+        if ticket.fault:
+            raise ticket.fault
+        answer, ticket.answer, ticket.message = ticket.answer, None, b""
+        assert answer, "a lost request must be sent again"
+        return answer
+
+    def await_answer(self, ticket: Ticket) -> None:
+        while self._unanswered and self._unanswered[0].number <= ticket.number:
+            self._answer_oldest()
+
+    def take_in_buffered(self) -> None:
+        while self._unanswered and self._inbox.has_message():
+            self._answer_oldest()
+
+    def settle(self) -> None:
+        """Leaves it idle, or closed. The answers to what was sent ahead are kept for their tickets' holders."""
+        if not all(ticket.is_ahead for ticket in self._unanswered):  # Whoever waited for that has given up.
+            self.close()
+        while self._unanswered:
+            self._answer_oldest()
 
     def close(self) -> None:
         if self.alive:
-            self.alive = False
+            self.alive, self._trays = False, None
             self.process.close()
+        while self._unanswered:
+            self._unanswered.pop().is_lost = True
+        self._unsent.clear()
 
-    def _send(self, data: memoryview) -> None:
-        while data:
+    def _send_all(self) -> None:
+        self.flush()
+        if self._unsent:
+            self._deadline = time.monotonic() + self._unanswered[0].timeout
             try:
-                data = data[self.process.channel.send(data) :]
-            except BlockingIOError:
-                self._poll.modify(self.process.channel, select.POLLOUT)
-                self._wait()
-                self._poll.modify(self.process.channel, select.POLLIN)
+                while self._unsent and not self._wait():
+                    pass
+            except _ENDINGS as ending:
+                self._end(ending)
+
+    def _answer_oldest(self) -> None:
+        ticket = self._unanswered[0]
+        self._deadline = time.monotonic() + ticket.timeout  # What we did since sending is not the worker's slowness.
+        try:
+            message = self._inbox.receive() if ticket.tray is None else self._from_tray(ticket.tray)
+            reply, outputs = wire.decode(message, from_bits)
+            if reply.get("seconds", 0) > ticket.timeout:
+                raise _Overdue
+            if ticket.memory and reply.get("peak", 0) > ticket.memory:
+                raise _Oversize(reply["peak"])
+        except _ENDINGS as ending:
+            self._end(ending)
+            return
+        self._unanswered.popleft()
+        ticket.printed, ticket.size = self._log.take(ticket.number), ticket.size + len(message)
+        if "error" in reply:
+            ticket.fault = _refusal(reply, ticket)
+            return
+        ticket.answer, ticket.message = (reply, outputs), message
+        if outputs:
+            self._answers_are_large = len(message) >= shared.WORTH_A_TRAY
+
+    def _from_tray(self, tray: int) -> memoryview:
+        """A copy, so that the worker cannot change what is being judged."""
+        assert self._trays
+        note, _ = wire.decode(self._inbox.receive())
+        if not note["keeps_tray"]:
+            self._free_trays.append(tray)
+        if not note["in_tray"]:
+            return self._inbox.receive()
+        return np.array(self._trays.view(tray, shared.REPLY, note["in_tray"])).data
 
     def _read_into(self, buffer: memoryview) -> int:
-        self._wait()
-        return self.process.channel.recv_into(buffer)
+        if len(self._unanswered) > _WORTH_A_NAP and not self._answers_are_large:
+            self.flush()
+            time.sleep(_NAP_SECONDS)  # Waking for each small answer would cost more than judging it.
+        while not self._wait():
+            pass
+        received = self.process.channel.recv_into(buffer)
+        if len(self._unanswered) > 1:  # Some of these answers may be newer than the last look at the log.
+            self._log.drain()
+        return received
 
-    def _wait(self) -> None:
-        """Until the socket is ready. The log is drained throughout, or a talkative runtime would block."""
-        while True:
-            tick = min(_MEMORY_TICK * 1000 if self._memory else _TICK_MS, (self._deadline - time.monotonic()) * 1000)
-            ready = [descriptor for descriptor, _ in self._poll.poll(max(tick, 0))]
-            if self.process.log in ready:
-                ready.remove(self.process.log)
-                if not self._drain():
-                    self._poll.unregister(self.process.log)
-            if ready:
-                return
-            if self.process.popen.poll() is not None:  # A child of its own may hold the socket open.
-                raise EOFError
-            if time.monotonic() > self._deadline:
-                raise _Overdue
-            if self._memory and time.monotonic() > self._next_weighing:
-                self._next_weighing = time.monotonic() + _MEMORY_TICK
-                if (resident := self.resident_bytes()) > self._memory:
-                    raise _Oversize(resident)
+    def _wait(self) -> bool:
+        """Whether there is something to read. The log is drained throughout, or a talkative runtime would block."""
+        channel, memory = self.process.channel, self._unanswered[0].memory
+        self._poll.modify(channel, select.POLLIN | (select.POLLOUT if self._unsent else 0))
+        tick = min(_MEMORY_TICK * 1000 if memory else _TICK_MS, (self._deadline - time.monotonic()) * 1000)
+        ready = dict(self._poll.poll(max(tick, 0)))
+        if ready.pop(self.process.log, None) and not self._log.drain():
+            self._poll.unregister(self.process.log)
+        if events := ready.get(channel.fileno()):
+            self.flush()
+            return events != select.POLLOUT
+        if self.process.popen.poll() is not None:  # A child of its own may hold the socket open.
+            return self._last_answers()
+        if time.monotonic() > self._deadline:
+            raise _Overdue
+        if memory and time.monotonic() > self._next_weighing:
+            self._next_weighing = time.monotonic() + _MEMORY_TICK
+            if (resident := self.resident_bytes()) > memory:
+                raise _Oversize(resident)
+        return False
 
-    def _drain(self) -> bool:
-        """False once the log has closed."""
-        with suppress(BlockingIOError):
-            printed = os.read(self.process.log, 1 << 16)
-            self._tail = (self._tail + printed)[-_LOG_BYTES:]
-            return bool(printed)
-        return True
+    def _last_answers(self) -> bool:
+        """It may have answered, and died of a later request, since the socket was looked at."""
+        if dict(self._poll.poll(0)).get(self.process.channel.fileno(), 0) & select.POLLIN:
+            return True
+        raise EOFError
 
     def resident_bytes(self) -> int:
         import psutil
@@ -154,27 +264,36 @@ class Worker:
             return sum(process.memory_info().rss for process in (leader, *leader.children(recursive=True)))
         return 0
 
-    def _ended(self, cause: Cause, message: str, phase: Phase, signal_name: str | None = None) -> Fault:
+    def _end(self, ending: Exception) -> None:
+        ticket = self._unanswered.popleft()
+        cause, message, signal_name = self._account_of(ending, ticket)
         self.process.kill()
-        self._drain()
+        self._log.drain()
         self.close()
-        return Fault(cause, message, phase, self.take_log(), signal_name)
+        ticket.fault = Fault(cause, message, ticket.phase, readable(self._log.take(ticket.number)), signal_name)
 
-    def _died(self, phase: Phase) -> Fault:
+    def _account_of(self, ending: Exception, ticket: Ticket) -> tuple[Cause, str, str | None]:
+        phase = ticket.phase
+        if isinstance(ending, _Overdue):
+            return "timeout", f"no answer within {ticket.timeout:g} s, in {phase}", None
+        if isinstance(ending, _Oversize):
+            sizes = f"{ending.args[0] >> 20:,} MiB resident, over the `memory` of {(ticket.memory or 0) >> 20:,} MiB"
+            return "memory", f"the worker reached {sizes}, in {phase}", None
         with suppress(subprocess.TimeoutExpired):
             self.process.popen.wait(2)
         status = self.process.popen.returncode or 0
         number = -status if status < 0 else status - 128  # A launcher that does not exec reports 128 + N.
         if number not in set(signal.Signals):
-            return self._ended("crash", f"the worker exited with status {status}, in {phase}", phase)
+            return "crash", f"the worker exited with status {status}, in {phase}", None
         name = signal.Signals(number).name
         hint = "; something outside killed it, perhaps for lack of memory" if number == signal.SIGKILL else ""
-        return self._ended("crash", f"the worker died of {name}, in {phase}{hint}", phase, name)
+        return "crash", f"the worker died of {name}, in {phase}{hint}", name
 
-    def _refused(self, reply: dict[str, Any]) -> Fault:
-        message, log = _ESCAPES.sub("", reply["error"]), self.take_log()
-        if reply["reason_in_log"] and log:
-            lines = log.splitlines()
-            message += ": " + next((line for line in reversed(lines) if re.search(r"rror|\[E:", line)), lines[-1])
-        cause: Cause = "unavailable" if self._phase == "start" else self._phase
-        return Fault(cause, message, self._phase, log, lacks=reply["kind"])
+
+def _refusal(reply: dict[str, Any], ticket: Ticket) -> Fault:
+    message, log = without_escapes(reply["error"]), readable(ticket.printed)
+    if reply["reason_in_log"] and log:
+        lines = log.splitlines()
+        message += ": " + next((line for line in reversed(lines) if re.search(r"rror|\[E:", line)), lines[-1])
+    cause: Cause = "unavailable" if ticket.phase == "start" else ticket.phase
+    return Fault(cause, message, ticket.phase, log, lacks=reply["kind"])

@@ -185,6 +185,7 @@ class OrtSession(Session):
         self.types = {output.name: output.type for output in session.get_outputs()}
         self.names = list(self.types)
         self.raw_outputs = any(map(ort_values.is_rare, self.types.values()))
+        self.gives_tensors = all(name.startswith("tensor(") for name in self.types.values())
 
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -199,6 +200,8 @@ class OrtSession(Session):
             wrapped = {name: ort_values.to_ort_value(ort, value) for name, value in feeds.items()}
             outputs = map(ort_values.from_ort_value, self.session.run_with_ort_values(self.names, wrapped))
             return dict(zip(self.names, outputs, strict=True))
+        if self.gives_tensors and all(type(own) is np.ndarray and own.dtype.kind != "c" for own in feeds.values()):
+            return dict(zip(self.names, self.session.run(self.names, feeds), strict=True))
         plain = self.session.run(self.names, {name: ort_values.to_feed(ort, value) for name, value in feeds.items()})
         return {
             name: ort_values.from_output(value, self.types[name]) for name, value in zip(self.names, plain, strict=True)

@@ -59,8 +59,8 @@ class OrtSpec(BuiltInSpec):
     def compiles(self, target: TargetSettings) -> bool:
         return target.provider == "tensorrt"
 
-    def keeps_to_its_threads(self, target: TargetSettings) -> bool:
-        return target.provider == "cpu" and not target.session and not target.python
+    def errors_leave_no_trace(self, target: TargetSettings) -> bool:
+        return target.provider == "cpu" and not target.libraries
 
     def inherited(self, variables: dict[str, str]) -> dict[str, str]:
         kept = {name: value for name, value in variables.items() if not name.startswith(_OVERRIDING)}
