@@ -3,6 +3,7 @@
 import json
 import sys
 
+import onnx.parser
 from measuring import HERE, RIG, in_turn, jobs_in, measure, run_chosen, suite, text_model, verdict, with_rig
 
 sys.path.append(str(RIG))
@@ -10,11 +11,11 @@ from isolated import ISOLATED, QUIET_RAY
 
 
 def zoo(folder, models, seconds):
+    (folder / "zoo").mkdir(exist_ok=True)
     for index in range(models):
-        text_model(
-            folder,
-            f"g (float[4] x) => (float[4] y) <float k = {{{index}}}> {{ y = Add (x, k) }}",
-            f"zoo/{index}.onnxtxt",
+        graph = f"g (float[4] x) => (float[4] y) <float k = {{{index}}}> {{ y = Add (x, k) }}"
+        onnx.save(
+            onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}'), folder / f"zoo/{index}.onnx"
         )
     target = {"backend": "rig", "vendor": "nvidia", "options": {"sleep": seconds, "diary": str(folder / "diary")}}
     return suite(folder, "fleet", {"gpu": target}, path="zoo")
@@ -39,25 +40,30 @@ def busy(folder):
         yield verdict(f"the share of time that a GPU with 10 ms jobs is busy, {night}", share, least=0.9)
 
 
-def ray(folder):
-    """From the first batch's start to the last one's end, on two nodes of four GPUs. Then with no work to do."""
+def on_cluster(folder, models, seconds):
+    """On two nodes of four GPUs. Returns the driver's processor seconds."""
     variables = with_rig(4) | QUIET_RAY | {"SUITERUN_CACHE_DIR": str(folder / "nodes")}
-    for models, seconds in ((480, 1), (400, 0)):
-        (folder / "diary").unlink(missing_ok=True)
-        done = measure(
-            [*ISOLATED, sys.executable, HERE / "on_cluster.py", *zoo(folder, models, seconds)], env=variables
-        )
-        events = [json.loads(line) for line in (folder / "diary").read_text().splitlines()]
-        starts, ends = (
-            [event["at"] for event in events if event["event"] == kind and event["graph"] == "g"]
-            for kind in ("start", "end")
-        )
-        span = max(ends) - min(starts)
-        if seconds:
-            yield verdict("the share of time that 8 GPUs were busy", (sum(ends) - sum(starts)) / 8 / span, least=0.85)
-        else:
-            processor = float(done.output.rpartition("driver seconds: ")[2].split()[0])
-            print(f"  the driver's processor time for a batch and its reference: {1000 * processor / models:.1f} ms")
+    done = measure([*ISOLATED, sys.executable, HERE / "on_cluster.py", *zoo(folder, models, seconds)], env=variables)
+    return float(done.output.rpartition("driver seconds: ")[2].split()[0])
+
+
+def ray(folder):
+    """From the first batch's start to the last one's end."""
+    on_cluster(folder, 480, 1)
+    events = [json.loads(line) for line in (folder / "diary").read_text().splitlines()]
+    starts, ends = (
+        [event["at"] for event in events if event["event"] == kind and event["graph"] == "g"]
+        for kind in ("start", "end")
+    )
+    share = (sum(ends) - sum(starts)) / 8 / (max(ends) - min(starts))
+    yield verdict("the share of time that 8 GPUs were busy", share, least=0.85)
+
+
+def driver(folder):
+    """Each batch has a model of its own and a reference task, and no work to do. Planning and reports count."""
+    few, many = (on_cluster(folder, models, 0) for models in (400, 2400))
+    print(f"  with its start-up: {few / 0.4:.1f} ms over 400 batches, {many / 2.4:.1f} ms over 2,400")
+    yield verdict("the driver's processor ms for a further batch", (many - few) / 2, 3.3)
 
 
 def triage(folder):
@@ -71,4 +77,4 @@ def triage(folder):
 
 
 if __name__ == "__main__":
-    run_chosen(devices, busy, ray, triage)
+    run_chosen(devices, busy, ray, driver, triage)

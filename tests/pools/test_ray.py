@@ -12,11 +12,14 @@ import pytest
 from isolated import ISOLATED, QUIET_RAY, can_isolate
 from PIL import Image
 from release_models import language, vision
-from support import ALTERED, DENSE, DIVIDE, DIVIDE_CRASHES_AT_2, RIG, Outcome, Project, need, parse
+from support import ALTERED, DENSE, DIVIDE, DIVIDE_CRASHES_AT_2, ENDLESS, RIG, Outcome, Project, need, parse
 
+from suiterun.pools.cluster.bundling import Waiting
 from suiterun.pools.cluster.shipping import Sender, unpack
+from suiterun.pools.tasks import Task
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import File
+from suiterun.suite.targets import Target
 
 pytestmark = pytest.mark.xdist_group("ray")
 # Declares an AMD GPU to Ray, beside the NVIDIA one that the rig declares to suiterun.
@@ -88,6 +91,16 @@ def cluster(tmp_path_factory):
         models: {{one: {{}}, two: {{}}, timed: {{benchmark: {{runs: 3}}}}, breaker: {{path: breaker.onnx, targets: [b]}}}}
     """,
     )
+    project.model("suite-folder/endless.onnx", ENDLESS)
+    project.write(
+        "suite-folder/stuck.yaml",
+        """
+        targets: {gpu: {backend: rig, vendor: nvidia}}
+        models:
+          m: {path: endless.onnx, dims: {n: [300000, 1]}, inputs: {spin: {fill: n == 1}}, reference: {path: at-once.onnx}}
+    """,
+    )
+    project.model("suite-folder/at-once.onnx", "g (bool spin, float[n] x) => (float[n] y) { y = Identity (x) }")
     project.write("dead/0", "")
     (project.path / "dying").mkdir()
     project.write("sees-amd/sitecustomize.py", SEES_AMD)
@@ -137,6 +150,17 @@ SLOW = [None] * 6 + ["mismatch"]
 def test_ctrl_c_writes_the_reports_and_resume_finishes(cluster):
     assert cluster("interrupted").status == 130 and {None, "cancelled"} <= set(cluster("interrupted").causes.values())
     assert list(cluster("resumed").causes.values()) == SLOW
+
+
+@pytest.mark.whole_run
+def test_results_arrive_while_their_batch_runs_and_the_driver_holds_no_reference_output(cluster):
+    stopped = cluster("streamed")
+    assert list(stopped.causes.values()) == [None, "cancelled"]
+    sizes = {
+        side: [file.stat().st_size for file in (stopped.folder.parent / side).rglob("*")]
+        for side in ("cache", "node-cache")
+    }
+    assert max(sizes["cache"]) < 1 << 20 < max(sizes["node-cache"])
 
 
 @pytest.mark.whole_run
@@ -208,3 +232,12 @@ def test_nothing_else_imports_ray_or_a_runtime(project):
         [sys.executable, "-c", code], cwd=project.path, env=project.env, capture_output=True, text=True
     )
     assert done.stdout.endswith("0 set()\n")
+
+
+def test_short_tasks_leave_in_bundles_while_enough_are_left():
+    waiting = Waiting()
+    waiting.add(Task(Target(name="t", backend="b"), print, list, print, weight=number) for number in range(100))
+    [first] = waiting.take("t", 2, True)
+    waiting.note(first, 0.1)
+    sizes = [len(waiting.take("t", 2, may_bundle)) for may_bundle in (True, False, True)]
+    assert (first.weight, sizes) == (99, [20, 1, 19])

@@ -68,6 +68,13 @@ try:
     assert not any(hidden.iterdir())
     finish("whole", start("whole", "suite-folder/suite.yaml", "--profile"))
 
+    process, deadline = start("streamed", "suite-folder/stuck.yaml"), time.monotonic() + 120
+    while not (journal := work / "streamed/journal.jsonl").exists() or journal.read_bytes().count(b"\n") < 2:
+        assert time.monotonic() < deadline, "no result came"
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    finish("streamed", process)
+
     process = start("resumed", "suite-folder/slow.yaml")
     wait_for_runs(5)
     process.send_signal(signal.SIGINT)

@@ -159,13 +159,9 @@ class _Checks:
                 yield result_of(outcome, batch, case, slot, self._stand_in_note(case))
             return
         for case in cases:  # One at a time, since they share the reference's worker.
-            job = StreamedJob(batch.job_id(case), spec.inputs, self._feeds(case), self._tell)
+            job = StreamedJob(batch.job_id(case), spec.inputs, self._feeds(case), self.emit)
             [outcome] = run_checks([self._check(case, job)], runner, retries)
             yield job.completed(result_of(outcome, batch, case, slot, self._stand_in_note(case)), outcome)
-
-    def _tell(self, news: Advanced) -> None:
-        if self.slot.host is None:  # A cluster's node hands its events over only at the end.
-            self.emit(news)
 
     def _feeds(self, case: Case) -> Feeds:
         return feeds_of(self.spec.inputs, case, self.slot.cache.contents)

@@ -10,6 +10,7 @@ import numpy as np
 from suiterun.tensors.dtypes import Array, is_float, name_of
 
 CHUNK = 1 << 15
+_LONG_CHUNK = 1 << 17  # For work that makes no float64 copies.
 #: Upper edges of the error histogram's bins, as multiples of the tolerance. One more bin holds the rest.
 HISTOGRAM_EDGES = (1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3)
 
@@ -45,11 +46,11 @@ def _working(chunk: Array) -> Array:
     return chunk.astype(np.complex128 if chunk.dtype.kind == "c" else np.float64)
 
 
-def chunks(shown: Array | None, *tensors: Array) -> Iterator[tuple[Any, ...]]:
+def chunks(shown: Array | None, *tensors: Array, length: int = CHUNK) -> Iterator[tuple[Any, ...]]:
     """Each chunk's offset, which of its positions the mask shows, and the tensors' values there."""
     flat = [tensor.reshape(-1) for tensor in tensors]
-    for start in range(0, flat[0].size, CHUNK):
-        part = slice(start, start + CHUNK)
+    for start in range(0, flat[0].size, length):
+        part = slice(start, start + length)
         yield start, None if shown is None else shown.flat[part], *(tensor[part] for tensor in flat)
 
 
@@ -61,7 +62,7 @@ def same_bytes(first: Array, second: Array) -> bool:
 
 def spread(tensor: Array, shown: Array | None = None) -> Spread:
     found = Spread()
-    for _, visible, chunk in chunks(shown, tensor):
+    for _, visible, chunk in chunks(shown, tensor, length=_LONG_CHUNK):
         values = chunk if visible is None else chunk[visible]
         if values.dtype.kind == "c":
             values = np.abs(values)
@@ -110,23 +111,25 @@ def errors_between(actual: Array, expected: Array, visible: Array | None) -> tup
 
 def _surely_within(actual: Array, expected: Array, rtol: float, atol: float) -> Elements | None:
     """In float32, which takes a third of the time. None unless it passes by more than that could hide."""
-    found = Elements()
-    for start, _, got, want in chunks(None, actual, expected):
-        errors, ratios = np.subtract(got, want), np.abs(want)
-        np.abs(errors, out=errors)
-        ratios *= np.float32(rtol)
-        ratios += np.float32(atol)
-        index = int(np.divide(errors, ratios, out=ratios).argmax())
-        if not ratios[index] < 0.999:
+    found, room = Elements(), np.empty((2, _LONG_CHUNK), np.float32)
+    for _, _, got, want in chunks(None, actual, expected, length=_LONG_CHUNK):
+        errors, ratios = room[:, : got.size]
+        np.abs(np.subtract(got, want, out=errors), out=errors)
+        np.add(np.abs(want, out=ratios), np.float32(atol / rtol), out=ratios)
+        ratio = float(np.divide(errors, ratios, out=ratios).max()) / rtol
+        if not ratio < 0.999:
             return None
-        found.largest_error = max(found.largest_error, float(errors.max()))
-        if ratios[index] > found.worst_ratio:
-            found.worst_ratio, found.worst_index = float(ratios[index]), start + index
+        found.largest_error, found.worst_ratio = (
+            max(found.largest_error, float(errors.max())),
+            max(found.worst_ratio, ratio),
+        )
     return found
 
 
 def elements(actual: Array, expected: Array, rtol: float, atol: float, shown: Array | None) -> Elements:
-    is_usual = actual.dtype == expected.dtype == np.float32 and shown is None and rtol < 1 and 1e-30 < atol < 1e30
+    is_usual = (
+        actual.dtype == expected.dtype == np.float32 and shown is None and 1e-9 < rtol < 1 and 1e-20 < atol < 1e20
+    )
     if is_usual and expected.size > CHUNK and (passed := _surely_within(actual, expected, rtol, atol)):
         return passed
     found = Elements()

@@ -90,9 +90,10 @@ def walk(folder: str, relative: str, found: Found, trail: tuple[str, ...] = ()) 
     prefix = f"{relative}/" if relative else ""
     if data and not models:
         found.members.append(Member(relative, folder, [], problem=f"{folder} holds data sets but no model"))
+    tolerances = tolerance_files(files)
     for model in models:
         name = relative if len(models) == 1 and (data or relative) else prefix + model.name
-        found.members.append(Member(name, model.path, data, tolerance_files(files), loose=loose))
+        found.members.append(Member(name, model.path, data, tolerances, loose=loose))
     for entry in sorted(folders, key=lambda entry: natural_key(entry.name)):
         if not entry.is_symlink():
             walk(entry.path, prefix + entry.name, found, trail)

@@ -1,13 +1,15 @@
-"""What runs on a cluster's node: one task on a slot, which is kept for the next task."""
+"""What runs on a cluster's node: a bundle of tasks on a slot, which is kept for the next bundle."""
 
 import os
+import queue
 import shutil
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import ray
 from platformdirs import user_cache_path
@@ -23,6 +25,8 @@ from suiterun.workers.faults import DeviceLost, Fault
 from suiterun.workers.slot import WorkerSlot
 
 _LINGER = 2.0  # An idle worker holds a GPU that Ray may have given to another.
+_NEWS_SECONDS = 0.5
+_LONGEST_BUNDLE = 4.0  # Seconds. Its tasks were longer than the driver guessed, so it gets the rest back.
 
 
 class Site(NamedTuple):
@@ -47,12 +51,28 @@ class BrokenGpu(NamedTuple):
     reason: str
 
 
-class Outcome(NamedTuple):
+class Bundle(NamedTuple):
+    """Tasks for one target, which run in turn."""
+
+    site: Site
+    target: Target
+    tasks: Shipment  # Each is a function and its work.
+    length: int
+    handles: list[tuple[int, int]]  # For each, which of the stores holds its value, and where.
+    threads: int
+    retired: dict[str, set[str]] | None  # On a GPU: the ids of those that are known to be broken, by node.
+    delivery: Literal["as they come", "at the end", "relayed"]
+
+
+class News(NamedTuple):
+    """What has happened since the last news. A task is known by its position in the bundle."""
+
     node: str
-    items: Shipment
-    failure: str | None = None
+    events: Shipment  # Pairs of a task and an event.
+    ended: list[tuple[int, str | None]]  # Each with its failure.
+    seconds: float | None = None  # For the whole bundle, in the last news.
     broken: tuple[BrokenGpu, ...] = ()
-    must_move: bool = False  # Its GPU is broken, so what is left of the task belongs on another.
+    must_move: bool = False  # Its GPU is broken, so what is left of the bundle belongs on another.
 
 
 class _Kept:
@@ -66,52 +86,84 @@ class _Kept:
     uses = 0
 
 
-def perform_on_gpu(site: Site, shipment: Shipment, threads: int, retired: dict[str, set[str]]) -> Iterator[Outcome]:
-    """Ray cannot be told to avoid one GPU. So a task that gets a broken one reports, and keeps it to the run's end.
+def perform(bundle: Bundle, *stores: list[Shipment]) -> Iterator[News | list[Shipment]]:
+    """What is `relayed` follows the news as an object of its own, which the driver hands on without fetching it.
 
-    `retired` has the ids of those that are known to be broken, by node.
+    Ray cannot be told to avoid one GPU. So a bundle that gets a broken one reports, and keeps it to the run's end.
     """
-    outcome = perform(site, shipment, threads, retired)
-    yield outcome
-    if outcome.must_move:
-        threading.Event().wait()
-
-
-def perform(site: Site, shipment: Shipment, threads: int, retired: dict[str, set[str]] | None = None) -> Outcome:
     with _Kept.lock:
-        if _Kept.site != site:
-            _Kept.site, _Kept.cache, _Kept.proven = site, site.open(), set()
+        if _Kept.site != bundle.site:
+            _Kept.site, _Kept.cache, _Kept.proven = bundle.site, bundle.site.open(), set()
         _Kept.uses += 1
-        target, function, work = unpack(shipment, _Kept.cache, ray.get)
-        attempt = _Attempt(target, threads, on_gpu=retired is not None)
-        try:
-            if function is probe.probe and attempt.gpu_ids:
-                attempt.probe_gpus()
-            elif (retired or {}).get(attempt.node, set()).intersection(attempt.gpu_ids):
-                attempt.must_move = True
-            else:
-                attempt.run(function, work)
-        except Exception as error:
-            attempt.failure = explain(error)
-            _release(_Kept.uses)
+        attempt, started = _Attempt(bundle), time.monotonic()
+        working = threading.Thread(target=attempt.run_all, args=[[stores[n][at] for n, at in bundle.handles]])
+        working.start()
+        while working.is_alive():
+            working.join(_NEWS_SECONDS)
+            if bundle.delivery == "as they come" and working.is_alive() and not attempt.happened.empty():
+                yield attempt.news()
         timer = threading.Timer(_LINGER, _release_if_idle, [_Kept.uses])
         timer.daemon = True
         timer.start()
-        items = Sender(_Kept.cache, bytes).pack(attempt.items)
-        return Outcome(attempt.node, items, attempt.failure, tuple(attempt.broken), attempt.must_move)
+        seconds = time.monotonic() - started
+        news = attempt.news()._replace(seconds=seconds, broken=tuple(attempt.broken), must_move=attempt.must_move)
+    yield news
+    if bundle.delivery == "relayed":
+        yield attempt.relayed
+    if attempt.must_move:
+        threading.Event().wait()
+
+
+class _Ended(NamedTuple):
+    failure: str | None
 
 
 class _Attempt:
-    """One task on this node, and what has come of it."""
+    """One bundle on this node, and what has come of it."""
 
-    def __init__(self, target: Target, threads: int, on_gpu: bool) -> None:
-        self.target, self.threads = target, threads
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.target, self.threads = bundle, bundle.target, bundle.threads
         self.node: str = ray.get_runtime_context().get_node_id()
-        self.gpu_ids = gpus.given_ids() if on_gpu else []
-        self.items: list[Any] = []
-        self.failure: str | None = None
+        self.gpu_ids = gpus.given_ids() if bundle.retired is not None else []
+        self.happened: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        self.relayed = [Shipment(b"", {})] * bundle.length
         self.broken: list[BrokenGpu] = []
         self.must_move = False
+        self._position = 0
+
+    def news(self) -> News:
+        happened = [self.happened.get() for _ in range(self.happened.qsize())]
+        events = [(task, event) for task, event in happened if not isinstance(event, _Ended)]
+        ended = [(task, event.failure) for task, event in happened if isinstance(event, _Ended)]
+        return News(self.node, Sender(_Kept.cache, bytes).pack(events), ended)
+
+    def emit(self, event: object) -> None:
+        if self.bundle.delivery == "relayed":
+            self.relayed[self._position] = Sender(_Kept.cache, bytes).pack(event)
+        else:
+            self.happened.put((self._position, event))
+
+    def run_all(self, relayed: list[Shipment]) -> None:
+        tasks, deadline = None, time.monotonic() + _LONGEST_BUNDLE
+        for position in range(self.bundle.length):
+            self._position, failure = position, None
+            try:
+                tasks = tasks or unpack(self.bundle.tasks, _Kept.cache, _fetched, relayed)
+                function, work = tasks[position]
+                if function is probe.probe and self.gpu_ids:
+                    self.probe_gpus()
+                elif (self.bundle.retired or {}).get(self.node, set()).intersection(self.gpu_ids):
+                    self.must_move = True
+                else:
+                    self.run(function, work)
+            except Exception as error:
+                failure = explain(error)
+                _release(_Kept.uses)
+            if self.must_move:
+                return
+            self.happened.put((self._position, _Ended(failure)))
+            if self.bundle.delivery == "as they come" and time.monotonic() > deadline:
+                return
 
     def probe_gpus(self) -> None:
         """Where the target starts on some of them, it is the others that are broken."""
@@ -119,12 +171,12 @@ class _Attempt:
             gpus.require_counted_vendor(self.target, _Kept.cache)
             found: list[devices.Device | None] = [*gpus.given_devices(self.target)]
         except devices.NoDevice as none:
-            self.items.append(none.info(self.target))
+            self.emit(none.info(self.target))
             return
         infos: list[TargetInfo] = []
         for device in found[: len(self.gpu_ids)] or [None]:
             probe.probe(self.target, self._slot(device), infos.append)
-        self.items.append(combined := combine_targets(infos))
+        self.emit(combined := combine_targets(infos))
         for gpu, info in zip(self.gpu_ids, infos, strict=False):
             if combined.state == "ready" and info.state != "ready":
                 reason = f"{self.target.name} starts on other GPUs, but not on this one: {info.reason}"
@@ -135,7 +187,7 @@ class _Attempt:
             slot = self._slot(next(iter(gpus.given_devices(self.target)), None) if self.gpu_ids else None)
             if slot.device:
                 self._prove(slot)
-            function(work, slot, self.items.append)
+            function(work, slot, self.emit)
         except (DeviceLost, devices.NoDevice) as error:  # The node has served this target, so the GPU is at fault.
             self.broken, self.must_move = [BrokenGpu(gpu, str(error)) for gpu in self.gpu_ids], True
             _release(_Kept.uses)
@@ -155,6 +207,10 @@ class _Attempt:
             _Kept.slot = WorkerSlot(_Kept.cache, device)
         _Kept.slot.threads, _Kept.slot.host = self.threads, f"{socket.gethostname()} ({self.node[:8]})"
         return _Kept.slot
+
+
+def _fetched(block: Any) -> bytes:
+    return block if isinstance(block, bytes) else ray.get(block)
 
 
 def _release(uses: int) -> None:

@@ -1,4 +1,4 @@
-"""The pool that hands tasks to Ray. Ray places, carries and retries them; this only says where each may run."""
+"""The pool that hands tasks to Ray. Ray places and carries them; this says where each may run."""
 
 import logging
 import math
@@ -7,7 +7,7 @@ import signal
 import socket
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -18,7 +18,8 @@ from suiterun import __version__
 from suiterun.errors import UsageError
 from suiterun.identity import mixed_versions
 from suiterun.pools.cluster import node
-from suiterun.pools.cluster.shipping import Sender, unpack
+from suiterun.pools.cluster.bundling import Waiting
+from suiterun.pools.cluster.shipping import Handle, Sender, Shipment, unpack
 from suiterun.pools.tasks import NO_DEVICE_LEFT, Task, probe_task
 from suiterun.results import RunError, TargetInfo, combine_targets
 from suiterun.stop import Stop
@@ -28,6 +29,7 @@ from suiterun.storage.files import own_build
 from suiterun.suite.targets import Target
 
 _RETRIES = 3
+_WORTH_AN_OBJECT = 16 << 10
 _CENSUS_SECONDS = 1.0
 _SURVEY_SECONDS = 120
 _SECOND_PROBE_SECONDS = 300  # Another user of the cluster may never free all of a node's GPUs.
@@ -43,6 +45,19 @@ class _Node:
     gpus: int
 
 
+@dataclass
+class _Flight:
+    """A bundle that Ray has."""
+
+    tasks: list[Task]
+    keys: list[str]  # The nodes that it may run on.
+    handles: list[Handle]
+    unfinished: set[int]
+
+    def rest(self) -> list[Task]:
+        return [self.tasks[position] for position in sorted(self.unfinished)]
+
+
 class RayPool:
     def __init__(self, address: str, cache: Cache, stop: Stop, workers: int | None) -> None:
         self.errors: list[RunError] = []
@@ -50,9 +65,10 @@ class RayPool:
         _connect(address, workers)
         root = str(cache.root) if address == "local" else None
         self._site = node.Site(os.urandom(8).hex(), cache.temporary, root, cache.size)
-        self._sender = Sender(cache, ray.put)
-        remote = ray.remote(max_calls=0, max_retries=_RETRIES)  # 0: keep processes for reuse.
-        self._perform, self._perform_on_gpu = remote(node.perform), remote(node.perform_on_gpu)
+        self._sender = Sender(cache, lambda block: ray.put(block) if len(block) > _WORTH_AN_OBJECT else block)
+        self._perform = ray.remote(max_calls=0)(node.perform)  # 0: keep processes for reuse.
+        self._configured: dict[object, Any] = {}  # That function, by its options.
+        self._tries: Counter[Task] = Counter()
         self._retired_gpus: dict[str, set[str]] = defaultdict(set)  # By node.
         self._holders: list[Any] = []  # The tasks that keep those from being given out again.
         self._usable: dict[str, list[str]] = {}  # Target name to node ids.
@@ -151,78 +167,119 @@ class RayPool:
         self._run(tasks, "alone" if alone else "shared")
 
     def _run(self, tasks: list[Task], claim: _Claim, deadline: float = math.inf) -> None:
-        waiting: dict[str, list[Task]] = defaultdict(list)
-        flying: dict[Any, tuple[Task, list[str]]] = {}
-        census = time.monotonic()
-        while (tasks or flying or any(waiting.values())) and not self._stop.reason and time.monotonic() < deadline:
-            for task in tasks:
-                waiting[task.target.name].append(task)
-            for name in {task.target.name for task in tasks}:
-                waiting[name].sort(key=lambda task: (task.urgent, task.weight))
-            tasks = self._submit(waiting, flying, claim)
-            for done in ray.wait(list(flying), timeout=0.1)[0] if flying else ():
-                tasks += self._finish(done, flying.pop(done)[0])
-            if time.monotonic() > census + _CENSUS_SECONDS:  # Ray would wait for ever for nodes that are gone.
-                census, living = time.monotonic(), _living_nodes()
-                self._nodes = {key: host for key, host in self._nodes.items() if key in living}
-                for reference, (task, keys) in list(flying.items()):
-                    if not any(self._still_serves(key, task.target) for key in keys):
-                        ray.cancel(reference, force=True)
-                        tasks.append(flying.pop(reference)[0])
-        for done in ray.wait(list(flying), num_returns=len(flying), timeout=0)[0] if flying else ():
-            self._finish(done, flying.pop(done)[0])
+        waiting, flying, census = Waiting(), dict[Any, _Flight](), time.monotonic()
+        waiting.add(tasks)
+        while (waiting or flying) and not self._stop.reason and time.monotonic() < deadline:
+            self._submit(waiting, flying, claim)
+            if flying and ray.wait(list(flying), timeout=0.1, fetch_local=False)[0]:
+                self._take_news(waiting, flying)
+            if time.monotonic() > census + _CENSUS_SECONDS:
+                census = time.monotonic()
+                self._recall_stranded(waiting, flying)
+        self._take_news(waiting, flying)
         for unfinished in flying:
             ray.cancel(unfinished, force=True)
 
-    def _submit(
-        self, waiting: dict[str, list[Task]], flying: dict[Any, tuple[Task, list[str]]], claim: _Claim
-    ) -> list[Task]:
+    def _recall_stranded(self, waiting: Waiting, flying: dict[Any, _Flight]) -> None:
+        """Ray would wait for ever for nodes that are gone."""
+        living = _living_nodes()
+        self._nodes = {key: host for key, host in self._nodes.items() if key in living}
+        for stream, flight in list(flying.items()):
+            can_run = any(self._still_serves(key, flight.tasks[0].target) for key in flight.keys)
+            if not (can_run and all(map(self._can_be_had, flight.handles))):
+                ray.cancel(stream, force=True)
+                waiting.add(flying.pop(stream).rest())
+
+    def _can_be_had(self, handle: Handle) -> bool:
+        return any(key in self._nodes for key in handle.nodes)
+
+    def _submit(self, waiting: Waiting, flying: dict[Any, _Flight], claim: _Claim) -> None:
         """Only a little ahead of the cluster, so that a large zoo is not read before anything runs."""
-        following, alone = [], claim == "alone"
-        submitted = Counter(task.target.name for task, _ in flying.values())
-        for name, queue in waiting.items():
+        alone = claim == "alone"
+        submitted = Counter(flight.tasks[0].target.name for flight in flying.values())
+        for name, queue in list(waiting.by_target.items()):
             slots = sum(max(host.cpus, host.gpus) for key in self._usable[name] if (host := self._nodes.get(key)))
             while queue and submitted[name] < 2 * slots + 4 and not (alone and flying):
-                task = queue.pop()
-                if not (keys := self._nodes_for(task)[: 1 if alone else None]):
-                    following += task.then(f"{NO_DEVICE_LEFT}: its nodes or their GPUs are gone")
-                    continue
-                try:
-                    flying[self._launch(task, keys, claim)] = task, keys
+                tasks = waiting.take(name, slots, may_bundle=claim == "shared")
+                keys = self._nodes_for(tasks[0])[: 1 if alone else None]
+                for flight, shipment in self._packed(tasks, keys, waiting):
+                    flying[self._launch(flight, shipment, claim)] = flight
                     submitted[name] += 1
-                except FileChanged as change:
-                    following += task.then(str(change))
-        return following
 
-    def _launch(self, task: Task, keys: list[str], claim: _Claim) -> Any:
-        host, target = self._nodes[keys[0]], task.target
-        shipment = self._sender.pack((target, task.function, task.work()))
-        if target.vendor == "none" or not host.gpus:
-            threads = host.cpus if claim == "alone" else 1
-            remote = self._perform.options(label_selector=_among(keys), num_cpus=threads)
-            return remote.remote(self._site, shipment, threads)
-        share = {"shared": 10_000 // target.jobs_per_device / 10_000, "alone": 1, "node": host.gpus}[claim]
-        # No CPU is reserved, so that references cannot keep a GPU waiting.
-        remote = self._perform_on_gpu.options(label_selector=_among(keys), num_cpus=0, num_gpus=share)
-        return remote.remote(self._site, shipment, max(1, host.cpus // host.gpus), self._retired_gpus)
-
-    def _finish(self, reference: Any, task: Task) -> list[Task]:
+    def _packed(self, tasks: list[Task], keys: list[str], waiting: Waiting) -> Iterator[tuple[_Flight, Shipment]]:
+        """Together if they can be. A task that cannot go is ended."""
+        flight, failure = _Flight(tasks, keys, [], set(range(len(tasks)))), ""
         try:
-            outcome: node.Outcome = ray.get(
-                next(reference) if isinstance(reference, ray.ObjectRefGenerator) else reference
-            )
-        except ray.exceptions.RayError as error:
-            if task.device:  # A probe of a node that has gone says nothing of the target.
-                return []
-            return task.then(f"Ray could not finish it: {str(error).strip().splitlines()[-1]}")
-        for item in unpack(outcome.items, self._cache, bytes):
-            task.emit(item)
-        for gpu in outcome.broken:
-            self._retire_gpu(outcome.node, gpu)
-        if outcome.must_move:
-            self._holders.append(reference)
-            return [task]
-        return task.then(outcome.failure)
+            shipment = self._sender.pack([(task.function, task.work()) for task in tasks], flight.handles)
+        except FileChanged as change:
+            failure = str(change)
+        if not all(map(self._can_be_had, flight.handles)):
+            failure = "the nodes that held its reference's outputs are gone"
+        if not keys:
+            failure = f"{NO_DEVICE_LEFT}: its nodes or their GPUs are gone"
+        if not failure:
+            yield flight, shipment
+        elif len(tasks) == 1:
+            waiting.add(tasks[0].then(failure))
+        else:
+            for task in tasks:
+                yield from self._packed([task], keys, waiting)
+
+    def _launch(self, flight: _Flight, shipment: Shipment, claim: _Claim) -> Any:
+        host, first = self._nodes[flight.keys[0]], flight.tasks[0]
+        on_gpu = first.target.vendor != "none" and host.gpus > 0
+        if on_gpu:  # No CPU is reserved, so that references cannot keep a GPU waiting.
+            share = {"shared": 10_000 // first.target.jobs_per_device / 10_000, "alone": 1, "node": host.gpus}[claim]
+            threads, cpus = max(1, host.cpus // host.gpus), 0
+        else:
+            threads = cpus = host.cpus if claim == "alone" else 1
+            share = 0
+        # Ray's own retry skips as many news as it has delivered, so it suits only a bundle that always sends the same.
+        delivery: Any = "relayed" if first.is_relayed else "at the end" if first.device else "as they come"
+        retries = 0 if delivery == "as they come" else _RETRIES
+        if (key := (cpus, share, retries, *flight.keys)) not in self._configured:
+            options = {"label_selector": _among(flight.keys), "num_cpus": cpus, "num_gpus": share}
+            self._configured[key] = self._perform.options(**options, max_retries=retries)
+        stores = list(dict.fromkeys(handle.store for handle in flight.handles))
+        places = [(stores.index(handle.store), handle.position) for handle in flight.handles]
+        retired = self._retired_gpus if on_gpu else None
+        bundle = node.Bundle(self._site, first.target, shipment, len(flight.tasks), places, threads, retired, delivery)
+        return self._configured[key].remote(bundle, *stores)
+
+    def _take_news(self, waiting: Waiting, flying: dict[Any, _Flight]) -> None:
+        for stream in (
+            ray.wait(list(flying), num_returns=len(flying), timeout=0, fetch_local=False)[0] if flying else ()
+        ):
+            flight = flying[stream]
+            try:
+                news: node.News = ray.get(next(stream))
+                store = next(stream) if flight.tasks[0].is_relayed else None
+            except (ray.exceptions.RayError, StopIteration) as error:
+                self._try_again(flying.pop(stream), str(error).strip().rpartition("\n")[2], waiting)
+                continue
+            for position, event in unpack(news.events, self._cache, bytes):
+                flight.tasks[position].emit(event)
+            for position, failure in news.ended:
+                flight.unfinished.remove(position)
+                if store and not failure:
+                    flight.tasks[position].emit(Handle(store, position, flight.keys))
+                waiting.add(flight.tasks[position].then(failure))
+            for gpu in news.broken:
+                self._retire_gpu(news.node, gpu)
+            if news.must_move:
+                self._holders.append(stream)
+                waiting.add(flying.pop(stream).rest())
+            elif news.seconds is not None:
+                waiting.note(flight.tasks[0], news.seconds / (len(flight.tasks) - len(flight.unfinished)))
+                waiting.add(flying.pop(stream).rest())
+
+    def _try_again(self, flight: _Flight, why: str, waiting: Waiting) -> None:
+        """A probe of a node that has gone says nothing of the target."""
+        for task in flight.rest():
+            self._tries[task] += 1
+            if not task.device:
+                is_spent = self._tries[task] > _RETRIES
+                waiting.add(task.then(f"Ray could not finish it: {why}") if is_spent else [task])
 
     def close(self) -> None:
         for holder in self._holders:
