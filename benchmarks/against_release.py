@@ -1,13 +1,10 @@
 """Whether this checkout is slower than another commit, in one run. Usage: against_release.py COMMIT [NAME...]"""
 
-import compileall
 import os
 import shutil
-import statistics
-import subprocess
 import sys
 
-from measuring import HERE, SUITERUN, every_round, measure, run_chosen, suite, verdict
+from measuring import HERE, SUITERUN, every_round, measure, ratio, run_chosen, source_at, suite, verdict
 from speed import minilm_sweep, sweep_of
 
 from suiterun.models.sources.onnx_cases import exported_cases
@@ -18,11 +15,6 @@ NOISE = 1.05
 
 
 def both(folder, what, command, rounds, cold=False, statuses=(0,)):
-    archive = subprocess.run(["git", "archive", COMMIT], cwd=HERE.parent, capture_output=True, check=True).stdout
-    (folder / "then").mkdir(exist_ok=True)
-    subprocess.run(["tar", "x"], cwd=folder / "then", input=archive, check=True)
-    compileall.compile_dir(folder / "then/src", quiet=1)
-
     def side(name, source):
         own = folder / f"{name}-files"
         places = ["--out", own / "out", "--cache-dir", own / "cache"] if "--out" in command else []
@@ -34,10 +26,8 @@ def both(folder, what, command, rounds, cold=False, statuses=(0,)):
 
         return run
 
-    times = every_round(rounds, then=side("then", folder / "then/src"), now=side("now", HERE.parent / "src"))
-    # Round by round, since the machine's speed drifts by more than the difference that is sought.
-    ratio = statistics.median(now / then for now, then in zip(times["now"], times["then"], strict=True))
-    return verdict(f"{what}, now over {COMMIT}", ratio, NOISE)
+    times = every_round(rounds, then=side("then", source_at(COMMIT, folder)), now=side("now", HERE.parent / "src"))
+    return verdict(f"{what}, now over {COMMIT}", ratio(times["now"], times["then"]), NOISE)
 
 
 def cases(folder):

@@ -77,6 +77,19 @@ def every_round(rounds, **contenders):
     return times
 
 
+def ratio(ours, theirs):
+    """Round by round, since the machine's speed drifts by more than the difference that is sought."""
+    return statistics.median(own / other for own, other in zip(ours, theirs, strict=True))
+
+
+def source_at(commit, folder):
+    archive = subprocess.run(["git", "archive", commit], cwd=HERE.parent, capture_output=True, check=True).stdout
+    (folder / "then").mkdir(exist_ok=True)
+    subprocess.run(["tar", "x"], cwd=folder / "then", input=archive, check=True)
+    compileall.compile_dir(folder / "then/src", quiet=1)
+    return folder / "then/src"
+
+
 def verdict(what, value, most=None, least=None):
     met = value <= most if least is None else value >= least
     bound = f"at most {most}" if least is None else f"at least {least}"

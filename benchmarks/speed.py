@@ -1,6 +1,7 @@
 """suiterun's whole command against its rivals. Usage: speed.py [NAME...]"""
 
 import functools
+import os
 import shutil
 import subprocess
 import sys
@@ -10,22 +11,46 @@ import numpy as np
 import onnx
 import onnx.parser
 from huggingface_hub import hf_hub_download
-from measuring import HERE, SUITERUN, in_turn, measure, peak_of_all, run_chosen, suite, text_model, verdict
+from measuring import (
+    HERE,
+    SUITERUN,
+    every_round,
+    in_turn,
+    measure,
+    peak_of_all,
+    ratio,
+    run_chosen,
+    source_at,
+    suite,
+    text_model,
+    verdict,
+)
 
 from suiterun.models.sources.onnx_cases import exported_cases
 from suiterun.storage.cache import Cache
+
+FIRST_RELEASE = "c9b1566"
+
+
+def afresh(folder, name, command, **options):
+    """As on a new agent: with no cache and no history."""
+    for earlier in ("cache", name):
+        shutil.rmtree(folder / earlier, ignore_errors=True)
+    return measure(command, **options)
 
 
 def cases(folder):
     with Cache(folder / "exported") as cache:
         root = exported_cases(cache)
     command = suite(folder, "cases", path=str(root))
-    times = in_turn(
+    times = every_round(
         9,
         loop=lambda: measure([sys.executable, HERE / "rivals/plain_loop.py", root]),
-        suiterun=lambda: measure(command, statuses=(1,)),
+        cold=lambda: afresh(folder, "cases", command, statuses=(1,)),
+        warm=lambda: measure(command, statuses=(1,)),
     )
-    yield verdict("ONNX's cases, suiterun over the plain loop", times["suiterun"] / times["loop"], 1.1)
+    yield verdict("ONNX's cases with an empty cache, over the plain loop", ratio(times["cold"], times["loop"]), 1.0)
+    yield verdict("ONNX's cases on the second night, over the plain loop", ratio(times["warm"], times["loop"]), 0.8)
 
 
 def minilm_sweep(folder):
@@ -36,15 +61,12 @@ def minilm_sweep(folder):
 
 def minilm(folder):
     model, command = minilm_sweep(folder)
-
-    def cold():
-        shutil.rmtree(folder / "cache", ignore_errors=True)
-        return measure(command)
-
     rival = [sys.executable, HERE / "rivals/polygraphy_sweep.py", model]
-    times = in_turn(5, polygraphy=lambda: measure(rival), cold=cold, warm=lambda: measure(command))
-    yield verdict("MiniLM with an empty cache, over Polygraphy", times["cold"] / times["polygraphy"], 1.1)
-    yield verdict("MiniLM on the second night, over Polygraphy", times["warm"] / times["polygraphy"], 0.7)
+    times = every_round(
+        5, rival=lambda: measure(rival), cold=lambda: afresh(folder, "minilm", command), warm=lambda: measure(command)
+    )
+    yield verdict("MiniLM with an empty cache, over Polygraphy", ratio(times["cold"], times["rival"]), 0.9)
+    yield verdict("MiniLM on the second night, over Polygraphy", ratio(times["warm"], times["rival"]), 0.45)
 
 
 def measuring(folder):
@@ -91,16 +113,22 @@ def sweep_of(folder, thousands, **keys):
 
 
 def jobs(folder):
-    found = {}
-    for thousands in (10, 100):
-        shutil.rmtree(folder / "cache", ignore_errors=True)
-        found[thousands] = measure(sweep_of(folder, thousands), weigh=True)
-        print(f"  {thousands},000 jobs: {found[thousands].seconds:.1f} s")
-    yield verdict("100,000 jobs over 10,000", found[100].seconds / found[10].seconds, 12)
-    yield verdict("the parent's GiB at 100,000 jobs", found[100].peak_bytes / 2**30, 1)
-    yield verdict(
-        "the largest page's MB", max(page.stat().st_size for page in (folder / "j100").rglob("*.html")) / 1e6, 2
-    )
+    """Against the first release, between two runs of this one."""
+    command, released = sweep_of(folder, 100), os.environ | {"PYTHONPATH": source_at(FIRST_RELEASE, folder)}
+    now, then = (functools.partial(afresh, folder, "j100", command, env=own) for own in (os.environ, released))
+    seconds = [run().seconds for run in (now, then, now)]
+    print(f"  100,000 jobs: {seconds[0]:.0f} s, {FIRST_RELEASE} {seconds[1]:.0f} s, and again {seconds[2]:.0f} s")
+    yield verdict(f"100,000 tiny jobs, over {FIRST_RELEASE}", (seconds[0] + seconds[2]) / 2 / seconds[1], 0.25)
+
+
+def million(folder):
+    tenth, whole = (afresh(folder, f"j{size}", sweep_of(folder, size), weigh=True) for size in (100, 1000))
+    print(f"  100,000 jobs: {tenth.seconds:.0f} s; 1,000,000: {whole.seconds:.0f} s")
+    yield verdict("1,000,000 jobs over 100,000", whole.seconds / tenth.seconds, 11)
+    yield verdict("the parent's GiB at 1,000,000 jobs", whole.peak_bytes / 2**30, 1)
+    yield verdict("the same on the second night", measure(sweep_of(folder, 1000), weigh=True).peak_bytes / 2**30, 1)
+    largest = max(page.stat().st_size for page in (folder / "j1000").rglob("*.html"))
+    yield verdict("the largest page's MB", largest / 1e6, 2)
 
 
 def stopping(folder):
@@ -110,7 +138,7 @@ def stopping(folder):
         journal = folder / "j100/journal.jsonl"
         process = subprocess.Popen([*map(str, command), "--resume"], stdout=subprocess.DEVNULL)
         while not journal.exists() or journal.read_bytes().count(b"\n") < done:
-            time.sleep(0.5)
+            time.sleep(0.2)
         start = time.perf_counter()
         process.terminate()
         assert process.wait() == 143
@@ -129,4 +157,4 @@ def help(_):
 
 
 if __name__ == "__main__":
-    run_chosen(cases, minilm, measuring, measuring_memory, jobs, stopping, memory, help)
+    run_chosen(cases, minilm, measuring, measuring_memory, jobs, million, stopping, memory, help)

@@ -246,7 +246,7 @@ class Stepped(Record, frozen=True):
     tokens: tuple[tuple[int, ...], ...] = ()
 
 
-class Result(Record, frozen=True):
+class Result(Record, frozen=True, gc=False):
     """The one verdict of one job.
 
     `earlier_cause` is the cause that suiterun 0.1.0 gave such a job. A known failure that expects it still holds.

@@ -19,6 +19,7 @@ stale_every    each so many runs of a session, it gives the last run's outputs
 jitter         each run's outputs are larger than the last one's by this share
 leak           bytes that each run keeps
 wrong_beyond   outputs are doubled where an input has a magnitude over this
+keeps_inputs   it keeps its last inputs, and fails if they have changed
 longer         outputs get a further axis
 dead_devices   a folder: a device named in it fails everything; a graph called `breaker` adds the first
 """
@@ -66,7 +67,7 @@ class RigSession(Session):
         kept = ("dead_devices",) if self.graph == "probe" else options
         self.options = {name: options[name] for name in kept if name in options}
         self.faulty = self.with_fault(request.path) if {"wrong_node", "wrong_ops"} & {*self.options} else None
-        self.seen, self.earlier, self.kept = set(), [], []
+        self.seen, self.earlier, self.kept, self.inputs = set(), [], [], []
         self.note("load", ranges=request.ranges, blas=os.environ.get("OPENBLAS_NUM_THREADS"))
         self.trace = f"{request.profile_prefix}.json"
         if self.options.get("leaves_all"):
@@ -115,6 +116,9 @@ class RigSession(Session):
     def unsteadily(self, outputs, feeds):
         options = self.options
         self.kept.append(b"x" * options.get("leak", 0))
+        if options.get("keeps_inputs"):
+            assert all(np.array_equal(*pair) for pair in self.inputs), "its inputs have changed"
+            self.inputs = [*self.inputs[-6:], *((value, value.copy()) for value in feeds.values())]
         last, self.earlier = self.earlier, outputs
         if len(self.kept) % options.get("stale_every", 10**9) == 0:
             return last

@@ -119,7 +119,7 @@ class _Checks:
         if self.references.has_stand_in:
             rounding = replace(rounding, gives_expected=False)
         self.measurer = Measurer(rounding, spec.load, slot, runs_once=self.runs_once)
-        self.witnesses = Witnesses(slot)
+        self.witnesses = Witnesses(slot, spec.load.target if self.runs_once else None)
         self.coverage = Coverage(spec, self.witnesses, slot.cache)
         self.live = LiveReference(spec, slot) if spec.reference and spec.inputs.is_streamed else None
         self.tolerances = spec.tolerances
@@ -182,7 +182,7 @@ class _Checks:
         judges = [*self._observers(case), *self._judges(feeds, oracle, rounding, properties)]
         check = Check(feeds, oracle, judges, range(spec.inputs.draws), made=made)
         if not spec.stable:
-            check.may_run_ahead = not spec.inputs.is_streamed
+            check.may_run_ahead = not (spec.inputs.is_streamed or self.runs_once)
             return check
         if spec.ranked and not spec.inputs.is_streamed:
             rounding = rounding._replace(fixed=fixed._replace(tolerances=spec.tolerances))

@@ -166,7 +166,7 @@ class _Try:
             runner.start(self._draw)
 
     def supply(self) -> None:
-        if self._draw:
+        if self._draw and self.check.may_run_ahead:
             self._supply(self.check, self._position)
 
     @property

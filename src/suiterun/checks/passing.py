@@ -1,5 +1,6 @@
 """The results of the jobs of a sweep that plainly pass. They differ only in their names, times and margins."""
 
+import functools
 import math
 from collections.abc import Iterable
 
@@ -25,6 +26,12 @@ from suiterun.workers.slot import WorkerSlot
 from suiterun.workers.worker import Ticket
 
 
+@functools.lru_cache(maxsize=4096)
+def _shared(figure: float) -> float:
+    """One object for all the jobs that have it."""
+    return figure
+
+
 class BulkJudge:
     def __init__(
         self, batch: Batch, references: ReferenceReader, coverage: Coverage, runner: Runner, slot: WorkerSlot
@@ -44,7 +51,8 @@ class BulkJudge:
             if (margin and math.isnan(margin)) or (checks and any(broken_checks(outputs, checks, case.dims))):
                 found.append(None)
                 continue
-            name, seconds, short = batch.job_id(case), round(reply["seconds"], 6), margin and as_margin(margin)
+            name, short = batch.job_id(case), None if margin is None else _shared(as_margin(margin))
+            seconds = _shared(round(reply["seconds"], 6))
             found.append(replace(usual, id=name, case=case.name, dims=case.dims, seconds=seconds, margin=short))
         return found
 
@@ -58,8 +66,7 @@ class BulkJudge:
         spec = self._batch.spec
         if not spec.reference:
             return [None] * len(cases)
-        margins = clear_margins(answers, list(map(self._expected, cases)), spec.tolerances)
-        return [margin or 0.0 for margin in margins.tolist()]  # One object for all the zeros.
+        return map(float, clear_margins(answers, list(map(self._expected, cases)), spec.tolerances))
 
     def _expected(self, case: Case) -> Values:
         draws = self._references.of(case.name).draws

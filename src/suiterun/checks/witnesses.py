@@ -17,7 +17,7 @@ from suiterun.tensors.dtypes import from_bits
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Fault
 from suiterun.workers.session import RemoteSession
-from suiterun.workers.slot import WorkerSlot
+from suiterun.workers.slot import WorkerSlot, worker_key
 
 _SECONDS_FOR_AN_OPINION = 30.0
 _LASTING = ("unsupported", "load", "run")
@@ -30,15 +30,18 @@ def on_another(load: LoadSpec, target: Target) -> LoadSpec:
 class Witnesses:
     """For one batch. Its methods raise Fault or InputError."""
 
-    def __init__(self, slot: WorkerSlot) -> None:
-        self._slot = slot
+    def __init__(self, slot: WorkerSlot, idle: Target | None = None) -> None:
+        """The job's own worker, which is for that target, is `idle` once it has answered."""
+        self._slot, self._idle = slot, idle
         self._sessions: dict[tuple[str, str], RemoteSession] = {}
         self._given_up: dict[tuple[str, str], Fault] = {}  # It is slow, or cannot load the model.
 
     def afresh(self, load: LoadSpec, step: Step, seconds: float | None = None) -> Values:
         key = load.model.digest, load.target.name
         if key not in self._sessions:
-            slot, unlimited = self._slot.companion(load.target), replace(load, limits=replace(load.limits, memory=None))
+            is_at_hand = seconds is not None and self._idle and worker_key(self._idle) == worker_key(load.target)
+            slot = self._slot if is_at_hand else self._slot.companion(load.target)
+            unlimited = replace(load, limits=replace(load.limits, memory=None))
             self._sessions[key] = RemoteSession(slot, unlimited, "a second opinion", may_fall_back=True)
         self._sessions[key].deadline = None if seconds is None else time.monotonic() + seconds
         return outputs_of(self._sessions[key], step)

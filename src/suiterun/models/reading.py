@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,8 @@ _MOVERS |= {"Slice", "Tile", "Split", "Gather"}
 _SAME_SHAPE = {"Cast", "Identity", "DequantizeLinear"}
 _LOOKUPS = {"Gather", "GatherElements", "GatherBlockQuantized"}
 _SMALL_TRIP_COUNT = 65_535
+# An attribute's `type` of GRAPH or GRAPHS, as protobuf writes it. Looking at every attribute takes far longer.
+_GRAPH_ATTRIBUTE = re.compile(rb"\xa0\x01[\x05\x0a]")
 
 
 def parse_text(path: str) -> onnx.ModelProto:
@@ -53,7 +56,7 @@ def read_facts(path: str, source: str) -> Facts:
     graph = model.graph
     if not graph.output:
         raise InputError(f"{source} is not an ONNX model, or has no outputs")
-    nodes = list(all_nodes(graph.node))
+    nodes = list(all_nodes(graph.node) if _GRAPH_ATTRIBUTE.search(data) else graph.node)
     operators = Counter([as_text(node.op_type) for node in nodes])
     in_functions = [node for function in model.functions for node in all_nodes(function.node)]
     present = {*operators, *(node.op_type for node in in_functions)}

@@ -27,7 +27,7 @@ from suiterun.values.tolerance import Tolerance
 Ranges = dict[str, list[tuple[int, int, list[int]]]]
 
 
-class Case(Struct, frozen=True):
+class Case(Struct, frozen=True, gc=False):
     name: str
     dims: dict[str, int]
     data: DataSet | None = None

@@ -20,7 +20,7 @@ _LAST_OF_SCOPE = """
     AND CASE WHEN json_valid(facts) THEN coalesce(json_extract(facts, '$.scope'), '') END = ?
     ORDER BY number DESC LIMIT 1"""
 _RED = ("failed", "error")
-_MOST_LISTED = 200
+_MOST_LISTED, _AT_A_TIME = 200, 10_000
 
 
 def scope_of(run: Run) -> str:
@@ -78,11 +78,14 @@ class Past:
         self._added = self._still_planned = 0
 
     def compared(self) -> Run:
-        run = self._run
-        last = self._last_verdicts(run.jobs) if self._latest else {}
-        jobs = [self._job(job, last.get(_row_name(job))) for job in run.jobs]
-        self._database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", sorted(self._rows))
-        return replace(run, jobs=jobs, changes=self._changes() if self._latest else None)
+        """This replaces the jobs within the run's own list, some at a time: a million would not fit twice."""
+        jobs, database = self._run.jobs, self._database
+        for start in range(0, len(jobs), _AT_A_TIME):
+            some, self._rows = jobs[start : start + _AT_A_TIME], []
+            last = self._last_verdicts(some) if self._latest else {}
+            jobs[start : start + _AT_A_TIME] = [self._job(job, last.get(_row_name(job))) for job in some]
+            database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", sorted(self._rows))
+        return replace(self._run, changes=self._changes() if self._latest else None)
 
     def _last_verdicts(self, jobs: list[Result]) -> dict[str, _Row]:
         names = msgspec.json.encode(list(map(_row_name, jobs))).decode()

@@ -39,7 +39,7 @@ def _transaction(path: Path, patience: float = 60) -> Iterator[sqlite3.Connectio
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=patience, isolation_level=None)) as database:
             database.text_factory = lambda stored: stored.decode(errors="replace")
-            database.execute("PRAGMA cache_size = -65536")  # KiB: a large run touches every page of its suite.
+            database.execute("PRAGMA cache_size = -32768")  # KiB: a large run touches every page of its suite.
             database.execute("BEGIN IMMEDIATE")
             version, application = (
                 database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("user_version", "application_id")
@@ -60,7 +60,10 @@ def _transaction(path: Path, patience: float = 60) -> Iterator[sqlite3.Connectio
 
 
 def append(path: Path, run: Run, patience: float = 60) -> Run:
-    """Returns the run with each job's change, onset and trend. A resumed run replaces its earlier record."""
+    """Returns the run with each job's change, onset and trend. A resumed run replaces its earlier record.
+
+    The list of jobs is changed in place.
+    """
     with _transaction(path, patience) as database:
         facts = msgspec.json.encode(changes.Night.of(run)).decode()
         database.execute(

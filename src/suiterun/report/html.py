@@ -129,7 +129,7 @@ class _Site:
     @functools.cached_property
     def _statuses(self) -> dict[str, list[str]]:
         by_target: dict[str, Counter[str]] = {}
-        for (target, status), jobs in Counter([(job.target, job.status) for job in self.run.jobs]).items():
+        for (target, status), jobs in Counter((job.target, job.status) for job in self.run.jobs).items():
             by_target.setdefault(target, Counter())[status] = jobs
         return {target: overview.statuses_in_words(statuses) for target, statuses in by_target.items()}
 

@@ -32,8 +32,10 @@ class Trends:
         self._database, self._suite, self._scope, self._number = database, run.suite, scope_of(run), number
 
     def added_to(self, run: Run) -> Run:
-        jobs = [self._with_latencies(job) if job.benchmark else job for job in run.jobs]
-        return replace(run, jobs=jobs, trends=self._margins(jobs))
+        for position, job in enumerate(run.jobs):
+            if job.benchmark:
+                run.jobs[position] = self._with_latencies(job)
+        return replace(run, trends=self._margins(run.jobs))
 
     def _recent(self, query: str, *values: object) -> tuple[float, ...]:
         """Oldest first."""

@@ -1,5 +1,6 @@
 """Writes results.json, junit.xml, summary.md and the HTML pages."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from suiterun.cautions import of_kind, warned, with_warnings_as_errors
 from suiterun.errors import UsageError
 from suiterun.report import html, junit, summary
 from suiterun.report.folder import REPORTS, OutputFolder
-from suiterun.report.layout import Layout
+from suiterun.report.layout import Layout, chunks
 from suiterun.results import FORMAT, Run, RunError
 
 
@@ -21,7 +22,7 @@ def write_reports(run: Run, folder: OutputFolder) -> Run:
         folder.withdraw(filter(folder.is_foreign, REPORTS))
         run = with_warnings_as_errors(warned(run, *of_kind("note", folder.remarks)))
         with folder.writing("results.json") as stream:
-            stream.write(msgspec.json.encode(run))
+            stream.writelines(_as_json(run))
         site = Layout(run, pages)
         _write_junit(site, folder)
         with folder.writing(summary_name) as stream:
@@ -39,6 +40,15 @@ def write_reports(run: Run, folder: OutputFolder) -> Run:
             _write_junit(Layout(replace(run, errors=(*run.errors, failure)), "pages"), folder)
         raise
     return run
+
+
+def _as_json(run: Run) -> Iterator[bytes]:
+    """In pieces, since a million jobs make 300 MB."""
+    before, opening, after = msgspec.json.encode(replace(run, jobs=[])).partition(b'"jobs":[]')
+    yield before + opening[:-1]
+    for number, jobs in enumerate(chunks(run.jobs, 10_000)):
+        yield b"," * bool(number) + msgspec.json.encode(jobs)[1:-1]
+    yield b"]" + after
 
 
 def unwritable(folder: OutputFolder, error: OSError) -> RunError:

@@ -145,6 +145,7 @@ class Coordinator:
             if journal:
                 journal.close()
         plan, jobs = self.plan, with_gaps_as_warnings(list(self._every_result()))
+        self.results = {}  # Or they would stay beside the history's copies of them.
         jobs = [self._with_fail_on(job) if job.gaps else job for job in jobs]
         run = Run(
             format=FORMAT,
@@ -168,6 +169,10 @@ class Coordinator:
         )
         found = of_kind("note", self._same_builds(jobs)) + of_kind("known-failure", self._never_hit(jobs))
         return warned(run, *plan.warnings, *self._remarks, *found)
+
+    def begin_triage(self, run: Run) -> None:
+        failing = {(job.model, job.target) for job in run.jobs if job.red}
+        self.results = {job.id: job for job in run.jobs if (job.model, job.target) in failing}
 
     def with_findings(self, run: Run, groups: list[list[Result]]) -> Run:
         """The failures of a group share the finding about whichever of them was narrowed."""

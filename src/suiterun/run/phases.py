@@ -64,6 +64,7 @@ class Phases:
         run = write_reports(replace(run, bugs=[]), coordinator.folder)  # The verdicts are safe before triage starts.
         if options.triage and not self.stop.reason and (groups := narrowing.groups_to_narrow(run)):
             listener(Narrowing(len(groups)))
+            coordinator.begin_triage(run)
             self._triage.begin_narrowing(len(groups))
             for chosen in narrowing.in_rounds(groups, run, coordinator.plan):
                 self.pool.run([self._triage.narrowing(jobs, position) for position, jobs in enumerate(chosen)])

@@ -1,0 +1,125 @@
+"""Runs that are sent before their turn: whatever happens is still charged to the job that caused it."""
+
+import json
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+from support import CRASH_IN_LOAD, DENSE, DIVIDE, ENDLESS, NEGATE
+
+from suiterun.checks import batch as batches
+from suiterun.checks.batch import BatchRun, BatchWork, Results, run_batch
+from suiterun.checks.reference_store import References
+from suiterun.checks.references import ReferenceWork, compute_references
+from suiterun.results import Result
+from suiterun.tensors import shared
+from suiterun.workers.session import RemoteSession
+from suiterun.workers.slot import WorkerSlot
+
+SWEEP = "dims: {n: {min: 1, max: 60}}, sweep: {points: all}"
+
+
+def events_of(project, slot, model, target="{}"):
+    [batch] = project.plan(f"targets: {{cpu: {target}}}\nmodels: {{m: {{path: m.onnx, {model}}}}}").batches
+    references, events, spec = [References()], [], batch.spec
+    if spec.reference:
+        compute_references(ReferenceWork("m", spec.reference, spec.inputs, batch.cases, "", 0), slot, references.append)
+    run_batch(BatchWork(batch, references[-1]), slot, events.append)
+    return events
+
+
+def jobs_in(events):
+    return [job for event in events for job in (event.jobs if isinstance(event, Results) else [event])]
+
+
+def failures(events):
+    jobs = jobs_in(events)
+    assert [job.dims["n"] for job in jobs] == list(range(1, 61))
+    return {job.dims["n"]: job.cause for job in jobs if job.cause}
+
+
+@pytest.mark.parametrize("draws", ["", ", repeats: 2"], ids=["in bulk", "one by one"])
+def test_a_crash_or_a_hang_among_tiny_jobs_costs_that_job_only(project, slot, draws):
+    project.model("m.onnx", DIVIDE)
+    crashing = "{a: {fill: -9223372036854775808}, b: {fill: '1 - 2 * (n == 41)'}}"
+    events = events_of(project, slot, f"{SWEEP}, reference: none, inputs: {crashing}{draws}")
+    assert failures(events) == {41: "crash"}
+    assert any(isinstance(event, Results) for event in events) == (not draws)
+    project.model("m.onnx", ENDLESS)
+    hanging = f"{SWEEP}, reference: none, timeout: 0.5, inputs: {{spin: {{fill: n == 30}}}}{draws}"
+    assert failures(events_of(project, slot, hanging)) == {30: "timeout"}
+
+
+def test_each_error_gets_its_own_part_of_the_log(project, slot):
+    project.model("m.onnx", "g (float[n] x, int64[1] at) => (float[1] y) { y = Gather (x, at) }")
+    keys = f"{SWEEP}, reference: none, inputs: {{at: {{fill: '1000 * n * (20 <= n <= 22)'}}}}"
+    events = events_of(project, slot, keys)
+    assert failures(events) == dict.fromkeys((20, 21, 22), "run")
+    for job in jobs_in(events)[19:22]:
+        assert job.log.count("idx=") == 1 and f"idx={job.dims['n']}000" in job.log
+
+
+def test_jobs_in_bulk_get_the_results_that_they_get_one_by_one(project, slot, monkeypatch):
+    """The error grows with n: past what rounding gives, and then past the tolerance."""
+    project.model("released.onnx", NEGATE)
+    project.model(
+        "m.onnx",
+        """g (float[n] x) => (float[n] y) <float far = {46}, float power = {40}, float share = {0.002}> {
+            size = Size (x)
+            n = Cast <to = 1> (size)
+            part = Div (n, far)
+            steep = Pow (part, power)
+            error = Mul (steep, share)
+            y = Sub (error, x)
+        }""",
+    )
+    keys = "dims: {n: {min: 1, max: 47}}, sweep: {points: all}, reference: {path: released.onnx}, second_opinion: none"
+    in_bulk = events_of(project, slot, keys)
+    monkeypatch.setattr(batches, "made_in_bulk", lambda *_: None)
+    together, apart = (
+        [replace(job, seconds=0, load_seconds=0) for job in jobs_in(events)]
+        for events in (in_bulk, events_of(project, slot, keys))
+    )
+    assert together == apart and len(in_bulk) < 47
+    assert {(job.cause, bool(job.warnings)) for job in apart} == {(None, False), (None, True), ("mismatch", False)}
+
+
+def test_small_batches_behind_a_crash_run_again_and_those_before_it_do_not(project, slot):
+    for name, graph in {"dense": DENSE, "folded": CRASH_IN_LOAD}.items():
+        project.model(f"{name}.onnx", graph)
+    models = {name: {"path": "folded.onnx" if name == "c" else "dense.onnx", "reference": "none"} for name in "abcde"}
+    first, *others = project.plan(json.dumps({"models": models})).batches
+    jobs = []
+    run_batch(BatchWork(first), slot, jobs.append)
+    worker, runs = slot.current, [BatchRun(BatchWork(batch), slot, jobs.append) for batch in others]
+    assert all(run.send_ahead() for run in runs)
+    for run in runs:
+        run.finish()
+    assert [job.cause for job in jobs if isinstance(job, Result)] == [None, None, "crash", None, None]
+    assert worker.served[-5:] == list("abcde") and "confirmed in a fresh worker" in jobs[2].message
+
+
+@pytest.mark.parametrize("launcher", [False, True], ids=["shared", "with the descriptor closed"])
+def test_large_tensors_cross_whole(project, slot, launcher):
+    project.model("m.onnx", NEGATE)
+    closing_all = "import os, sys; os.closerange(3, 999); os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+    project.write("launcher", f"#!{sys.executable}\n{closing_all}\n").chmod(0o755)
+    target = "{python: ./launcher}" if launcher else "{}"
+    [batch] = project.plan(f"targets: {{cpu: {target}}}\nmodels: {{m: {{path: m.onnx}}}}").batches
+    with closing(WorkerSlot(slot.cache)) as own:
+        session = RemoteSession(own, batch.spec.load)
+        sent = [{"x": np.arange(size, dtype=np.float32)} for size in (1 << 20, 3, *range(99_000, 99_007))]
+        answers = [session.run(sent[0], {})]
+        for feeds in sent[1:]:  # More than there are trays, and more than the socket holds.
+            session.send_ahead(feeds)
+        assert sum(ticket.tray is not None for _, ticket in session.ahead) == (0 if launcher else shared.TRAYS)
+        answers += [session.run(feeds, {}) for feeds in sent[1:]]
+    assert all(np.array_equal(answer["y"], -feeds["x"]) for answer, feeds in zip(answers, sent, strict=True))
+
+
+def test_inputs_that_a_backend_keeps_do_not_change_under_it(project, slot):
+    project.model("m.onnx", "g (float[n, 20000] x) => (float[1, 1] y) { y = ReduceMax (x) }")
+    target = "{backend: rig, options: {keeps_inputs: true}}"
+    assert failures(events_of(project, slot, f"{SWEEP}, reference: none", target)) == {}
