@@ -70,4 +70,4 @@ def test_profile(project):
     [profile] = outcome.results["profiles"]
     assert json.loads((outcome.folder / profile["trace"]).read_bytes()) and profile["trace"].count("/") == 1
     assert any("MatMul" in cost["op"] or "Gemm" in cost["op"] for cost in profile["operators"])
-    assert f'href="../{profile["trace"]}"' in (outcome.folder / "pages/details-1.html").read_text()
+    assert f'href="../{profile["trace"]}"' in next(outcome.folder.glob("pages/model-*.html")).read_text()

@@ -9,6 +9,8 @@ from release_models import encoder, tokenizer
 from sklearn.datasets import load_digits
 from support import DENSE, DIVIDE, MINILM, ROOT, parse
 
+from suiterun.checks.batch import BatchWork, run_batch
+from suiterun.checks.streams.job import Advanced
 from suiterun.models.sources.finding import fetch
 from suiterun.storage.cache import Cache
 
@@ -215,11 +217,12 @@ def test_the_evaluator_stands_in_and_a_retry_counts_each_sample_once(project, ju
     assert "2 of 5 samples are beyond" in found["flaky"].retries[0].message
 
 
-@pytest.mark.whole_run
-def test_a_long_job_shows_its_progress(project):
+def test_a_long_job_tells_of_its_progress(project, slot):
     project.model("dense.onnx", DENSE)
-    np.savez(project.path / "x.npz", x=np.ones((32, 3)))
-    project.suite(
+    np.savez(project.path / "x.npz", x=np.ones((12, 3)))
+    [batch] = project.plan(
         "targets: {slow: {backend: rig, options: {sleep: 0.1}}}\nmodels: {m: {path: dense.onnx, samples: x.npz}}"
-    )
-    assert " of 32 samples\n" in project.run().green().out
+    ).batches
+    events = []
+    run_batch(BatchWork(batch), slot, events.append)
+    assert isinstance(events[0], Advanced) and (events[0].total, events[0].unit) == (12, "samples")

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 from support import ROOT, wait_for
 
+from suiterun.checks.streams.job import Advanced
 from suiterun.cli.progress import Progress
 from suiterun.report.writing import read_results
 from suiterun.results import TargetInfo, status_of
@@ -60,9 +61,11 @@ def test_a_log_has_a_line_for_each_failure_or_with_v_for_each_job(monkeypatch, v
 
 def test_a_log_has_a_heartbeat_while_no_result_comes(monkeypatch):
     progress, screen = shown(monkeypatch, first_beat=0.01)
-    wait_for(lambda: screen.getvalue().count("[10/10] after") > 1)
+    wait_for(lambda: screen.getvalue().count(": 1 failing\n") > 1)
+    progress.show(Advanced("long::cpu::samples", 8, 32, "samples"))
+    wait_for(lambda: "1 failing, long::cpu::samples: 8 of 32 samples\n" in screen.getvalue())
     progress.close()
-    assert screen.getvalue().endswith(": 1 failing\n")
+    assert screen.getvalue().splitlines()[-1].startswith("[10/10] after")
 
 
 def test_a_terminal_has_one_bar_that_is_drawn_over(monkeypatch):

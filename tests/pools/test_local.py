@@ -1,9 +1,18 @@
 """Sharing GPUs out. They are declared here, not real."""
 
 import itertools
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from support import DENSE
+
+from suiterun.pools import local
+from suiterun.pools.local import LocalPool
+from suiterun.pools.tasks import Task
+from suiterun.stop import Stop
+from suiterun.storage.cache import Cache
+from suiterun.suite.targets import Target
 
 pytestmark = pytest.mark.whole_run
 
@@ -75,3 +84,21 @@ def test_optional_never_excuses_a_broken_driver(project):
     job = project.run().only
     assert job["status"] == "error" and "version mismatch" in job["message"]
     assert "broken" in project.command("targets").stdout
+
+
+@pytest.mark.parametrize(("seconds", "takes_early"), [(0, True), (0.2, False)])
+def test_a_slot_takes_batches_before_their_turn_only_while_they_are_quick(monkeypatch, seconds, takes_early):
+    clock, sent = itertools.count(0, seconds), []
+    monkeypatch.setattr(local, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    target = Target(name="cpu", backend="onnxruntime", provider="cpu")
+
+    def begin(work, _slot, _emit):
+        return SimpleNamespace(send_ahead=lambda: not sent.append(work), finish=lambda: done.append(work))
+
+    done = []
+    with Cache(None) as cache, closing(LocalPool(cache, Stop(), 1)) as pool:
+        pool.start([target])
+        pool.run(
+            [Task(target, lambda work, *_: done.append(work), lambda n=n: n, print, begin=begin) for n in range(60)]
+        )
+    assert done == list(range(60)) and bool(sent) == takes_early

@@ -72,13 +72,13 @@ class BatchRun:
         self._checks = _Checks(work, slot, emit)
 
     def send_ahead(self) -> bool:
-        """Has the slot's worker do it after the batches that it has already, if it is one small run."""
+        """Has the slot's worker do it after the batches that it has, if it is one run. True if it is small too."""
         spec, checks = self._work.batch.spec, self._checks
         if not checks.runs_once or spec.inputs.is_streamed or spec.retries:
             return False
         try:
             step = checks.first_step()
-            return self._session.load_and_run_ahead(step.feeds, step.dims) and self._session.ahead[0][1].size < _SMALL
+            return 0 < self._session.load_and_run_ahead(step.feeds, step.dims) < _SMALL
         except (InputError, ExpressionError):  # `finish` will say so.
             return False
 

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import threading
 import time
 from collections import defaultdict, deque
@@ -21,7 +22,7 @@ from suiterun.workers.slot import WorkerSlot, worker_key
 
 _CPU = "cpu"
 _CROWD = 8  # Waiting batches for each slot.
-_MOST_BEHIND = 32  # Small batches that a worker is given before their turn.
+_MOST_BEHIND, _QUICK_SECONDS = 32, 0.1  # Of the small batches that a worker is given before their turn.
 _LAST_WORDS = 2  # Seconds, after a stop, for judging the answers that have come.
 
 
@@ -35,6 +36,15 @@ class _PoolSlot(WorkerSlot):
         self.begun: Begun | None = None  # Of that task.
         self.behind: deque[tuple[Task, Begun]] = deque()  # Those that its worker has been sent already.
         self.crowded = False  # Many batches wait for each slot.
+        self.usual_seconds = math.inf  # Of its last tasks.
+
+    @property
+    def wants_more(self) -> bool:
+        """Only quick batches are taken early, or other slots would end while this one has long ones in hand."""
+        return self.crowded and self.usual_seconds < _QUICK_SECONDS and len(self.behind) <= _MOST_BEHIND // 2
+
+    def note_task(self, seconds: float) -> None:
+        self.usual_seconds = (3 * min(self.usual_seconds, 10 * _QUICK_SECONDS) + seconds) / 4
 
 
 class _Queued(NamedTuple):
@@ -140,7 +150,7 @@ class LocalPool:
                         return
                     self._changed.wait()
             following: list[Task] = []
-            lost = None
+            lost, started = None, time.monotonic()
             try:
                 following = task.then(self._attempt(task, slot))
             except DeviceLost as error:
@@ -152,6 +162,7 @@ class LocalPool:
                 raise
             with self._changed:
                 slot.task = None
+                slot.note_task(time.monotonic() - started)
                 self._unfinished -= 1
                 if lost:
                     self._retire(slot.device_key, lost)
@@ -161,7 +172,7 @@ class LocalPool:
     def _attempt(self, task: Task, slot: _PoolSlot) -> str | None:
         try:
             begun, slot.begun = slot.begun, None
-            if task.begin and slot.crowded and len(slot.behind) <= _MOST_BEHIND // 2 and _leaves_no_trace(task.target):
+            if task.begin and slot.wants_more and _leaves_no_trace(task.target):
                 begun = self._send_more(task, begun, slot)
             if begun:
                 begun.finish()

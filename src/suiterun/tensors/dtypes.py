@@ -53,6 +53,6 @@ def cast_floats(value: Any, name: str | None) -> Any:
     """The value in another float width; anything else is left as it is."""
     if isinstance(value, list):
         return [cast_floats(item, name) for item in value]
-    if not isinstance(value, np.ndarray) or not name or (own := name_of(value.dtype)) == name:
-        return value
-    return value.astype(dtype_named(name)) if is_float(name) and is_float(own) else value
+    if isinstance(value, np.ndarray) and name and is_float(name) and is_float(name_of(value.dtype)):
+        return value.astype(dtype_named(name), copy=False)
+    return value

@@ -126,16 +126,18 @@ class RemoteSession:
         self.loads += 1
         return True
 
-    def load_and_run_ahead(self, feeds: Values, dims: dict[str, int]) -> bool:
-        """For a session's only run, behind whatever the slot's worker has to do. False if there is no such worker."""
+    def load_and_run_ahead(self, feeds: Values, dims: dict[str, int]) -> int:
+        """For a session's only run, behind whatever the slot's worker has to do.
+
+        Returns the bytes of the model and the inputs, or 0 if there is no such worker.
+        """
         if not (ready := self.slot.worker_behind(self.spec.target)):
-            return False
+            return 0
         self._adopt(ready[0])
         ready[0].loaded = None
         request = {"op": "load", "backend": ready[1], "model": self._load_request(self._shapes(feeds), dims)}
         self._early_load = self._start_load(request, ahead=True)
-        self.send_ahead(feeds)
-        return True
+        return self.send_ahead(feeds) + sum(size for _, _, size, _, _ in self._early_load[1])
 
     def send_ahead(self, feeds: Values) -> int:
         """A run that `load` and `send` take up when they get the same object. Returns its bytes."""
