@@ -100,7 +100,7 @@ class Past:
         if not _is_verdict(job):
             was_tested = last is not None and last.run == self._comparable and job.status == "skipped"
             before = Before(last.status, last.cause) if last and was_tested else None
-            return replace(job, change=None, since=None, before=before)
+            return replace(job, change=None, since=None, before=before) if before or job.before or job.change else job
         self._added += last is None
         change, before = self._change(job, last)
         since, last_other = None, None
