@@ -67,10 +67,9 @@ class Progress:
 
     def _count(self, job: Result) -> None:
         self._done, self._doing = self._done + 1, ""
-        is_red = job.cause is not None and job.red
-        self._failing += is_red
+        self._failing += job.red
         # One stop, or one target that does not start, is told once at the end.
-        is_news = is_red and job.cause not in ("unavailable", "cancelled") and self._failing <= _MOST_FAILURES
+        is_news = job.red and job.cause not in ("unavailable", "cancelled") and self._failing <= _MOST_FAILURES
         if self._verbose or is_news:
             has_reason = job.cause not in (None, "unavailable")
             why = f" ({job.cause}: {first_line(job.known or job.message, 160)})" if has_reason else ""

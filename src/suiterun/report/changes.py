@@ -19,6 +19,7 @@ _LAST_OF_SCOPE = """
     SELECT number FROM runs WHERE suite = ? AND number < ?
     AND CASE WHEN json_valid(facts) THEN coalesce(json_extract(facts, '$.scope'), '') END = ?
     ORDER BY number DESC LIMIT 1"""
+NEVER_RAN = "It had not run before"
 _RED = ("failed", "error")
 _MOST_LISTED, _AT_A_TIME = 200, 10_000
 
@@ -145,7 +146,7 @@ class Past:
             return None
         started, then = first_red
         if before is None:
-            return Onset(started=started, differences=("It had not run before",))
+            return Onset(started=started, differences=(NEVER_RAN,))
         if not (last_other := self._night(before)):
             return Onset(started=started, differences=("The record of the run before it is damaged",))
         found = tuple(differences(job.model, job.target, job.reference, last_other[1], then))

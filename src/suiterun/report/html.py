@@ -173,6 +173,7 @@ class _Site:
 
 
 def _closest(cells: Iterable[Cell]) -> list[Cell]:
-    margins = [(cell.closest.margin, cell) for cell in cells if cell.closest and cell.closest.margin]
-    margins = [(margin, cell) for margin, cell in margins if margin >= _WORTH_A_LOOK]
-    return [cell for _, cell in heapq.nlargest(_CLOSEST, margins, key=lambda pair: pair[0])]
+    def margin(cell: Cell) -> float:
+        return (cell.closest.margin or 0) if cell.closest else 0
+
+    return heapq.nlargest(_CLOSEST, (cell for cell in cells if margin(cell) >= _WORTH_A_LOOK), key=margin)

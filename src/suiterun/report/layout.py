@@ -96,8 +96,7 @@ class Layout:
         taken: set[str] = set()
         for group in self.groups:
             lead = group.lead
-            model = "" if lead.cause in ("cancelled", "unavailable") else lead.model
-            anchor = f"failure-{_hashed(f'{model}::{lead.target}::{lead.cause}')}"
+            anchor = f"failure-{_hashed('::'.join(map(str, overview.group_key(lead))))}"
             if group.bug:
                 anchor = f"bug-{re.sub('[^0-9a-f]', '', group.bug.id)[:12]}"
             self._anchors[lead.id] = anchor = f"{anchor}-{_hashed(lead.id)}" if anchor in taken else anchor

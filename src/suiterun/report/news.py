@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from suiterun.errors import count, some
+from suiterun.report.changes import NEVER_RAN
 from suiterun.report.overview import models_of
 from suiterun.report.text import agreeing
 from suiterun.results import Result, Run
@@ -30,7 +31,7 @@ class News(NamedTuple):
 
 def _tag_of(job: Result) -> str:
     if job.change == "new":
-        is_first = job.before is None and job.since is not None and "It had not run before" in job.since.differences
+        is_first = job.before is None and job.since is not None and NEVER_RAN in job.since.differences
         return "added" if is_first else "changed" if job.before and job.before.cause else "new"
     if job.change == "same":
         return "accepted"

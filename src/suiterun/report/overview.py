@@ -24,6 +24,11 @@ class Group(NamedTuple):
     bug: Bug | None = None
 
 
+def group_key(job: Result) -> tuple[str, str, str | None]:
+    """One stop or one missing runtime is one matter, however many models it touches."""
+    return "" if job.cause in ("cancelled", "unavailable") else job.model, job.target, job.cause
+
+
 def failure_groups(run: Run) -> list[Group]:
     """Bugs, with most jobs first. Of the others, new ones come first and cancelled ones last."""
     red = {job.id: job for job in run.jobs if job.red}
@@ -36,9 +41,7 @@ def failure_groups(run: Run) -> list[Group]:
     grouped: dict[tuple[str, str, str | None], list[Result]] = {}
     for job in red.values():
         if job.id not in traced:
-            # One stop or one missing runtime is one matter, however many models it touches.
-            model = "" if job.cause in ("cancelled", "unavailable") else job.model
-            grouped.setdefault((model, job.target, job.cause), []).append(job)
+            grouped.setdefault(group_key(job), []).append(job)
     groups = [
         Group(
             next((job for job in jobs if job.triage and job.triage.job == job.id), jobs[0]),

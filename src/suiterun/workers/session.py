@@ -114,7 +114,8 @@ class RemoteSession:
         early, self._early_load = self._early_load, None
         if early and self._finish_early_load(*early):
             return True
-        if self._is_next_ahead(feeds) or self.is_loaded_for(feeds):
+        self.give_up_ahead(until=feeds)
+        if self.ahead or self.is_loaded_for(feeds):
             return False
         shapes = self._shapes(feeds)
         request = {"op": "load", "backend": self._take_worker(), "model": self._load_request(shapes, dims)}
@@ -155,11 +156,10 @@ class RemoteSession:
         assert self.worker
         self.worker.await_answer(self.ahead[0][1])
         self.worker.take_in_buffered()
-        if self.spec.model.file.companions:
-            try:
-                self.slot.cache.contents.confirm(self.spec.model.file.companion_paths())
-            except FileChanged:  # `receive` will say so, for each.
-                return []
+        try:
+            self._confirm_weights()
+        except FileChanged:  # `receive` will say so, for each.
+            return []
         return list(itertools.takewhile(lambda ticket: ticket.answer, (ticket for _, ticket in self.ahead)))
 
     def may_send_ahead(self, feeds: Values) -> bool:
@@ -193,8 +193,7 @@ class RemoteSession:
         assert ticket
         reply, outputs = self._receive(ticket)
         self.run_seconds, self.run_bytes, self._unread = reply["seconds"], ticket.size, reply.get("unread", ())
-        if self.spec.model.file.companions:  # Runtimes map the weights, and read them late.
-            self.slot.cache.contents.confirm(self.spec.model.file.companion_paths())
+        self._confirm_weights()
         return outputs
 
     def run(self, feeds: Values, dims: dict[str, int]) -> Values:
@@ -252,9 +251,10 @@ class RemoteSession:
             self.worker, self.earlier_models, self._printed = worker, worker.served[-3:], b""
             worker.served.append(self.label)
 
-    def _is_next_ahead(self, feeds: Values) -> bool:
-        self.give_up_ahead(until=feeds)
-        return bool(self.ahead)
+    def _confirm_weights(self) -> None:
+        """After a run, since runtimes map them and read them late. Raises FileChanged."""
+        if self.spec.model.file.companions:
+            self.slot.cache.contents.confirm(self.spec.model.file.companion_paths())
 
     def _start_load(self, request: dict[str, Any], ahead: bool = False) -> tuple[Ticket, list[Stamp]]:
         stamps = self.slot.cache.contents.stamps(self.spec.model.file.paths())
