@@ -15,6 +15,7 @@ from suiterun.checks.reference_store import References
 from suiterun.checks.references import ReferenceWork, compute_references
 from suiterun.results import Result
 from suiterun.tensors import shared
+from suiterun.workers.probe import probe
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
@@ -123,3 +124,15 @@ def test_inputs_that_a_backend_keeps_do_not_change_under_it(project, slot):
     project.model("m.onnx", "g (float[n, 20000] x) => (float[1, 1] y) { y = ReduceMax (x) }")
     target = "{backend: rig, options: {keeps_inputs: true}}"
     assert failures(events_of(project, slot, f"{SWEEP}, reference: none", target)) == {}
+
+
+def test_a_target_is_not_called_broken_for_what_an_earlier_model_did_to_its_worker(project, slot):
+    project.model("m.onnx", NEGATE)
+    suite = (
+        "targets: {cpu: {backend: rig, options: {poisoned_by: negate}}}\nmodels: {m: {path: m.onnx, reference: none}}"
+    )
+    [batch], found = project.plan(suite).batches, []
+    run_batch(BatchWork(batch), slot, found.append)
+    poisoned = slot.current
+    probe(batch.target, slot, found.append)
+    assert found[-1].state == "ready" and not poisoned.alive

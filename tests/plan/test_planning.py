@@ -2,6 +2,8 @@
 
 import itertools
 
+import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -193,3 +195,12 @@ def test_jobs_are_chosen_by_their_names_in_jenkins(project, name, chosen):
     project.model("m.onnx", NEGATE)
     suite = "defaults: {path: m.onnx, dims: {n: [1, 2]}}\nmodels: {a: {}, v1.5: {}}"
     assert project.ids(suite, patterns=(name,)) == chosen
+
+
+def test_a_large_model_is_read_once_for_its_facts_and_for_what_it_does_with_its_inputs(project, monkeypatch):
+    model = parse("g (float[n, 600] x) => (float[n, 600] y) { root = Sqrt (x)\n y = MatMul (root, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((600, 600), np.float32), "w"))
+    project.model("large.onnx", model)
+    monkeypatch.setattr(onnx, "load", lambda *_, **__: pytest.fail("it was read again"))
+    [batch] = project.plan("models: {m: {path: large.onnx}}").batches
+    assert [use.op for use in batch.spec.inputs.uses.ruled] == ["Sqrt"]

@@ -6,17 +6,20 @@ import msgspec
 
 from suiterun.errors import InputError
 from suiterun.models.facts import Facts, Model
+from suiterun.models.outlines import keep_outline
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import File, digest_of, lfs_hint, link_or_copy
 
 _DECODER = msgspec.json.Decoder(Facts)
+_LARGE = 1 << 20
 
 
-def open_model(path: str, cache: Cache) -> Model:
+def open_model(path: str, cache: Cache, with_outline: bool = False) -> Model:
+    """`with_outline` if that will be needed too: a large file is then read only once."""
     try:
         runnable = _as_binary(path, cache) if path.endswith(".onnxtxt") else path
         before_reading = os.stat(runnable)
-        facts = read_model_facts(runnable, path, cache)
+        facts = read_model_facts(runnable, path, cache, with_outline)
         cache.contents.pin(runnable, facts.digest, before_reading)
         file = File(runnable, facts.external)
         if not facts.external:
@@ -42,14 +45,17 @@ def _leads_out(model: str, weights: list[str]) -> bool:
     return not all(os.path.realpath(weight).startswith(homes) for weight in weights)
 
 
-def read_model_facts(binary: str, source: str, cache: Cache) -> Facts:
+def read_model_facts(binary: str, source: str, cache: Cache, with_outline: bool = False) -> Facts:
     def read() -> bytes:
         from suiterun.models.reading import read_facts
 
         try:
-            return msgspec.json.encode(read_facts(binary, source))
+            facts, parsed = read_facts(binary, source)
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(f"{source} is a damaged ONNX model: {error}") from None
+        if with_outline and os.path.getsize(binary) > _LARGE:
+            keep_outline(binary, facts.digest, parsed)
+        return msgspec.json.encode(facts)
 
     return _DECODER.decode(cache.remember(binary, "facts", read))
 

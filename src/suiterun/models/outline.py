@@ -37,10 +37,11 @@ _REFUSALS = (
 
 
 class Outline:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, parsed: onnx.ModelProto | None = None) -> None:
+        """It takes the weights out of `parsed`, which is that file's content."""
         self._path = path
         try:
-            model = load_graph(path)
+            model = load_graph(path) if parsed is None else parsed
         except DecodeError:
             raise InputError(f"{path} is no longer an ONNX model") from None
         self._inputs = [value.name for value in model.graph.input]

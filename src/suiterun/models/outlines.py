@@ -1,6 +1,7 @@
 """Opens a model's outline. A run that needs none is spared the import of onnx."""
 
 import functools
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -11,27 +12,42 @@ from suiterun.models.validity.uses import Uses
 from suiterun.storage.cache import Cache
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
+
     from suiterun.models.outline import Outline
 
 _DECODER = msgspec.json.Decoder(Uses)
+_DAMAGE = (ValueError, TypeError, LookupError)  # Of a graph, of which its runtime will say more.
 
 
 def outline_of(model: Model) -> "Outline":
-    return _outline(model.file.path, model.digest)
+    return _outline(model.file.path, model.facts.digest)
+
+
+def keep_outline(path: str, digest: str, parsed: "ModelProto") -> None:
+    """Of a file that has just been read, so that it need not be read again."""
+    with suppress(*_DAMAGE):
+        _outline(path, digest, parsed)
+
+
+def _outline(path: str, digest: str, parsed: "ModelProto | None" = None) -> "Outline":
+    from suiterun.models.outline import Outline
+
+    if not (kept := _place_for(path, digest)):
+        kept.append(Outline(path, parsed))
+    return kept[0]
 
 
 @functools.lru_cache(maxsize=8)
-def _outline(path: str, _digest: str) -> "Outline":
-    from suiterun.models.outline import Outline
-
-    return Outline(path)
+def _place_for(_path: str, _digest: str) -> list["Outline"]:
+    return []
 
 
 def uses_of(model: Model, cache: Cache) -> Uses:
     def read() -> bytes:
         try:
             return msgspec.json.encode(outline_of(model).uses())
-        except (ValueError, TypeError, LookupError):  # A damaged graph, of which its runtime will say more.
+        except _DAMAGE:
             return b"{}"
 
     try:

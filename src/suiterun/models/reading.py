@@ -29,6 +29,7 @@ _LOOKUPS = {"Gather", "GatherElements", "GatherBlockQuantized"}
 _SMALL_TRIP_COUNT = 65_535
 # An attribute's `type` of GRAPH or GRAPHS, as protobuf writes it. Looking at every attribute takes far longer.
 _GRAPH_ATTRIBUTE = re.compile(rb"\xa0\x01[\x05\x0a]")
+_WORTH_A_SEARCH = 1 << 20  # Bytes. More are mostly weights.
 
 
 def parse_text(path: str) -> onnx.ModelProto:
@@ -45,7 +46,7 @@ def load_graph(path: str) -> onnx.ModelProto:
     return onnx.load(path, format="protobuf", load_external_data=False)
 
 
-def read_facts(path: str, source: str) -> Facts:
+def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
     with open(path, "rb") as stream:
         data = stream.read()
     model = onnx.ModelProto()
@@ -56,7 +57,7 @@ def read_facts(path: str, source: str) -> Facts:
     graph = model.graph
     if not graph.output:
         raise InputError(f"{source} is not an ONNX model, or has no outputs")
-    nodes = list(all_nodes(graph.node) if _GRAPH_ATTRIBUTE.search(data) else graph.node)
+    nodes = list(all_nodes(graph.node) if len(data) > _WORTH_A_SEARCH or _GRAPH_ATTRIBUTE.search(data) else graph.node)
     operators = Counter([as_text(node.op_type) for node in nodes])
     in_functions = [node for function in model.functions for node in all_nodes(function.node)]
     present = {*operators, *(node.op_type for node in in_functions)}
@@ -64,7 +65,7 @@ def read_facts(path: str, source: str) -> Facts:
     constants = {tensor.name for tensor in graph.initializer} | {part.values.name for part in graph.sparse_initializer}
     open_loops = list(_open_loops(graph, nodes + in_functions)) if "Loop" in present else []
     rankings = rankings_in(graph) if "TopK" in operators else ()
-    return Facts(
+    facts = Facts(
         digest=xxhash.xxh3_128_hexdigest(data),
         inputs=inputs,
         outputs={_name(value, source): value_type(value.type) for value in graph.output},
@@ -85,6 +86,7 @@ def read_facts(path: str, source: str) -> Facts:
         open_loops=bool(open_loops),
         open_scans=any(len(node.output) > len(node.input) - 2 for node in open_loops),
     )
+    return facts, model
 
 
 def _name(value: onnx.ValueInfoProto, source: str) -> str:

@@ -24,7 +24,7 @@ class Context:
         self.suite, self.cache, self.recording = suite, cache, recording
         self.diagnostics = Diagnostics(suite.problems)
         self.remarks: dict[Caution, None] = {}  # Mostly on what the user supplied and the plan does not use.
-        self._open = functools.cache(lambda path: open_model(path, cache))
+        self._open = functools.cache(lambda path: open_model(path, cache, with_outline=True))
         self.as_reference = functools.cache(lambda name: as_reference(suite.targets[name]))
 
     def remark(self, *texts: str, kind: WarningKind = "unused") -> None:

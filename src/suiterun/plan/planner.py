@@ -31,6 +31,9 @@ from suiterun.suite.keys import EVERY_MODEL, ModelSettings
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import Target
 
+#: Gets each batch of stored data as soon as it is made. The plan may yet be refused, or leave it out.
+Preview = Callable[[Batch], None]
+
 
 class _Model(NamedTuple):
     """One model of the plan: an entry of the suite, or a member of one."""
@@ -49,19 +52,19 @@ class _Draft(NamedTuple):
     target: Target
 
 
-def make_plan(suite: Suite, selection: Selection, cache: Cache) -> Plan:
+def make_plan(suite: Suite, selection: Selection, cache: Cache, preview: Preview | None = None) -> Plan:
     """Raises SuiteError with every mistake in the suite."""
     with cache.notebook(ascii([os.getcwd(), suite.name])):
-        return _Planner(suite, selection, cache).plan()
+        return _Planner(suite, selection, cache, preview).plan()
 
 
 class _Planner:
-    def __init__(self, suite: Suite, selection: Selection, cache: Cache) -> None:
-        self.suite, self.selection = suite, selection
+    def __init__(self, suite: Suite, selection: Selection, cache: Cache, preview: Preview | None) -> None:
+        self.suite, self.selection, self.preview = suite, selection, preview
         self.context = Context(suite, cache, selection.recording)
         self.diagnostics = self.context.diagnostics
         self.flags = [selection.keys] if selection.keys else []
-        self.drafts: list[_Draft | WorkerlessJob] = []
+        self.drafts: list[_Draft | Batch | WorkerlessJob] = []
         self.effort = 0
         self.names: set[str] = set()
         self.unreadable: list[Problem] = []
@@ -190,8 +193,18 @@ class _Planner:
             else:
                 if materials.settings.fail_on:
                     self.fail_on[model.name, target] = materials.settings.fail_on
-                self.drafts.append(_Draft(model, materials, self.suite.targets[target]))
                 self._count(materials.cases.effort * (2 if own.benchmark else 1), own)
+                self._add_draft(_Draft(model, materials, self.suite.targets[target]))
+
+    def _add_draft(self, draft: _Draft) -> None:
+        """A sweep waits until the plan is known to be in bounds. Stored data has no more cases than files."""
+        if not draft.materials.cases.data:
+            self.drafts.append(draft)
+            return
+        with suppress(Reported):
+            self.drafts.append(batch := self._batch(draft))
+            if self.preview and not self.diagnostics.problems:
+                self.preview(batch)
 
     def _count(self, jobs: int, settings: ModelSettings) -> None:
         self.effort += jobs
@@ -242,7 +255,7 @@ class _Planner:
 
     def _expanded(self) -> Iterator[Batch | WorkerlessJob]:
         for draft in self.drafts:
-            if isinstance(draft, WorkerlessJob):
+            if not isinstance(draft, _Draft):
                 yield draft
                 continue
             with suppress(Reported):

@@ -42,6 +42,7 @@ class Task:
     urgent: bool = False  # ...after those that others wait for.
     device: str | None = None  # The key of the one device that it must run on.
     begin: Callable[[Any, WorkerSlot, Any], Begun] | None = None
+    begun: Begun | None = None  # On the slot that the pool lent out.
     is_relayed: bool = False  # It emits one thing, which only goes into later tasks' work, and may be a handle for it.
 
 

@@ -61,10 +61,16 @@ def sweep_grid(jobs: list[Result]) -> Grid | None:
         return None
     across = max(reversed(varying), key=lambda name: len(sizes[name]))
     down = [name for name in varying if name != across]
-    cells = {(tuple([job.dims.get(name, 0) for name in down]), job.dims.get(across, 0)): job for job in jobs}
-    failing = [key for key, job in cells.items() if job.red]
-    rows = _shown(sorted({row for row, _ in cells}), {row for row, _ in failing})
-    columns = _shown(sizes[across], {column for _, column in failing})
+
+    def row_of(job: Result) -> tuple[int, ...]:
+        return tuple([job.dims.get(name, 0) for name in down])
+
+    failing = [job for job in jobs if job.red]
+    every_row = sorted(set(map(row_of, jobs)))
+    rows = _shown(every_row, set(map(row_of, failing)))
+    columns = _shown(sizes[across], {job.dims.get(across, 0) for job in failing})
+    in_columns = (job for job in jobs if columns[0] <= job.dims.get(across, 0) <= columns[-1])
+    cells = {(row, job.dims.get(across, 0)): job for job in in_columns if rows[0] <= (row := row_of(job)) <= rows[-1]}
     drawn = [
         (
             ", ".join(f"{name}={size}" for name, size in zip(down, row, strict=True)),
@@ -72,7 +78,7 @@ def sweep_grid(jobs: list[Result]) -> Grid | None:
         )
         for row in rows
     ]
-    return Grid(across, columns, drawn, sum(cell is not None for _, row in drawn for cell in row) < len(cells))
+    return Grid(across, columns, drawn, len(rows) < len(every_row) or len(columns) < len(sizes[across]))
 
 
 def _shown(keys: list[_Key], failing: set[_Key]) -> list[_Key]:

@@ -32,7 +32,7 @@ class DataFolder(OwnedFolder):
                 if _is_tensor(file) and (self.path / file).lstat().st_mtime <= noted + _WRITTEN_WITHIN:
                     yield file
         with suppress(OSError, InputError):
-            facts = read_facts(str(self.path / MODEL_COPY), MODEL_COPY)
+            facts, _ = read_facts(str(self.path / MODEL_COPY), MODEL_COPY)
             weights = [digest_of_file(self.path / name) for name in facts.external]
             if note.model_copied and note.model == (digest_of(facts.digest, weights) if weights else facts.digest):
                 yield from (MODEL_COPY, *facts.external)

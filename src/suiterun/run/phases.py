@@ -19,6 +19,7 @@ from suiterun.results import Run, RunError
 from suiterun.run import narrowing
 from suiterun.run.coordinator import Coordinator
 from suiterun.run.events import Listener, Narrowing
+from suiterun.run.head_start import HeadStart
 from suiterun.run.journal import Earlier
 from suiterun.run.tasks import TaskMaker, targets_of
 from suiterun.stop import Stop
@@ -52,6 +53,7 @@ class Phases:
     pool: Pool
     stop: Stop
     contents: Contents
+    head_start: HeadStart | None = None
 
     def run(self, earlier: Earlier, listener: Listener) -> Run:
         coordinator, options = self.coordinator, self.options
@@ -84,7 +86,11 @@ class Phases:
             if isinstance(unit, WorkerlessJob) and not self.stop.reason:
                 coordinator.handle(run_workerless(unit, self.contents))
         maker = TaskMaker(
-            coordinator, self.options.profile, self.options.show, lambda *work: self._triage.proving(*work)
+            coordinator,
+            self.options.profile,
+            self.options.show,
+            lambda *work: self._triage.proving(*work),
+            self.head_start,
         )
         self.pool.run(maker.answer_tasks())
         timed = [batch.job_id(case) for batch in plan.batches if batch.latency for case in batch.cases]

@@ -14,6 +14,7 @@ from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
 from suiterun.pools.tasks import NO_DEVICE_LEFT, Task
 from suiterun.results import Cause, KnownBug, Result, TargetInfo
 from suiterun.run.coordinator import Coordinator
+from suiterun.run.head_start import HeadStart
 from suiterun.storage.files import digest_of, own_build
 from suiterun.suite.targets import Target
 
@@ -75,9 +76,14 @@ Suspected = list[tuple[Result, list[KnownBug]]]
 
 class TaskMaker:
     def __init__(
-        self, coordinator: Coordinator, profile: bool, show: bool, proving: Callable[[Batch, Suspected], Task]
+        self,
+        coordinator: Coordinator,
+        profile: bool,
+        show: bool,
+        proving: Callable[[Batch, Suspected], Task],
+        head_start: HeadStart | None,
     ) -> None:
-        self.proving = proving
+        self.proving, self.head_start = proving, head_start
         self.plan, self.coordinator, self.profile, self.show = coordinator.plan, coordinator, profile, show
 
     def answer_tasks(self) -> list[Task]:
@@ -126,9 +132,9 @@ class TaskMaker:
                 self.coordinator.handle(job)
             return self._closing(batch)(failure)
 
-        return Task(
-            batch.target, run_batch, work, take, then, _weight(batch), begin=BatchRun if len(batch.cases) == 1 else None
-        )
+        begin = BatchRun if len(batch.cases) == 1 else None
+        begun = self.head_start.claim(batch, take) if self.head_start else None
+        return Task(batch.target, run_batch, work, take, then, _weight(batch), begin=begin, begun=begun)
 
     def _known_bugs(self, batch: Batch, failure: Result) -> list[KnownBug]:
         """The entries with `op` that may be at work, if one of them may explain it and no other entry does."""

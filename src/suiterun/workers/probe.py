@@ -39,7 +39,9 @@ def check(target: Target, slot: WorkerSlot, tries: int = 3) -> Runtime:
         answer = session.run({"x": np.array(_X, np.float32)}, {}).get("y")
         runtime = session.describe()
     except Fault as fault:
-        if fault.from_outside and tries > 1:  # One stray kill must not cost a target or a device its night.
+        # One stray kill, or a heap that an earlier model has damaged, must not cost a target or a device its night.
+        if (fault.from_outside or session.earlier_models) and tries > 1:
+            slot.drop_worker()
             return check(target, slot, tries - 1)
         raise
     assert session.worker

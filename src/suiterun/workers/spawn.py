@@ -12,6 +12,7 @@ from suiterun.backends import registry
 from suiterun.tensors import shared
 
 _BOOT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "backends", "boot.py")
+_FOR_USUAL = (_BOOT, registry.USUAL_BACKEND)
 _OURS_ALONE = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 _early: list["Process"] = []
 
@@ -92,7 +93,7 @@ def start_early(count: int) -> None:
     Until they are needed, they leave one core to this process: all else waits for it.
     """
     for _ in range(count):
-        _early.append(Process(arguments=(_BOOT, registry.USUAL_BACKEND)))
+        _early.append(Process(arguments=_FOR_USUAL))
         _keep_off_cores(_early[-1], 1)
 
 
@@ -105,11 +106,13 @@ def _keep_off_cores(process: Process, number: int) -> None:
 
 
 def start(python: str, variables: dict[str, str], usual: bool) -> Process:
-    if usual and not python and not variables:
+    if python or not usual:
+        return Process(python, variables)
+    if not variables:
         with suppress(IndexError):
             _keep_off_cores(early := _early.pop(), 0)
             return early
-    return Process(python, variables)
+    return Process(python, variables, _FOR_USUAL)
 
 
 def stop_early() -> None:

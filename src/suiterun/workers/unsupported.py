@@ -6,7 +6,9 @@ from contextlib import suppress
 from suiterun.errors import InputError
 from suiterun.models.outlines import outline_of
 from suiterun.plan.jobs import LoadSpec
-from suiterun.storage.files import read_if_small
+from suiterun.storage.files import read_bytes
+
+_WORTH_A_SEARCH = 1 << 20
 
 
 def means_unsupported(message: str, load: LoadSpec) -> bool:
@@ -21,7 +23,7 @@ def means_unsupported(message: str, load: LoadSpec) -> bool:
     quotable = [*file.paths(), *file.companions, os.path.dirname(file.path)]
     content = None
     with suppress(OSError):
-        content = read_if_small(file.path)
+        content = read_bytes(file.path) if os.path.getsize(file.path) < _WORTH_A_SEARCH else None
     if content is None or has_the_words(content.decode("latin-1")):  # Searching is far quicker than parsing.
         with suppress(OSError, InputError):
             quotable += outline_of(load.model).names()

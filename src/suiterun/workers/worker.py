@@ -155,11 +155,21 @@ class Worker:
 
     def await_answer(self, ticket: Ticket) -> None:
         while self._unanswered and self._unanswered[0].number <= ticket.number:
+            if len(self._unanswered) > _WORTH_A_NAP and not (self._answers_are_large or self._inbox.has_message()):
+                self.flush()
+                time.sleep(_NAP_SECONDS)  # Waking for each small answer would cost more than judging it.
             self._answer_oldest()
 
     def take_in_buffered(self) -> None:
         while self._unanswered and self._inbox.has_message():
             self._answer_oldest()
+
+    def take_in_arrived(self) -> int:
+        """Without waiting for any. Returns how many answers it still owes."""
+        self.flush()
+        while self._unanswered and (self._inbox.has_message() or self._has_sent_more()):
+            self._answer_oldest()
+        return len(self._unanswered)
 
     def settle(self) -> None:
         """Leaves it idle, or closed. The answers to what was sent ahead are kept for their tickets' holders."""
@@ -219,9 +229,6 @@ class Worker:
         return np.array(self._trays.view(tray, shared.REPLY, note["in_tray"])).data
 
     def _read_into(self, buffer: memoryview) -> int:
-        if len(self._unanswered) > _WORTH_A_NAP and not self._answers_are_large:
-            self.flush()
-            time.sleep(_NAP_SECONDS)  # Waking for each small answer would cost more than judging it.
         while not self._wait():
             pass
         received = self.process.channel.recv_into(buffer)
@@ -252,9 +259,12 @@ class Worker:
 
     def _last_answers(self) -> bool:
         """It may have answered, and died of a later request, since the socket was looked at."""
-        if dict(self._poll.poll(0)).get(self.process.channel.fileno(), 0) & select.POLLIN:
+        if self._has_sent_more():
             return True
         raise EOFError
+
+    def _has_sent_more(self) -> bool:
+        return bool(dict(self._poll.poll(0)).get(self.process.channel.fileno(), 0) & select.POLLIN)
 
     def resident_bytes(self) -> int:
         import psutil

@@ -26,7 +26,8 @@ def from_hub(location: str, cache: Cache) -> str:
         path: str = hf_hub_download(repo, name, revision=revision)
         _check_hub_file(path, cache)
         commit = Path(path).parents[name.count("/")].name  # The weights must come from the model's own commit.
-        for weights in read_model_facts(path, path, cache).external if name.endswith(".onnx") else ():
+        external = read_model_facts(path, path, cache, with_outline=True).external if name.endswith(".onnx") else ()
+        for weights in external:
             beside = os.path.normpath(os.path.join(os.path.dirname(name), weights))
             _check_hub_file(hf_hub_download(repo, beside, revision=commit), cache)
     except InputError:

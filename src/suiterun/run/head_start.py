@@ -1,0 +1,69 @@
+"""Has a worker run small stored cases while the rest of the suite is being planned.
+
+The answers wait, unjudged, for their batches' turn. So a plan that is refused leaves nothing of them.
+"""
+
+from collections.abc import Callable
+
+from suiterun.checks.batch import BatchEvent, BatchRun, BatchWork
+from suiterun.errors import InputError
+from suiterun.plan.jobs import Batch
+from suiterun.pools.local import LocalPool, leaves_no_trace
+from suiterun.pools.tasks import Begun
+from suiterun.suite.known import KnownFailures
+from suiterun.workers.faults import Fault
+
+_WORTH_IT = 48  # Batches. A suite with fewer is planned before a worker has started.
+_MOST_OWED = 64  # Answers: two for each batch.
+_BETWEEN_LOOKS = 16  # Batches.
+
+
+class HeadStart:
+    def __init__(self, pool: LocalPool, known: KnownFailures) -> None:
+        self.pool, self._known = pool, known
+        self._slot = pool.lend_slot()
+        self._seen = self._owed = 0
+        self._has_ended = False
+        self._runs: dict[int, BatchRun] = {}  # These two by the id of a batch's spec, which its run keeps alive.
+        self._listeners: dict[int, Callable[[BatchEvent], None]] = {}
+
+    def offer(self, batch: Batch) -> None:
+        self._seen += 1
+        if self._seen < _WORTH_IT or self._has_ended:
+            return
+        if (worker := self._slot.current) and self._seen % _BETWEEN_LOOKS == 0:
+            self._owed, self._has_ended = worker.take_in_arrived(), not worker.alive
+        try:
+            if self._owed < _MOST_OWED and self._suits(batch):
+                self._send(batch)
+        except (Fault, InputError, OSError):  # The run will meet that again, and say so.
+            self._has_ended = True
+
+    def claim(self, batch: Batch, emit: Callable[[BatchEvent], None]) -> Begun | None:
+        """The batch's run, if it has been sent."""
+        if run := self._runs.pop(id(batch.spec), None):
+            self._listeners[id(batch.spec)] = emit
+        return run
+
+    def _suits(self, batch: Batch) -> bool:
+        """It is one small run, which cannot write a file or harm a device, and which the suite does not forbid."""
+        target, case, contents = batch.target, batch.cases[0], self._slot.cache.contents
+        if len(batch.cases) > 1 or not (case.data and case.has_outputs):
+            return False
+        if not leaves_no_trace(target) or target.python or target.session or target.unset:
+            return False
+        if not all(entry.run for entry in self._known.matching(batch.job_id(case))):
+            return False
+        paths = case.data.paths()
+        for path in paths:
+            contents.hold(path)  # Before they are read, so that the plan names the same bytes.
+        return all(map(contents.is_held, paths))
+
+    def _send(self, batch: Batch) -> None:
+        slot, key = self._slot, id(batch.spec)
+        if not slot.current:
+            slot.worker(batch.target)
+        if slot.worker_behind(batch.target):
+            self._runs[key] = BatchRun(BatchWork(batch), slot, lambda event: self._listeners[key](event))
+            self._runs[key].send_ahead()
+            self._owed += 2
