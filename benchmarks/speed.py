@@ -106,10 +106,14 @@ def measuring_memory(folder):
     yield verdict("further copies of the weights while measuring", (peaks["measured"] - peaks["default"]) / 2**30, 1.1)
 
 
-def sweep_of(folder, thousands, **keys):
+def tiny_jobs(folder, name, sizes, **keys):
     graph = "g (float[a] x, float[b] y, float[c] z) => (float[T] all) { all = Concat <axis = 0> (x, y, z) }"
-    sizes = {name: {"min": 1, "max": most} for name, most in (("a", 50), ("b", 20), ("c", thousands))}
-    return suite(folder, f"j{thousands}", path=text_model(folder, graph), dims=sizes, sweep={"points": "all"}, **keys)
+    dims = {dimension: list(own) for dimension, own in zip("abc", sizes, strict=True)}
+    return suite(folder, name, path=text_model(folder, graph), dims=dims, sweep={"points": "all"}, **keys)
+
+
+def sweep_of(folder, thousands, **keys):
+    return tiny_jobs(folder, f"j{thousands}", [range(1, 51), range(1, 21), range(1, thousands + 1)], **keys)
 
 
 def jobs(folder):
@@ -122,12 +126,18 @@ def jobs(folder):
 
 
 def million(folder):
-    tenth, whole = (afresh(folder, f"j{size}", sweep_of(folder, size), weigh=True) for size in (100, 1000))
-    print(f"  100,000 jobs: {tenth.seconds:.0f} s; 1,000,000: {whole.seconds:.0f} s")
-    yield verdict("1,000,000 jobs over 100,000", whole.seconds / tenth.seconds, 11)
+    """Against every tenth of those jobs, which are as large, before and after."""
+    sizes = range(1, 101)
+    every, some = tiny_jobs(folder, "every", [sizes] * 3), tiny_jobs(folder, "some", [sizes[4::10], sizes, sizes])
+    before, whole = afresh(folder, "some", some), afresh(folder, "every", every, weigh=True)
+    second_night = measure(every, weigh=True)
+    after = afresh(folder, "some", some)
+    print(f"  100,000 jobs: {before.seconds:.0f} and {after.seconds:.0f} s")
+    print(f"  1,000,000: {whole.seconds:.0f} s, and {second_night.seconds:.0f} s on the second night")
+    yield verdict("1,000,000 jobs over 100,000", 2 * whole.seconds / (before.seconds + after.seconds), 11)
     yield verdict("the parent's GiB at 1,000,000 jobs", whole.peak_bytes / 2**30, 1)
-    yield verdict("the same on the second night", measure(sweep_of(folder, 1000), weigh=True).peak_bytes / 2**30, 1)
-    largest = max(page.stat().st_size for page in (folder / "j1000").rglob("*.html"))
+    yield verdict("the same on the second night", second_night.peak_bytes / 2**30, 1)
+    largest = max(page.stat().st_size for page in (folder / "every").rglob("*.html"))
     yield verdict("the largest page's MB", largest / 1e6, 2)
 
 

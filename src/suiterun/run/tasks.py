@@ -84,6 +84,7 @@ class TaskMaker:
         head_start: HeadStart | None,
     ) -> None:
         self.proving, self.head_start = proving, head_start
+        self._uses_no_gpu = all(batch.target.vendor == "none" for batch in coordinator.plan.batches)
         self.plan, self.coordinator, self.profile, self.show = coordinator.plan, coordinator, profile, show
 
     def answer_tasks(self) -> list[Task]:
@@ -134,7 +135,9 @@ class TaskMaker:
 
         begin = BatchRun if len(batch.cases) == 1 else None
         begun = self.head_start.claim(batch, take) if self.head_start else None
-        return Task(batch.target, run_batch, work, take, then, _weight(batch), begin=begin, begun=begun)
+        # Or a long sweep would give no result until all of its references were made, though no GPU waits for them.
+        urgent = batch.part > 0 and self._uses_no_gpu
+        return Task(batch.target, run_batch, work, take, then, _weight(batch), urgent, begin=begin, begun=begun)
 
     def _known_bugs(self, batch: Batch, failure: Result) -> list[KnownBug]:
         """The entries with `op` that may be at work, if one of them may explain it and no other entry does."""
