@@ -38,14 +38,10 @@ class _PoolSlot(WorkerSlot):
         self.crowded = False  # Many batches wait for each slot.
         self.usual_seconds = math.inf  # Of its last tasks.
 
-    def room_behind(self) -> int:
+    @property
+    def wants_more(self) -> bool:
         """Only quick batches are taken early, or other slots would end while this one has long ones in hand."""
-        if not (self.crowded and self.usual_seconds < _QUICK_SECONDS):
-            return 0
-        in_hand = len(self.behind)
-        if in_hand > _MOST_BEHIND and self.current:  # After a head start, most of them only wait to be judged.
-            in_hand = self.current.take_in_arrived() // 2
-        return _MOST_BEHIND - in_hand if in_hand <= _MOST_BEHIND // 2 else 0
+        return self.crowded and self.usual_seconds < _QUICK_SECONDS and len(self.behind) <= _MOST_BEHIND // 2
 
     def note_task(self, seconds: float) -> None:
         self.usual_seconds = (3 * min(self.usual_seconds, 10 * _QUICK_SECONDS) + seconds) / 4
@@ -185,8 +181,8 @@ class LocalPool:
     def _attempt(self, task: Task, slot: _PoolSlot) -> str | None:
         try:
             begun, slot.begun = slot.begun, None
-            if task.begin and leaves_no_trace(task.target) and (room := slot.room_behind()):
-                begun = self._send_more(task, begun, slot, room)
+            if task.begin and slot.wants_more and leaves_no_trace(task.target):
+                begun = self._send_more(task, begun, slot)
             if begun:
                 begun.finish()
             else:
@@ -198,12 +194,11 @@ class LocalPool:
             return explain(error)
         return None
 
-    def _send_more(self, task: Task, begun: Begun | None, slot: _PoolSlot, room: int) -> Begun | None:
+    def _send_more(self, task: Task, begun: Begun | None, slot: _PoolSlot) -> Begun | None:
         """Among many small batches, the worker loads and runs the next ones while this one is judged."""
         if not begun and task.begin and not (begun := task.begin(task.work(), slot, task.emit)).send_ahead():
             return begun
-        for following in itertools.islice(iter(lambda: self._next_small(task.target), None), room):
-            assert following.begin
+        while len(slot.behind) < _MOST_BEHIND and (following := self._next_small(task.target)) and following.begin:
             try:
                 started = following.begin(following.work(), slot, following.emit)
                 has_room = started.send_ahead()
@@ -223,11 +218,8 @@ class LocalPool:
         """Only while enough are left for the other slots."""
         with self._changed:
             queue = self._queues[target.name, None]
-            is_due = self._is_crowded(queue) and queue[0].task.begin and not self._stop.reason
+            is_due = len(queue) > _CROWD * self._cpu_slots and queue[0].task.begin and not self._stop.reason
             return heapq.heappop(queue).task if is_due else None
-
-    def _is_crowded(self, queue: list[_Queued]) -> bool:
-        return len(queue) > _CROWD * self._cpu_slots and not self._alone
 
     def _retire(self, key: str, reason: str) -> None:
         self._report(key, reason)
@@ -242,7 +234,6 @@ class LocalPool:
             return None
         if slot.behind:
             slot.task, slot.begun = slot.behind.popleft()
-            slot.crowded = self._is_crowded(self._queues[slot.task.target.name, None])
             return slot.task
         neighbours = [other for other in self._slots if other.device_key == slot.device_key and other is not slot]
         running = [other.task for other in neighbours if other.task]
@@ -263,7 +254,7 @@ class LocalPool:
                 other.close()
         slots = self._cpu_slots if slot.device_key == _CPU else len(self._slots)
         busy = min(slots, len(running) + 1 + sum(map(len, queues)))
-        slot.crowded = self._is_crowded(best)
+        slot.crowded = len(best) > _CROWD * self._cpu_slots and not self._alone
         slot.threads = self._cores if self._alone else max(1, self._cores // busy)
         return task
 
