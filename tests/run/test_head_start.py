@@ -16,7 +16,7 @@ from suiterun.stop import Stop
 from suiterun.storage.cache import Cache
 from suiterun.suite.loader import load_suite
 
-FOLDERS = 70
+FOLDERS, EARLY = 70, 64
 
 
 @pytest.fixture(autouse=True)
@@ -36,15 +36,15 @@ def started_early(project, text):
     return {int(job.model.removeprefix("t/")): job for job in jobs}
 
 
-def test_the_later_folders_of_a_tree_start_early_and_get_their_own_verdicts(project):
+def test_the_folders_of_a_tree_start_early_and_get_their_own_verdicts(project):
     jobs = started_early(project, "models: {t: {path: tree, second_opinion: none}}")
-    assert list(jobs) == list(range(47, FOLDERS))
+    assert list(jobs) == list(range(EARLY))
     assert {number: job.cause for number, job in jobs.items() if job.cause} == {55: "mismatch"}
 
 
 def test_a_job_that_must_not_run_does_not_start_early(project):
     known = "known_failures: [{match: 't/5?::*', cause: crash, reason: it harms the host, run: false}]"
-    assert list(started_early(project, f"models: {{t: {{path: tree}}}}\n{known}")) == [47, 48, 49, *range(60, FOLDERS)]
+    assert list(started_early(project, f"models: {{t: {{path: tree}}}}\n{known}")) == [*range(50), *range(60, EARLY)]
 
 
 @pytest.mark.parametrize("target", ["{backend: rig}", "{session: {ep.context_enable: 1}}"])
@@ -79,3 +79,12 @@ def test_a_mistake_late_in_the_suite_leaves_no_result(project):
     outcome = project.run()
     assert outcome.status == 2 and "misspelt" in outcome.out
     assert outcome.results is None and not (outcome.folder / "journal.jsonl").exists()
+
+
+def test_the_plan_is_the_same_with_a_head_start_and_without(project):
+    suite = load_suite(str(project.suite("models: {t: {path: tree}, swept: {path: tree/0/model.onnx}}")))
+    with Cache(None) as cache:
+        seen = []
+        plain, previewed = (make_plan(suite, Selection(), cache, previewer) for previewer in (None, seen.extend))
+    assert len(seen) == EARLY
+    assert (plain.digest, list(plain.models.items())) == (previewed.digest, list(previewed.models.items()))

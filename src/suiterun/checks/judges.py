@@ -71,21 +71,11 @@ class MatchesExpected(NamedTuple):
 
     def compared(self, answer: Answer) -> tuple[Answer, Comparison, Verdict]:
         """The answer comes back with both sides in one order, and with the same padding."""
-        assert answer.expected is not None
-        if answer.step.rows:
-            answer = answer._replace(outputs=answer.step.rows.without_padding(answer.outputs, answer.expected))
-        assert answer.expected is not None
-        scalars = _scalars_like(answer.outputs, answer.expected) if self.lacks_rank_0 else {}
-        answer = answer._replace(outputs=answer.outputs | scalars) if scalars else answer
-        assert answer.expected is not None
-        found, reordered = self._compare(answer.outputs, answer.expected, answer), False
+        answer, reshaped = self._shaped_alike(answer)
+        found, reordered = self._compare(answer), False
         if self.unordered:
-            as_it_came = found
-            outputs, expected = (in_usual_order(side, self.unordered) for side in (answer.outputs, answer.expected))
-            answer, found = (
-                answer._replace(outputs=outputs, expected=expected),
-                self._compare(outputs, expected, answer),
-            )
+            as_it_came, answer = found, self._in_one_order(answer)
+            found = self._compare(answer)
             reordered = bool(as_it_came.wrong) and not found.wrong
         if found.nothing_finite and self.finite_from:
             raise ReferenceFailed(
@@ -101,13 +91,13 @@ class MatchesExpected(NamedTuple):
             margin=as_margin(found.margin),
             histogram=tuple(found.histogram),
             warnings=tuple(of_kind("weak", found.warnings[:3])),
-            excused=reordered or bool(scalars),
+            excused=reordered or reshaped,
         )
         return answer, found, verdict
 
     def error_map(self, answer: Answer, wrong: Sequence[str]) -> ErrorMap | None:
         """Of the first of these outputs that can be drawn."""
-        answer = self.compared(answer)[0]
+        answer = self._in_one_order(self._shaped_alike(answer)[0])
         for name in wrong:
             got, want = answer.outputs.get(name), (answer.expected or {}).get(name)
             if isinstance(got, np.ndarray) and isinstance(want, np.ndarray) and name in self.tolerances:
@@ -117,8 +107,22 @@ class MatchesExpected(NamedTuple):
                         return found
         return None
 
-    def _compare(self, outputs: Values, expected: Values, answer: Answer) -> Comparison:
-        feeds, rows = answer.step.feeds, answer.step.rows
+    def _shaped_alike(self, answer: Answer) -> tuple[Answer, bool]:
+        """And whether that took reshaping a scalar."""
+        outputs, expected, rows = answer.outputs, answer.expected, answer.step.rows
+        assert expected is not None
+        outputs = rows.without_padding(outputs, expected) if rows else outputs
+        scalars = _scalars_like(outputs, expected) if self.lacks_rank_0 else {}
+        return answer._replace(outputs=outputs | scalars) if rows or scalars else answer, bool(scalars)
+
+    def _in_one_order(self, answer: Answer) -> Answer:
+        assert answer.expected is not None
+        outputs, expected = (in_usual_order(side, self.unordered) for side in (answer.outputs, answer.expected))
+        return answer._replace(outputs=outputs, expected=expected)
+
+    def _compare(self, answer: Answer) -> Comparison:
+        outputs, expected, feeds, rows = answer.outputs, answer.expected, answer.step.feeds, answer.step.rows
+        assert expected is not None
         if rows:
             return compare_rows(outputs, expected, self.tolerances, feeds, self.any_float_width, rows)
         return compare(outputs, expected, self.tolerances, feeds, self.any_float_width)

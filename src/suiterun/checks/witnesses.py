@@ -38,18 +38,19 @@ class Witnesses:
 
     def afresh(self, load: LoadSpec, step: Step, seconds: float | None = None) -> Values:
         key = load.model.digest, load.target.name
+        if self._idle and seconds is not None and _is_plain_evaluator(load.target):
+            with self._slot.briefly(load.target) as slot:
+                return _outputs(_session(slot, load), step, seconds)
         if key not in self._sessions:
             is_at_hand = seconds is not None and self._idle and worker_key(self._idle) == worker_key(load.target)
             slot = self._slot if is_at_hand else self._slot.companion(load.target)
-            unlimited = replace(load, limits=replace(load.limits, memory=None))
-            self._sessions[key] = RemoteSession(slot, unlimited, "a second opinion", may_fall_back=True)
-        self._sessions[key].deadline = None if seconds is None else time.monotonic() + seconds
-        return outputs_of(self._sessions[key], step)
+            self._sessions[key] = _session(slot, load)
+        return _outputs(self._sessions[key], step, seconds)
 
     def opinion(self, load: LoadSpec, step: Step) -> Values:
         """Within a time limit. The evaluator's is cached, since a known mismatch comes back every night."""
         target, cache = load.target, self._slot.cache
-        if target.backend != EVALUATOR or target.python:
+        if not _is_plain_evaluator(target):
             return self._in_time(load, step)
         about = digest_of("opinion", load.model.digest, target.for_backend(), _evaluator_versions(), own_build())
         key = digest_of_bytes([about.encode(), *wire.encode({}, step.feeds)])
@@ -80,6 +81,20 @@ class Witnesses:
             if fault.cause == "timeout" or (fault.phase != "run" and load.shapes != "static"):
                 self._given_up[key] = fault
             raise
+
+
+def _is_plain_evaluator(target: Target) -> bool:
+    return target.backend == EVALUATOR and not target.python
+
+
+def _session(slot: WorkerSlot, load: LoadSpec) -> RemoteSession:
+    unlimited = replace(load, limits=replace(load.limits, memory=None))
+    return RemoteSession(slot, unlimited, "a second opinion", may_fall_back=True)
+
+
+def _outputs(session: RemoteSession, step: Step, seconds: float | None) -> Values:
+    session.deadline = None if seconds is None else time.monotonic() + seconds
+    return outputs_of(session, step)
 
 
 @functools.cache

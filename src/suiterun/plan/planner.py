@@ -20,6 +20,7 @@ from suiterun.plan.jobs import Batch, InterfaceCheck, Plan, StructureCheck, Work
 from suiterun.plan.materials import Materials, data_folder, gather
 from suiterun.plan.members import layers_by_member, members_of
 from suiterun.plan.names import STRUCTURE_TARGET, all_layers, check_names
+from suiterun.plan.preview import Preview, Previewer
 from suiterun.plan.selection import Selection, in_shard
 from suiterun.plan.standards import standard_of
 from suiterun.plan.unused import idle_devices, idle_known_failures
@@ -30,9 +31,6 @@ from suiterun.suite.key_reader import FLAGS
 from suiterun.suite.keys import EVERY_MODEL, ModelSettings
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import Target
-
-#: Gets each batch of stored data as soon as it is made. The plan may yet be refused, or leave it out.
-Preview = Callable[[Batch], None]
 
 
 class _Model(NamedTuple):
@@ -52,19 +50,20 @@ class _Draft(NamedTuple):
     target: Target
 
 
-def make_plan(suite: Suite, selection: Selection, cache: Cache, preview: Preview | None = None) -> Plan:
+def make_plan(suite: Suite, selection: Selection, cache: Cache, previewer: Previewer | None = None) -> Plan:
     """Raises SuiteError with every mistake in the suite."""
     with cache.notebook(ascii([os.getcwd(), suite.name])):
-        return _Planner(suite, selection, cache, preview).plan()
+        return _Planner(suite, selection, cache, previewer).plan()
 
 
 class _Planner:
-    def __init__(self, suite: Suite, selection: Selection, cache: Cache, preview: Preview | None) -> None:
-        self.suite, self.selection, self.preview = suite, selection, preview
+    def __init__(self, suite: Suite, selection: Selection, cache: Cache, previewer: Previewer | None) -> None:
+        self.suite, self.selection = suite, selection
         self.context = Context(suite, cache, selection.recording)
         self.diagnostics = self.context.diagnostics
+        self.preview = Preview(self.context, previewer)
         self.flags = [selection.keys] if selection.keys else []
-        self.drafts: list[_Draft | Batch | WorkerlessJob] = []
+        self.drafts: list[_Draft | WorkerlessJob] = []
         self.effort = 0
         self.names: set[str] = set()
         self.unreadable: list[Problem] = []
@@ -193,18 +192,9 @@ class _Planner:
             else:
                 if materials.settings.fail_on:
                     self.fail_on[model.name, target] = materials.settings.fail_on
+                self.drafts.append(_Draft(model, materials, self.suite.targets[target]))
                 self._count(materials.cases.effort * (2 if own.benchmark else 1), own)
-                self._add_draft(_Draft(model, materials, self.suite.targets[target]))
-
-    def _add_draft(self, draft: _Draft) -> None:
-        """A sweep waits until the plan is known to be in bounds. Stored data has no more cases than files."""
-        if not draft.materials.cases.data:
-            self.drafts.append(draft)
-            return
-        with suppress(Reported):
-            self.drafts.append(batch := self._batch(draft))
-            if self.preview and not self.diagnostics.problems:
-                self.preview(batch)
+                self.preview.add(model.name, materials, self.suite.targets[target])
 
     def _count(self, jobs: int, settings: ModelSettings) -> None:
         self.effort += jobs
@@ -255,7 +245,7 @@ class _Planner:
 
     def _expanded(self) -> Iterator[Batch | WorkerlessJob]:
         for draft in self.drafts:
-            if not isinstance(draft, _Draft):
+            if isinstance(draft, WorkerlessJob):
                 yield draft
                 continue
             with suppress(Reported):
@@ -263,7 +253,8 @@ class _Planner:
 
     def _batch(self, draft: _Draft) -> Batch:
         materials = draft.materials
-        batch = build_batch(draft.model.name, materials, draft.target, self.context)
+        made = self.preview.batches.get((draft.model.name, draft.target.name))
+        batch = made or build_batch(draft.model.name, materials, draft.target, self.context)
         reference = batch.spec.reference
         targets = [load.target.digest for load in (batch.spec.load, reference) if load]
         judged_by = reference and reference.model.digest, materials.stored_tolerance.given
@@ -302,5 +293,6 @@ class _Planner:
         tested = {id(unit.spec) for unit in chosen if isinstance(unit, Batch)}
         for batch in whole:
             if isinstance(batch, Batch) and id(batch.spec) in tested:
-                identities = self.models[batch.spec.name].identities
-                identities[batch.target.name] = identity_of(batch, self.context.cache.contents)
+                model, target = batch.spec.name, batch.target.name
+                known = self.preview.identities.get((model, target))
+                self.models[model].identities[target] = known or identity_of(batch, self.context.cache.contents)

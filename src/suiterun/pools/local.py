@@ -22,7 +22,7 @@ from suiterun.workers.slot import WorkerSlot, worker_key
 
 _CPU = "cpu"
 _CROWD = 8  # Waiting batches for each slot.
-_MOST_BEHIND, _QUICK_SECONDS = 32, 0.1  # Of the small batches that a worker is given before their turn.
+_MOST_BEHIND, _QUICK_SECONDS = 64, 0.1  # Of the small batches that a worker is given before their turn.
 _LAST_WORDS = 2  # Seconds, after a stop, for judging the answers that have come.
 
 
@@ -60,7 +60,8 @@ class LocalPool:
     def __init__(self, cache: Cache, stop: Stop, workers: int, on_start: Callable[[int], None] | None = None) -> None:
         self.errors: list[RunError] = []
         self._cache, self._stop, self._on_start = cache, stop, on_start
-        self._slots = [_PoolSlot(cache, None, on_start) for _ in range(workers)]
+        self._common = WorkerSlot(cache)
+        self._slots = [self._new_slot(None) for _ in range(workers)]
         self._cpu_slots, self._cores = workers, devices.cores()
         self._usable: dict[str, list[str]] = {}  # Target name to device keys.
         self._queues: dict[tuple[str, str | None], list[_Queued]] = defaultdict(list)
@@ -98,8 +99,13 @@ class LocalPool:
     def _add_slots(self, gpu: devices.Device, target: Target) -> str:
         present = sum(slot.device_key == gpu.key for slot in self._slots)
         missing = range(target.jobs_per_device - present)
-        self._slots += [_PoolSlot(self._cache, gpu, self._on_start) for _ in missing]
+        self._slots += [self._new_slot(gpu) for _ in missing]
         return gpu.key
+
+    def _new_slot(self, device: devices.Device | None) -> _PoolSlot:
+        slot = _PoolSlot(self._cache, device, self._on_start)
+        slot.common = self._common
+        return slot
 
     def _report(self, key: str, reason: str) -> None:
         label = next(slot.device.label for slot in self._slots if slot.device_key == key and slot.device)
@@ -122,7 +128,7 @@ class LocalPool:
             while thread.is_alive() and not self._stop.reason:
                 thread.join(0.05)
         if self._stop.reason:
-            for slot in self._slots:
+            for slot in (*self._slots, self._common):
                 slot.abort()
             with self._changed:
                 self._changed.notify_all()
@@ -132,12 +138,14 @@ class LocalPool:
 
     def close(self) -> None:
         with self._changed:
-            for slot in self._slots:
-                for worker in slot.live_workers():
+            for own in (*self._slots, self._common):
+                for worker in own.live_workers():
                     worker.process.kill()  # All at once; closing waits for each.
             for slot in self._slots:
                 if not slot.task:
                     slot.close()
+            if not any(slot.task for slot in self._slots):
+                self._common.close()
 
     def _add(self, tasks: list[Task]) -> None:
         for task in tasks:

@@ -3,6 +3,7 @@
 The answers wait, unjudged, for their batches' turn. So a plan that is refused leaves nothing of them.
 """
 
+import itertools
 from collections.abc import Callable
 
 from suiterun.checks.batch import BatchEvent, BatchRun, BatchWork
@@ -13,31 +14,29 @@ from suiterun.pools.tasks import Begun
 from suiterun.suite.known import KnownFailures
 from suiterun.workers.faults import Fault
 
-_WORTH_IT = 48  # Batches. A suite with fewer is planned before a worker has started.
-_MOST_OWED = 64  # Answers: two for each batch.
-_BETWEEN_LOOKS = 16  # Batches.
+_MOST_IN_HAND = 64  # Batches. The socket holds no more.
 
 
 class HeadStart:
     def __init__(self, pool: LocalPool, known: KnownFailures) -> None:
         self.pool, self._known = pool, known
         self._slot = pool.lend_slot()
-        self._seen = self._owed = 0
         self._has_ended = False
         self._runs: dict[int, BatchRun] = {}  # These two by the id of a batch's spec, which its run keeps alive.
         self._listeners: dict[int, Callable[[BatchEvent], None]] = {}
 
-    def offer(self, batch: Batch) -> None:
-        self._seen += 1
-        if self._seen < _WORTH_IT or self._has_ended:
+    def offer(self, batches: list[Batch]) -> None:
+        """It takes as many as keep the worker busy."""
+        if self._has_ended:
             return
-        if (worker := self._slot.current) and self._seen % _BETWEEN_LOOKS == 0:
-            self._owed, self._has_ended = worker.take_in_arrived(), not worker.alive
+        in_hand = self._slot.current.take_in_arrived() // 2 if self._slot.current else 0  # A load and a run each.
         try:
-            if self._owed < _MOST_OWED and self._suits(batch):
+            for batch in itertools.islice(filter(self._suits, batches), _MOST_IN_HAND - in_hand):
                 self._send(batch)
         except (Fault, InputError, OSError):  # The run will meet that again, and say so.
             self._has_ended = True
+        if self._slot.current:
+            self._slot.current.flush()
 
     def claim(self, batch: Batch, emit: Callable[[BatchEvent], None]) -> Begun | None:
         """The batch's run, if it has been sent."""
@@ -54,10 +53,7 @@ class HeadStart:
             return False
         if not all(entry.run for entry in self._known.matching(batch.job_id(case))):
             return False
-        paths = case.data.paths()
-        for path in paths:
-            contents.hold(path)  # Before they are read, so that the plan names the same bytes.
-        return all(map(contents.is_held, paths))
+        return all(map(contents.is_held, case.data.paths()))
 
     def _send(self, batch: Batch) -> None:
         slot, key = self._slot, id(batch.spec)
@@ -66,4 +62,3 @@ class HeadStart:
         if slot.worker_behind(batch.target):
             self._runs[key] = BatchRun(BatchWork(batch), slot, lambda event: self._listeners[key](event))
             self._runs[key].send_ahead()
-            self._owed += 2

@@ -12,7 +12,8 @@ from suiterun.cautions import of_kind
 from suiterun.errors import Problem, SuiteError, UsageError
 from suiterun.globs import is_glob
 from suiterun.plan.jobs import Plan
-from suiterun.plan.planner import Preview, make_plan
+from suiterun.plan.planner import make_plan
+from suiterun.plan.preview import Previewer
 from suiterun.plan.selection import Selection
 from suiterun.plan.space import SHARED
 from suiterun.results import Shard
@@ -70,16 +71,16 @@ def _read_suites(sources: Sequence[str]) -> list[Loaded]:
     return found
 
 
-def plan_suites(request: Request, suites: list[Loaded], cache: Cache, preview: Preview | None = None) -> list[Plan]:
+def plan_suites(request: Request, suites: list[Loaded], cache: Cache, previewer: Previewer | None = None) -> list[Plan]:
     """Raises SuiteError with the mistakes of them all."""
     plans = []
     problems: list[Problem] = []
     for _, suite in suites:
         try:
             plans.append(
-                _plan_bare(request, suite, cache, preview)
+                _plan_bare(request, suite, cache, previewer)
                 if request.bare_models
-                else make_plan(suite, selection_for(request, suite), cache, preview)
+                else make_plan(suite, selection_for(request, suite), cache, previewer)
             )
         except SuiteError as error:
             problems += error.problems
@@ -88,10 +89,10 @@ def plan_suites(request: Request, suites: list[Loaded], cache: Cache, preview: P
     return plans
 
 
-def _plan_bare(request: Request, suite: Suite, cache: Cache, preview: Preview | None) -> Plan:
+def _plan_bare(request: Request, suite: Suite, cache: Cache, previewer: Previewer | None) -> Plan:
     selection = selection_for(request, suite)
     whole = replace(selection, patterns=(), shard=None)  # A pattern may name a job that only the new sizes make.
-    plan = make_plan(suite, whole, cache, preview)
+    plan = make_plan(suite, whole, cache, previewer)
     suite, remarks = with_sizes_that_run(suite, plan, cache)
     if remarks or selection != whole:
         plan = make_plan(suite, selection, cache)

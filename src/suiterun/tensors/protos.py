@@ -1,5 +1,6 @@
 """Types and values in ONNX's protobuf form. A `.pb` file does not say what it holds: the graph's type decides."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,13 @@ def as_text(field: str | bytes) -> str:
 
 
 def value_type(proto: onnx.TypeProto) -> ValueType:
+    return _value_type(proto.SerializeToString())
+
+
+@functools.lru_cache(maxsize=4096)
+def _value_type(serialized: bytes) -> ValueType:
+    """Most tensors share their type with others, and walking a message is slow."""
+    proto = onnx.TypeProto.FromString(serialized)
     wrappers: list[Any] = []
     key_dtype = None
     while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type", "map_type"):

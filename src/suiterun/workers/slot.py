@@ -1,7 +1,8 @@
 """A place where work runs: one slot of the CPU or of a GPU, with the one worker that it keeps alive."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -15,6 +16,7 @@ from suiterun.workers.faults import Aborted, Fault
 from suiterun.workers.worker import Worker
 
 _START_TIMEOUT = 300
+_SECONDS_TO_START = 1
 
 
 def worker_key(target: Target) -> tuple[object, ...]:
@@ -37,6 +39,8 @@ class WorkerSlot:
         self.aborted = threading.Event()
         self.current: Worker | None = None
         self.probed: dict[str, TargetInfo] = {}  # What its work has learnt of targets, by their settings.
+        self.common: WorkerSlot | None = None  # One that the slots of a pool take turns in.
+        self._turn = threading.Lock()
         self._ready: tuple[Target, Worker, int] | None = None  # The last answer of `worker`.
         self._companions: dict[tuple[str, object], WorkerSlot] = {}
 
@@ -95,6 +99,17 @@ class WorkerSlot:
             self._companions[key].aborted = self.aborted
         self._companions[key].threads = self.threads
         return self._companions[key]
+
+    @contextmanager
+    def briefly(self, target: Target) -> Iterator["WorkerSlot"]:
+        """For one run on the CPU: the common slot, unless waiting for it takes longer than starting a companion."""
+        if not (self.common and self.common._turn.acquire(timeout=_SECONDS_TO_START)):
+            yield self.companion(target)
+            return
+        try:
+            yield self.common
+        finally:
+            self.common._turn.release()
 
     def close_companions(self, keep: Iterable[Target] = ()) -> None:
         kept = set(map(worker_key, keep)) if self._companions else ()

@@ -26,7 +26,7 @@ from suiterun.workers.spawn import Process
 
 _TICK_MS = 250
 _MEMORY_TICK = 0.02
-_WORTH_A_NAP, _NAP_SECONDS = 12, 0.004
+_WORTH_A_NAP, _SHORT_NAP, _LONG_NAP = 12, 0.004, 0.02
 
 
 class _Overdue(Exception):
@@ -72,6 +72,7 @@ class Worker:
         self._trays: shared.Trays | None = None
         self._free_trays: list[int] = []
         self._answers_are_large = False
+        self._usual_seconds = 0.0  # Of its last requests.
         self._deadline = self._next_weighing = 0.0
         self._poll = select.poll()
         self._poll.register(process.log, select.POLLIN)
@@ -157,7 +158,8 @@ class Worker:
         while self._unanswered and self._unanswered[0].number <= ticket.number:
             if len(self._unanswered) > _WORTH_A_NAP and not (self._answers_are_large or self._inbox.has_message()):
                 self.flush()
-                time.sleep(_NAP_SECONDS)  # Waking for each small answer would cost more than judging it.
+                # Waking for each small answer would cost more than judging it. It has work for thrice as long.
+                time.sleep(min(max(len(self._unanswered) * self._usual_seconds / 3, _SHORT_NAP), _LONG_NAP))
             self._answer_oldest()
 
     def take_in_buffered(self) -> None:
@@ -215,6 +217,7 @@ class Worker:
             ticket.fault = _refusal(reply, ticket)
             return
         ticket.answer, ticket.message = (reply, outputs), message
+        self._usual_seconds += (min(reply["seconds"], _SHORT_NAP) - self._usual_seconds) / 8
         if outputs:
             self._answers_are_large = len(message) >= shared.WORTH_A_TRAY
 
