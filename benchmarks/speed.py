@@ -43,12 +43,15 @@ def cases(folder):
     with Cache(folder / "exported") as cache:
         root = exported_cases(cache)
     command = suite(folder, "cases", path=str(root))
+    loop = [sys.executable, HERE / "rivals/plain_loop.py", root]
     times = every_round(
         9,
-        loop=lambda: measure([sys.executable, HERE / "rivals/plain_loop.py", root]),
+        loop=lambda: measure(loop),
+        halves=lambda: measure(["sh", "-c", '"$@" 0 2 & "$@" 1 2 && wait $!', "sh", *loop]),
         cold=lambda: afresh(folder, "cases", command, statuses=(1,)),
         warm=lambda: measure(command, statuses=(1,)),
     )
+    print(f"  the floor, which is the loop cut in two halves side by side: {ratio(times['halves'], times['loop']):.3g}")
     yield verdict("ONNX's cases with an empty cache, over the plain loop", ratio(times["cold"], times["loop"]), 1.0)
     yield verdict("ONNX's cases on the second night, over the plain loop", ratio(times["warm"], times["loop"]), 0.8)
 
@@ -62,9 +65,17 @@ def minilm_sweep(folder):
 def minilm(folder):
     model, command = minilm_sweep(folder)
     rival = [sys.executable, HERE / "rivals/polygraphy_sweep.py", model]
+    bare = [sys.executable, HERE / "rivals/bare_sweep.py", model, "ORT_ENABLE_ALL"]
     times = every_round(
-        5, rival=lambda: measure(rival), cold=lambda: afresh(folder, "minilm", command), warm=lambda: measure(command)
+        5,
+        rival=lambda: measure(rival),
+        cold=lambda: afresh(folder, "minilm", command),
+        warm=lambda: measure(command),
+        both_bare=lambda: measure([*bare, "ORT_DISABLE_ALL"]),
+        one_bare=lambda: measure(bare),
     )
+    floors = [ratio(times[name], times["rival"]) for name in ("both_bare", "one_bare")]
+    print(f"  the floors, which are the same loads and runs in the bare runtime: {floors[0]:.3g} and {floors[1]:.3g}")
     yield verdict("MiniLM with an empty cache, over Polygraphy", ratio(times["cold"], times["rival"]), 0.9)
     yield verdict("MiniLM on the second night, over Polygraphy", ratio(times["warm"], times["rival"]), 0.45)
 

@@ -1,4 +1,7 @@
-"""Test folders in one process, with no isolation and no reports."""
+"""Test folders in one process, with no isolation and no reports. Usage: plain_loop.py ROOT [PART PARTS]
+
+With parts, it takes its share of the folders, on one thread.
+"""
 
 import json
 import sys
@@ -28,7 +31,7 @@ def same(got, want, tolerance):
 
 def passes(case):
     tolerance = json.loads((case / "data.json").read_bytes())
-    session = onnxruntime.InferenceSession(case / "model.onnx", providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(case / "model.onnx", options, providers=["CPUExecutionProvider"])
     for data in case.glob("test_data_set_*"):
         feeds = {arg.name: read(data / f"input_{n}.pb", arg.type) for n, arg in enumerate(session.get_inputs())}
         wanted = [read(data / f"output_{n}.pb", arg.type) for n, arg in enumerate(session.get_outputs())]
@@ -38,8 +41,12 @@ def passes(case):
 
 
 onnxruntime.set_default_logger_severity(4)
+folders, options = sorted(Path(sys.argv[1]).iterdir()), None
+if sys.argv[2:]:
+    folders, options = folders[int(sys.argv[2]) :: int(sys.argv[3])], onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
 passed = 0
-for folder in sorted(Path(sys.argv[1]).iterdir()):
+for folder in folders:
     try:
         passed += passes(folder)
     except Exception:

@@ -16,7 +16,7 @@ from suiterun.models.outlines import outline_of
 from suiterun.plan.jobs import LoadSpec
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Fault
-from suiterun.workers.session import cast_for
+from suiterun.workers.requests import cast_for
 
 _NEARER = 10  # Times, for an opinion to side with one of two answers.
 

@@ -35,7 +35,7 @@ from suiterun.triage.right_values import ranges_of
 from suiterun.triage.specimen import Specimen, answers_for
 from suiterun.values.measures import spread
 from suiterun.values.tolerance import Bound, Tolerance
-from suiterun.workers.session import cast_for
+from suiterun.workers.requests import cast_for
 
 _MOST_EMBEDDED = 1 << 30  # A model file cannot hold 2 GB.
 _MOST_DEFLATED = 1 << 20  # Larger files are weights, which take long and hardly shrink.

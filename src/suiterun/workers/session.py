@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 from suiterun.backends.api import Runtime
 from suiterun.cautions import Caution, of_kind
-from suiterun.plan.jobs import LoadSpec, Ranges
+from suiterun.plan.jobs import LoadSpec
 from suiterun.storage.contents import FileChanged, Stamp
 from suiterun.storage.files import digest_of
-from suiterun.tensors.dtypes import cast_floats
 from suiterun.tensors.raw import Values
-from suiterun.tensors.types import Shape
 from suiterun.workers.faults import Aborted, Fault, Phase
 from suiterun.workers.log import KEPT_BYTES, readable
 from suiterun.workers.offload import Placement, offload_problem
+from suiterun.workers.requests import cast_for, load_request
 from suiterun.workers.slot import WorkerSlot
 from suiterun.workers.unsupported import means_unsupported
 from suiterun.workers.worker import Ticket, Worker
@@ -26,44 +25,6 @@ class Timing(NamedTuple):
     samples: list[float]
     wall: float
     peak_bytes: int
-
-
-def cast_for(load: LoadSpec, feeds: Values) -> Values:
-    """Those that this model takes, in its float widths: they may have been made for the reference's model."""
-    declared = load.model.facts.inputs
-    return {name: cast_floats(value, declared[name].dtype) for name, value in feeds.items() if name in declared}
-
-
-def load_request(
-    spec: LoadSpec, shapes: dict[str, tuple[int, ...]], dims: dict[str, int], threads: int
-) -> dict[str, Any]:
-    """The fields of a `LoadRequest`. `shapes` and `dims` count only under `shapes: static`."""
-    facts, target, static = spec.model.facts, spec.target, spec.shapes == "static"
-    return {
-        "path": spec.model.file.path,
-        "outputs": {name: None if kind.shape is None else len(kind.shape) for name, kind in facts.outputs.items()},
-        "threads": threads,
-        "ranges": _exact_ranges(spec, shapes, dims) if static and target.runtime_spec.compiles(target) else spec.ranges,
-        "dims": dims if static else {},
-        "fed_initializers": spec.fed_initializers,
-        "open_loops": facts.open_loops,
-        "open_scans": facts.open_scans,
-        "fixed_inputs": [name for name in spec.ranges if name in facts.inputs and _is_fixed(facts.inputs[name].shape)],
-    }
-
-
-def _is_fixed(shape: Shape | None) -> bool:
-    return shape is not None and all(isinstance(axis, int) for axis in shape)
-
-
-def _exact_ranges(spec: LoadSpec, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> Ranges:
-    """Subgraphs' inputs are bound too, or a compiler would take their named dimensions for 1."""
-
-    def size_of(axis: int | str | None) -> int:
-        return axis if isinstance(axis, int) else dims.get(axis or "", 1)
-
-    inner = {name: tuple(map(size_of, shape)) for name, shape in spec.model.facts.inner_inputs.items()}
-    return {name: [(size, size, []) for size in shape] for name, shape in (inner | shapes).items()}
 
 
 class RemoteSession:

@@ -1,13 +1,10 @@
-"""Talks to one worker, under a deadline and a memory limit, and names each way in which that can end.
+"""Talks to one worker, under a deadline and a memory limit.
 
 Requests may be sent behind others. The worker answers each before it begins the next, so when it dies or hangs, the
 oldest request without an answer is the one that did it. Those behind that one are lost, and never ran.
 """
 
-import re
 import select
-import signal
-import subprocess
 import time
 from collections import deque
 from contextlib import suppress
@@ -16,28 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.results import Cause
 from suiterun.tensors import shared, wire
 from suiterun.tensors.dtypes import from_bits
 from suiterun.tensors.raw import Values
+from suiterun.workers.endings import ENDINGS, Overdue, Oversize, account_of, refusal_in
 from suiterun.workers.faults import Fault, Phase
-from suiterun.workers.log import Log, readable, without_escapes
+from suiterun.workers.log import Log, readable
 from suiterun.workers.spawn import Process
 
 _TICK_MS = 250
 _MEMORY_TICK = 0.02
 _WORTH_A_NAP, _SHORT_NAP, _LONG_NAP = 12, 0.004, 0.02
-
-
-class _Overdue(Exception):
-    pass
-
-
-class _Oversize(Exception):
-    pass
-
-
-_ENDINGS = (_Overdue, _Oversize, EOFError, ConnectionError)
 
 
 @dataclass(slots=True, eq=False)
@@ -195,7 +181,7 @@ class Worker:
             try:
                 while self._unsent and not self._wait():
                     pass
-            except _ENDINGS as ending:
+            except ENDINGS as ending:
                 self._end(ending)
 
     def _answer_oldest(self) -> None:
@@ -205,16 +191,16 @@ class Worker:
             message = self._inbox.receive() if ticket.tray is None else self._from_tray(ticket.tray)
             reply, outputs = wire.decode(message, from_bits)
             if reply.get("seconds", 0) > ticket.timeout:
-                raise _Overdue
+                raise Overdue(ticket.timeout)
             if ticket.memory and reply.get("peak", 0) > ticket.memory:
-                raise _Oversize(reply["peak"])
-        except _ENDINGS as ending:
+                raise Oversize(reply["peak"], ticket.memory)
+        except ENDINGS as ending:
             self._end(ending)
             return
         self._unanswered.popleft()
         ticket.printed, ticket.size = self._log.take(ticket.number), ticket.size + len(message)
         if "error" in reply:
-            ticket.fault = _refusal(reply, ticket)
+            ticket.fault = refusal_in(reply, ticket.phase, ticket.printed)
             return
         ticket.answer, ticket.message = (reply, outputs), message
         self._usual_seconds += (min(reply["seconds"], _SHORT_NAP) - self._usual_seconds) / 8
@@ -253,11 +239,11 @@ class Worker:
         if self.process.popen.poll() is not None:  # A child of its own may hold the socket open.
             return self._last_answers()
         if time.monotonic() > self._deadline:
-            raise _Overdue
+            raise Overdue(self._unanswered[0].timeout)
         if memory and time.monotonic() > self._next_weighing:
             self._next_weighing = time.monotonic() + _MEMORY_TICK
             if (resident := self.resident_bytes()) > memory:
-                raise _Oversize(resident)
+                raise Oversize(resident, memory)
         return False
 
     def _last_answers(self) -> bool:
@@ -279,34 +265,8 @@ class Worker:
 
     def _end(self, ending: Exception) -> None:
         ticket = self._unanswered.popleft()
-        cause, message, signal_name = self._account_of(ending, ticket)
+        cause, message, signal_name = account_of(ending, ticket.phase, self.process.popen)
         self.process.kill()
         self._log.drain()
         self.close()
         ticket.fault = Fault(cause, message, ticket.phase, readable(self._log.take(ticket.number)), signal_name)
-
-    def _account_of(self, ending: Exception, ticket: Ticket) -> tuple[Cause, str, str | None]:
-        phase = ticket.phase
-        if isinstance(ending, _Overdue):
-            return "timeout", f"no answer within {ticket.timeout:g} s, in {phase}", None
-        if isinstance(ending, _Oversize):
-            sizes = f"{ending.args[0] >> 20:,} MiB resident, over the `memory` of {(ticket.memory or 0) >> 20:,} MiB"
-            return "memory", f"the worker reached {sizes}, in {phase}", None
-        with suppress(subprocess.TimeoutExpired):
-            self.process.popen.wait(2)
-        status = self.process.popen.returncode or 0
-        number = -status if status < 0 else status - 128  # A launcher that does not exec reports 128 + N.
-        if number not in set(signal.Signals):
-            return "crash", f"the worker exited with status {status}, in {phase}", None
-        name = signal.Signals(number).name
-        hint = "; something outside killed it, perhaps for lack of memory" if number == signal.SIGKILL else ""
-        return "crash", f"the worker died of {name}, in {phase}{hint}", name
-
-
-def _refusal(reply: dict[str, Any], ticket: Ticket) -> Fault:
-    message, log = without_escapes(reply["error"]), readable(ticket.printed)
-    if reply["reason_in_log"] and log:
-        lines = log.splitlines()
-        message += ": " + next((line for line in reversed(lines) if re.search(r"rror|\[E:", line)), lines[-1])
-    cause: Cause = "unavailable" if ticket.phase == "start" else ticket.phase
-    return Fault(cause, message, ticket.phase, log, lacks=reply["kind"])

@@ -19,7 +19,7 @@ from suiterun.triage.upstream.allowances import allowances, scalars_may_be_vecto
 from suiterun.triage.upstream.evidence import Evidence, NoScript
 from suiterun.triage.upstream.variables import settings_for_script
 from suiterun.workers.offload import HEAVY
-from suiterun.workers.session import cast_for, load_request
+from suiterun.workers.requests import cast_for, load_request
 
 SCRIPT, VALUES = "reproduce.py", "values.npz"
 # How the lines begin that tell how far the script got, and what it found.
