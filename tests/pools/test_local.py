@@ -1,11 +1,12 @@
 """Sharing GPUs out. They are declared here, not real."""
 
 import itertools
+import json
 from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from support import DENSE
+from support import DENSE, NEGATE
 
 from suiterun.pools import local
 from suiterun.pools.local import LocalPool
@@ -84,6 +85,24 @@ def test_optional_never_excuses_a_broken_driver(project):
     job = project.run().only
     assert job["status"] == "error" and "version mismatch" in job["message"]
     assert "broken" in project.command("targets").stdout
+
+
+def test_a_long_sweep_on_the_cpu_gives_results_before_all_of_its_references_are_made(project):
+    project.model("m.onnx", NEGATE)
+    project.suite("""
+        targets:
+          tested: {backend: rig, options: {diary: tested}}
+          trusted: {backend: rig, options: {diary: trusted}}
+        models:
+          m: {path: m.onnx, targets: [tested], reference: trusted, dims: {n: {min: 1, max: 1024}}, sweep: {points: all}}
+    """)
+    assert len(project.run("-j1").green().jobs) == 1024
+
+    def starts(diary):
+        entries = map(json.loads, (project.path / diary).read_text().splitlines())
+        return [entry["at"] for entry in entries if (entry["event"], entry["graph"]) == ("start", "negate")]
+
+    assert min(starts("tested")) < max(starts("trusted"))
 
 
 @pytest.mark.parametrize(("seconds", "takes_early"), [(0, True), (0.2, False)])
