@@ -17,7 +17,7 @@ test: $(VENV)/with-dev
 	$(VENV)/bin/pytest -n $(TEST_PROCESSES) --dist loadgroup $(ARGS)
 
 test-direct: $(VENV)/with-dev
-	$(VENV)/bin/pytest -m "not whole_run" $(ARGS)
+	$(VENV)/bin/pytest -n $(TEST_PROCESSES) --dist loadgroup -m "not whole_run" $(ARGS)
 
 lint: $(VENV)/with-dev
 	$(VENV)/bin/ruff check .
