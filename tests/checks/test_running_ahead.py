@@ -7,7 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from support import CRASH_IN_LOAD, DENSE, DIVIDE, ENDLESS, NEGATE
+from support import CRASH_IN_LOAD, DENSE, DIVIDE, ENDLESS, NEGATE, tensor_bytes
 
 from suiterun.checks import batch as batches
 from suiterun.checks.batch import BatchRun, BatchWork, Results, run_batch
@@ -100,6 +100,32 @@ def test_small_batches_behind_a_crash_run_again_and_those_before_it_do_not(proje
         run.finish()
     assert [job.cause for job in jobs if isinstance(job, Result)] == [None, None, "crash", None, None]
     assert worker.served[-5:] == list("abcde") and "confirmed in a fresh worker" in jobs[2].message
+
+
+def test_models_that_are_judged_together_get_the_results_that_they_get_alone(project, slot):
+    for name, error in {"a": 0, "right": 0, "close": 1e-6, "wrong": 1, "garbled": 0, "flat": 0, "swapped": 0}.items():
+        project.negation(f"tree/{name}", error)
+    project.write("tree/garbled/test_data_set_0/output_0.pb", b"no tensor")
+    project.write("tree/flat/test_data_set_0/input_0.pb", tensor_bytes([3, 3]))
+    project.write("tree/flat/test_data_set_0/output_0.pb", tensor_bytes([-3, -3]))
+    first, *others = project.plan("models: {t: {path: tree, second_opinion: none}}").batches
+    slot.cache.contents.digest(others[-2].spec.load.model.file.path)
+    alone, together = [], []
+    run_batch(BatchWork(first), slot, [].append)
+    runs = [BatchRun(BatchWork(batch), slot, together.append) for batch in others]
+    assert all(run.send_ahead() for run in runs)
+    slot.current.settle()
+    project.model("tree/swapped/model.onnx", "g (float[n] x) => (float[n] y) { z = Identity (x) y = Neg (z) }")
+    runs[0].look_ahead(runs[1:])
+    assert [batch.spec.name for batch, run in zip(others, runs, strict=True) if run._passed] == ["t/close", "t/right"]
+    for run in runs:
+        run.finish()
+    assert "changed during this run" in together.pop(-2).message and others.pop(-2).spec.name == "t/swapped"
+    for batch in others:
+        run_batch(BatchWork(batch), slot, alone.append)
+    alone, together = ([replace(job, seconds=0, load_seconds=0) for job in jobs] for jobs in (alone, together))
+    assert together == alone
+    assert [job.model for job in together if job.cause or job.warnings] == ["t/flat", "t/garbled", "t/wrong"]
 
 
 @pytest.mark.parametrize("launcher", [False, True], ids=["shared", "with the descriptor closed"])

@@ -112,7 +112,9 @@ def test_a_slot_takes_batches_before_their_turn_only_while_they_are_quick(monkey
     target = Target(name="cpu", backend="onnxruntime", provider="cpu")
 
     def begin(work, _slot, _emit):
-        return SimpleNamespace(send_ahead=lambda: not sent.append(work), finish=lambda: done.append(work))
+        return SimpleNamespace(
+            send_ahead=lambda: not sent.append(work), look_ahead=list, finish=lambda: done.append(work)
+        )
 
     done = []
     with Cache(None) as cache, closing(LocalPool(cache, Stop(), 1)) as pool:

@@ -1,7 +1,8 @@
 """Runs a batch, here or on a cluster's node. It gives exactly one Result a case."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ from suiterun.checks.reference_store import ReferenceReader, References
 from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.checks.rounding.measurer import Measurer
 from suiterun.checks.runner import RecoveringRunner, Runner
+from suiterun.checks.singles import Single, plain_passes
 from suiterun.checks.stability import with_reruns
 from suiterun.checks.streams.job import Advanced, StreamedJob
 from suiterun.checks.streams.live import LiveReference
@@ -58,7 +60,8 @@ class Results(Struct, frozen=True):
 
 
 BatchEvent = Result | Results | Trace | Remark | Shown | Advanced
-_SMALL = 1 << 20
+_SMALL, _WORTH_ITS_OWN_LOOK = 1 << 20, 1 << 17  # Bytes.
+_MOST_AT_ONCE = 64
 
 
 def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], None]) -> None:
@@ -70,6 +73,8 @@ class BatchRun:
         self._work, self._slot, self._emit, spec = work, slot, emit, work.batch.spec
         self._session = RemoteSession(slot, spec.load, spec.name, work.profile, shares_cores=spec.inputs.is_streamed)
         self._checks = _Checks(work, slot, emit)
+        self._was_looked_at = False
+        self._passed: Result | None = None
 
     def send_ahead(self) -> bool:
         """Has the slot's worker do it after the batches that it has, if it is one run. True if it is small too."""
@@ -82,7 +87,25 @@ class BatchRun:
         except (InputError, ExpressionError):  # `finish` will say so.
             return False
 
+    def look_ahead(self, behind: Iterable["BatchRun"]) -> None:
+        """Waits for its own answer, and picks the plain passes out of all that have come by then."""
+        if self._was_looked_at:
+            return
+        self._session.await_early_run()
+        singles: dict[BatchRun, Single] = {}
+        for run in itertools.islice(itertools.chain([self], behind), _MOST_AT_ONCE):
+            if not ((ticket := run._session.early_run) and ticket.has_ended):
+                break
+            run._was_looked_at = True
+            if ticket.answer and ticket.size < _WORTH_ITS_OWN_LOOK and (oracle := run._checks.only_oracle()):
+                singles[run] = Single(run._work.batch, run._session, run._checks.first_step(), oracle, ticket.answer[1])
+        for run, passed in zip(singles, plain_passes(list(singles.values())), strict=True):
+            run._passed = passed
+
     def finish(self) -> None:
+        if self._passed:
+            self._emit(self._passed)
+            return
         work, slot, spec = self._work, self._slot, self._work.batch.spec
         if spec.inputs.is_streamed and slot.current and slot.current.served:
             slot.drop_worker()  # Or a crash would have to be confirmed in a fresh one, by running all draws again.
@@ -134,15 +157,24 @@ class _Checks:
 
     def first_step(self) -> Step:
         [case] = self.work.batch.cases
-        return self._made.setdefault(case.name, self._feeds(case).step(0))
+        return self._made.get(case.name) or self._made.setdefault(case.name, self._feeds(case).step(0))
 
     def made_in_bulk(self) -> list[Made] | None:
+        if not self._can_pass_plainly(compares=self.spec.reference is not None):
+            return None
+        return made_in_bulk(self.work.batch.cases, self.spec.inputs, self.spec.load, self.slot.cache.contents)
+
+    def only_oracle(self) -> Oracle | None:
+        """Of its one case, if comparing with that is all that there is to do."""
+        if self.spec.checks or self.spec.inputs.uses.branching or not self._can_pass_plainly(compares=True):
+            return None
+        return self._oracle(self.work.batch.cases[0])
+
+    def _can_pass_plainly(self, compares: bool) -> bool:
         work, spec = self.work, self.spec
         if work.show or work.profile or spec.stable or spec.retries or spec.ranked or self.references.has_stand_in:
-            return None
-        if spec.reference and not all(map(can_be_clear, spec.tolerances.values())):
-            return None
-        return made_in_bulk(work.batch.cases, spec.inputs, spec.load, self.slot.cache.contents)
+            return False
+        return not compares or all(map(can_be_clear, spec.tolerances.values()))
 
     def results(self, runner: Runner, only: list[Made] | None = None) -> Iterator[Result]:
         self._made.update((made.case.name, made.step()) for made in only or ())

@@ -66,7 +66,7 @@ class BulkJudge:
         spec = self._batch.spec
         if not spec.reference:
             return [None] * len(cases)
-        return map(float, clear_margins(answers, list(map(self._expected, cases)), spec.tolerances))
+        return map(float, clear_margins(answers, list(map(self._expected, cases)), [spec.tolerances] * len(cases)))
 
     def _expected(self, case: Case) -> Values:
         draws = self._references.of(case.name).draws

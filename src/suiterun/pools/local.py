@@ -192,6 +192,7 @@ class LocalPool:
             if task.begin and slot.wants_more and leaves_no_trace(task.target):
                 begun = self._send_more(task, begun, slot)
             if begun:
+                begun.look_ahead(later for _, later in slot.behind)
                 begun.finish()
             else:
                 task.function(task.work(), slot, task.emit)

@@ -1,8 +1,8 @@
 """What a pool runs, and what every kind of pool offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from suiterun.errors import InputError
 from suiterun.results import RunError, TargetInfo
@@ -21,6 +21,9 @@ class Begun(Protocol):
 
     def send_ahead(self) -> bool:
         """False if no further task should be sent behind it."""
+
+    def look_ahead(self, behind: Iterable[Self]) -> None:
+        """Before `finish`, with those that were sent behind it, for what is quicker done for many at once."""
 
     def finish(self) -> None: ...
 

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from suiterun.backends.api import Runtime
@@ -100,6 +101,26 @@ class RemoteSession:
         request = {"op": "load", "backend": ready[1], "model": self._load_request(self._shapes(feeds), dims)}
         self._early_load = self._start_load(request, ahead=True)
         return self.send_ahead(feeds) + sum(size for _, _, size, _, _ in self._early_load[1])
+
+    def await_early_run(self) -> None:
+        """That of `load_and_run_ahead`. The answers that have come behind it are taken in too."""
+        if self.worker and self.ahead:
+            self.worker.await_answer(self.ahead[0][1])
+            self.worker.take_in_buffered()
+
+    @property
+    def early_run(self) -> Ticket | None:
+        return self.ahead[0][1] if self._early_load and self.ahead else None
+
+    def take_early_run(self) -> bool:
+        """Its answer has been judged where it lay. False if that does not count, and `load` must be called."""
+        early, self._early_load = self._early_load, None
+        with suppress(Fault, FileChanged):
+            if early and self._finish_early_load(*early):
+                self.send(self.ahead[0][0])
+                self.receive()
+                return True
+        return False
 
     def send_ahead(self, feeds: Values) -> int:
         """A run that `load` and `send` take up when they get the same object. Returns its bytes."""

@@ -43,6 +43,10 @@ class Ticket:
     printed: bytes = b""
     is_lost: bool = False
 
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.answer or self.fault or self.is_lost)
+
 
 class Worker:
     def __init__(self, process: Process, key: object) -> None:
