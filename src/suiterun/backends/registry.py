@@ -7,10 +7,11 @@ import importlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from typing import cast
 
 from suiterun.backends.api import Backend, NotInstalled
 from suiterun.backends.spec import BuiltInSpec, Spec, TargetSettings
+from suiterun.installed import entry_points
 
 DEFAULT_TARGET = "cpu"
 DEFAULT_REFERENCE = "cpu-unoptimized"
@@ -61,7 +62,7 @@ def spec_for(backend: str) -> Spec:
 @functools.cache
 def all_specs() -> dict[str, Spec]:
     specs: dict[str, Spec] = dict(BUILT_IN)
-    for name, entry in _entry_points("suiterun.specs").items():
+    for name, entry in entry_points("suiterun.specs").items():
         try:
             specs.setdefault(name, entry.load()())
         except Exception as error:
@@ -70,19 +71,13 @@ def all_specs() -> dict[str, Spec]:
 
 
 def backend_names() -> list[str]:
-    return [*BUILT_IN, *_entry_points("suiterun.backends")]
+    return [*BUILT_IN, *entry_points("suiterun.backends")]
 
 
 def backend_class(name: str) -> type[Backend]:
     if name in BUILT_IN:
         module, attribute = BUILT_IN[name].backend_class.split(":")
         return cast("type[Backend]", getattr(importlib.import_module(module), attribute))
-    if entry := _entry_points("suiterun.backends").get(name):
+    if entry := entry_points("suiterun.backends").get(name):
         return cast("type[Backend]", entry.load())
     raise NotInstalled(f"no package in {sys.executable} provides the backend '{name}'")
-
-
-def _entry_points(group: str) -> dict[str, Any]:
-    from importlib.metadata import entry_points  # Most workers need no plugin.
-
-    return {entry.name: entry for entry in reversed(list(entry_points(group=group)))}

@@ -1,8 +1,9 @@
 """The one function that runs a model and judges it: for a batch, a reference, a recording, triage and latency."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from suiterun.cautions import Caution, of_kind
 from suiterun.checks.feeds import Feeds, GivenFeeds, Step
@@ -23,8 +24,7 @@ _EVEN_WITHOUT_REFERENCE = ("crash", "timeout", "cancelled")
 _MOST_WARNINGS = 50
 
 
-@dataclass(slots=True)
-class Check:
+class Check(Struct):
     """Its draws run in this order. It ends at the first one to which a judge objects."""
 
     feeds: Feeds
@@ -32,7 +32,7 @@ class Check:
     judges: Sequence[Judge] = ()
     draws: Sequence[int] = (0,)
     name: str = ""
-    made: dict[int, Step] = field(default_factory=dict)  # Draws that the caller has made already.
+    made: dict[int, Step] = {}  # Draws that the caller has made already.
     may_refuse: Callable[[int], bool] = lambda _: False  # The draws for which a `run` error does not count.
     weighs: bool = False  # Answers say how large the worker is.
     may_run_ahead: bool = False  # No draw depends on an answer, and no judge on the worker being idle.
@@ -53,8 +53,7 @@ class Retries(NamedTuple):
 _NO_RETRIES = Retries()
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     check: Check
     verdict: Verdict = NO_OBJECTION  # The objection, if there is one.
     error: Exception | None = None  # What kept it from being judged.
@@ -66,11 +65,11 @@ class Outcome:
     margin: float | None = None
     rounding: float | None = None
     excused: bool = False
-    judged: list[float] = field(default_factory=list)  # For each further draw, the share of its values.
-    left_out: dict[int, str] = field(default_factory=dict)  # Further draws, with the reason.
+    judged: list[float] = []  # For each further draw, the share of its values.
+    left_out: dict[int, str] = {}  # Further draws, with the reason.
     note: str = ""  # What a judge said of a pass.
     log: str = ""
-    warnings: list[Caution] = field(default_factory=list)
+    warnings: list[Caution] = []
     earlier_tries: tuple[Attempt, ...] = ()
 
     @property

@@ -7,7 +7,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -52,12 +51,11 @@ def median_interval(samples: list[float]) -> Interval:
     return Interval(ordered[rank], statistics.median(ordered), ordered[-1 - rank])
 
 
-@dataclass
-class _Samples:
+class _Samples(Struct):
     first: float = 0.0
-    own: list[float] = field(default_factory=list)
-    rival: list[float] = field(default_factory=list)
-    ratios: list[float] = field(default_factory=list)
+    own: list[float] = []
+    rival: list[float] = []
+    ratios: list[float] = []
     wall: float = 0.0
     peak: int = 0
 

@@ -4,7 +4,6 @@ Its runs have the negative draw numbers: an odd one has the other inputs, and th
 """
 
 from collections.abc import Sequence
-from dataclasses import replace as with_fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +25,7 @@ _USUAL_GROWTH = 64 << 20
 
 def with_reruns(check: Check, wanted: Stability, inputs: InputSpec, is_stored: bool, reruns: Sequence[Judge]) -> Check:
     """`reruns` judge the runs that differ from the first."""
-    return with_fields(
+    return replace(
         check,
         feeds=_Feeds(check.feeds, inputs.draws, is_stored),
         oracle=_OnlyOwnDraws(check.oracle),

@@ -1,14 +1,13 @@
 """Runs a job's model on other targets, beside the job's own worker, to check a mismatch."""
 
-import functools
 import time
-from importlib.metadata import version
 
 from msgspec.structs import replace
 
 from suiterun.backends.registry import EVALUATOR
 from suiterun.checks.check import outputs_of
 from suiterun.checks.feeds import Step
+from suiterun.installed import version
 from suiterun.plan.jobs import LoadSpec
 from suiterun.storage.files import digest_of, digest_of_bytes, own_build
 from suiterun.suite.targets import Target
@@ -97,6 +96,5 @@ def _outputs(session: RemoteSession, step: Step, seconds: float | None) -> Value
     return outputs_of(session, step)
 
 
-@functools.cache
 def _evaluator_versions() -> list[str]:
     return [version(package) for package in ("onnx", "numpy", "ml-dtypes")]

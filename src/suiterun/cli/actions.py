@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 
 from suiterun import job_names
 from suiterun.cli.console import deliver, say
@@ -15,6 +16,7 @@ from suiterun.models.description import as_lines, describe_model, model_at
 from suiterun.plan.validation import all_warnings, unreadable_inputs
 from suiterun.pools.choosing import PoolChoice
 from suiterun.report import accepting, history
+from suiterun.report.places import as_path
 from suiterun.report.rewriting import folder_of, rewrite
 from suiterun.report.writing import read_results
 from suiterun.results import TRACEABLE, Result, Run, TargetInfo
@@ -130,7 +132,7 @@ def _chosen(run: Run, patterns: tuple[str, ...]) -> list[Result]:
 
 
 def _accept(request: Request) -> None:
-    run = read_results(request.results[0])
+    run = read_results(Path(request.results[0]))
     jobs = _chosen(run, request.patterns)
     deliver(accepting.known_bugs(run, jobs) if request.by_bug else accepting.known_failures(jobs))
     if request.by_bug and (
@@ -148,8 +150,8 @@ def _accept(request: Request) -> None:
 
 
 def _baseline(request: Request) -> None:
-    [results] = request.results
-    run, path = read_results(results), request.history or folder_of(results) / "history.sqlite"
+    [results] = map(Path, request.results)
+    run, path = read_results(results), as_path(request.history) or folder_of(results) / "history.sqlite"
     timed = [job for job in _chosen(run, request.patterns) if job.benchmark]
     if not timed:
         raise UsageError(f"{results} has no latency figures{' for those jobs' if request.patterns else ''}")
@@ -160,7 +162,8 @@ def _baseline(request: Request) -> None:
 
 
 def _report(request: Request) -> int:
-    run = rewrite(request.results, request.out, request.history, request.strict, request.report_url)
+    results = tuple(map(Path, request.results))
+    run = rewrite(results, as_path(request.out), as_path(request.history), request.strict, request.report_url)
     summarize(run)
     return 0 if run.green else 1
 

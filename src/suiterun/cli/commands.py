@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 import click
@@ -89,7 +88,7 @@ def record(**given: Any) -> Request:
 @click.argument("results", type=flags.PATH, metavar="RESULTS.json")
 @click.option("--by-bug", is_flag=True, help="One entry for each bug, by its operators, in place of one for each job.")
 @flags.patterns
-def accept(results: Path, **given: Any) -> Request:
+def accept(results: str, **given: Any) -> Request:
     """Print a known-failures list for a run's failures."""
     return Request("accept", results=(results,), **given)
 
@@ -98,7 +97,7 @@ def accept(results: Path, **given: Any) -> Request:
 @click.argument("results", type=flags.PATH, metavar="RESULTS.json")
 @flags.patterns
 @flags.history
-def baseline(results: Path, **given: Any) -> Request:
+def baseline(results: str, **given: Any) -> Request:
     """Accept a run's latencies as the new baseline."""
     return Request("baseline", results=(results,), **given)
 

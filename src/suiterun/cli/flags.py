@@ -3,7 +3,6 @@
 import ast
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -97,7 +96,7 @@ def _options(*options: _Decorator) -> _Decorator:
 
 
 DURATION = _Parsed("duration", _duration)
-PATH = click.Path(path_type=Path)
+PATH = click.Path()
 _COUNT = click.IntRange(1, 1024)
 
 patterns = click.option(

@@ -1,6 +1,7 @@
 """Opens a model file. Its facts are remembered between runs, so onnx is imported only on a miss."""
 
 import os
+from types import ModuleType
 
 import msgspec
 
@@ -47,10 +48,8 @@ def _leads_out(model: str, weights: list[str]) -> bool:
 
 def read_model_facts(binary: str, source: str, cache: Cache, with_outline: bool = False) -> Facts:
     def read() -> bytes:
-        from suiterun.models.reading import read_facts
-
         try:
-            facts, parsed = read_facts(binary, source)
+            facts, parsed = _reading().read_facts(binary, source)
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(f"{source} is a damaged ONNX model: {error}") from None
         if with_outline and os.path.getsize(binary) > _LARGE:
@@ -61,8 +60,12 @@ def read_model_facts(binary: str, source: str, cache: Cache, with_outline: bool 
 
 
 def _as_binary(path: str, cache: Cache) -> str:
-    from suiterun.models.reading import parse_text
-
     binary = cache.new_folder() / "model.onnx"
-    binary.write_bytes(parse_text(path).SerializeToString())
+    binary.write_bytes(_reading().parse_text(path).SerializeToString())
     return str(binary)
+
+
+def _reading() -> ModuleType:
+    from suiterun.models import reading
+
+    return reading

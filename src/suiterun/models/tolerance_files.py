@@ -5,7 +5,8 @@ import math
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from suiterun.errors import InputError
 from suiterun.storage.files import read_bytes
@@ -14,14 +15,13 @@ _NAMES = ("config.txt", "data.json")
 _CONFIG_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol"}
 
 
-@dataclass
-class StoredTolerance:
+class StoredTolerance(Struct):
     """`given` holds as it stands. What is in an odd place or spelling may only tighten, so it is kept apart."""
 
-    given: dict[str, float] = field(default_factory=dict)
-    tightening: dict[str, float] = field(default_factory=dict)
+    given: dict[str, float] = {}
+    tightening: dict[str, float] = {}
     tightening_file: str = ""
-    remarks: list[str] = field(default_factory=list)
+    remarks: list[str] = []
 
 
 def tolerance_files(entries: Iterable[os.DirEntry[str]]) -> tuple[str, ...]:

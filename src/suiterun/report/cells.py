@@ -2,7 +2,8 @@
 
 import heapq
 from collections import Counter
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from suiterun.report.overview import WORST_FIRST
 from suiterun.results import Profile, Result, Run
@@ -11,11 +12,10 @@ _LONG_SWEEP, _NARROWEST = 2000, 200
 _STATUS_WORDS = {"error": "in error", "xfailed": "known to fail"}
 
 
-@dataclass(slots=True)
-class Cell:
+class Cell(Struct):
     """One model on one target."""
 
-    jobs: list[Result] = field(default_factory=list)
+    jobs: list[Result] = []
     profile: Profile | None = None
     margins: tuple[float, ...] = ()  # Over the past nights.
     status: str = ""

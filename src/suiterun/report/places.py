@@ -12,6 +12,10 @@ from suiterun.storage.files import digest_of_bytes, safe_name
 ROOT = Path("reports")
 
 
+def as_path(flag: str | None) -> Path | None:
+    return None if flag is None else Path(flag)
+
+
 def output_folder(name: str, out: Path | None, several: bool) -> Path:
     folder = name if re.fullmatch(r"\w[\w .+-]{0,80}", name) else safe_name(name)
     return out if out and not several else (out or ROOT) / folder

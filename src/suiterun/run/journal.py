@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import Struct
@@ -27,12 +26,11 @@ class Header(Struct, frozen=True):
     circumstances: Circumstances = Circumstances({}, {})
 
 
-@dataclass
-class Earlier:
+class Earlier(Struct):
     """What an earlier run leaves to this one. Known failures have not been applied to its results."""
 
     header: Header | None = None
-    results: list[Result] = field(default_factory=list)
+    results: list[Result] = []
     without_failures: bool = False  # This run is a new one, which runs those again.
 
     def still_valid(self, now: Circumstances) -> list[Result]:

@@ -16,6 +16,7 @@ from suiterun.plan.planner import make_plan
 from suiterun.plan.preview import Previewer
 from suiterun.plan.selection import Selection
 from suiterun.plan.space import SHARED
+from suiterun.report.places import as_path
 from suiterun.results import Shard
 from suiterun.run.request import Request
 from suiterun.run.starting import with_sizes_that_run
@@ -32,7 +33,7 @@ class Loaded(NamedTuple):
 
 
 def open_cache(request: Request) -> Cache:
-    root = None if request.no_cache else request.cache_dir or user_cache_path("suiterun")
+    root = None if request.no_cache else as_path(request.cache_dir) or user_cache_path("suiterun")
     try:
         return Cache(root, DEFAULT_SIZE if request.cache_size is None else request.cache_size)
     except OSError as error:

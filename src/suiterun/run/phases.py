@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
     from suiterun.run.triage_tasks import TriageTasks
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     command: tuple[str, ...]  # What replays a job, given its id.
     history: Path
     started: float  # On the monotonic clock.

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
 from suiterun import __version__
@@ -14,6 +13,7 @@ from suiterun.checks.choosing import feeds_of
 from suiterun.checks.oracles import ReferenceFailed, ReferenceOutputs
 from suiterun.checks.reference_store import ReferenceReader, References
 from suiterun.errors import InputError, UsageError, count
+from suiterun.installed import version
 from suiterun.models.datasets import list_folder
 from suiterun.models.facts import Model
 from suiterun.models.recordings import MODEL_COPY, Note, RecordedSet, write_note

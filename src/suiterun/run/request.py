@@ -1,6 +1,6 @@
-"""What the command line asks for. It imports little, so that `--help` is quick."""
+"""What the command line asks for. It imports little, not even pathlib, so that `--help` is quick."""
 
-from pathlib import Path
+import os
 from typing import NamedTuple
 
 from suiterun.suite.sizes import SizeRange
@@ -12,7 +12,7 @@ class Request(NamedTuple):
     command: str
     sources: tuple[str, ...] = ()
     models: tuple[str, ...] = ()
-    results: tuple[Path, ...] = ()
+    results: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()
@@ -42,9 +42,9 @@ class Request(NamedTuple):
     as_json: bool = False
     by_bug: bool = False
     seed: int | None = None
-    out: Path | None = None
-    history: Path | None = None
-    cache_dir: Path | None = None
+    out: str | None = None
+    history: str | None = None
+    cache_dir: str | None = None
     cache_size: int | None = None
     no_cache: bool = False
 
@@ -100,9 +100,10 @@ def _as_text(words: list[str]) -> tuple[str, ...]:
 
 def _from_here(source: str) -> str:
     """A reader's checkout is not where the build agent's was."""
-    if Path(source).is_absolute() and Path(source).is_relative_to(Path.cwd()):
-        relative = str(Path(source).relative_to(Path.cwd()))
-        return f"./{relative}" if relative.startswith("-") or Path(relative).name == Path(relative).stem else relative
+    here = os.path.join(os.getcwd(), "")
+    if f"{source}/".startswith(here):
+        relative = source[len(here) :].strip("/")
+        return f"./{relative}" if relative.startswith("-") or not os.path.splitext(relative)[1] else relative
     return source
 
 

@@ -14,7 +14,7 @@ from suiterun.errors import UsageError
 from suiterun.plan.jobs import Plan
 from suiterun.pools.choosing import PoolChoice
 from suiterun.report.folder import OutputFolder
-from suiterun.report.places import note_sources, output_folder
+from suiterun.report.places import as_path, note_sources, output_folder
 from suiterun.report.writing import unwritable
 from suiterun.run import journal
 from suiterun.run.coordinator import Coordinator
@@ -67,7 +67,7 @@ class SuiteRuns:
         return green
 
     def _output_paths(self, suites: list[Loaded]) -> list[Path]:
-        paths = [output_folder(suite.name, self.request.out, several=len(suites) > 1) for _, suite in suites]
+        paths = [output_folder(suite.name, as_path(self.request.out), len(suites) > 1) for _, suite in suites]
         if len(set(paths)) < len(paths):
             raise UsageError("two of these suites have one name, and would share a report; give each a `name`")
         return paths
@@ -102,7 +102,7 @@ class SuiteRuns:
         request = self.request
         options = Options(
             command=request.replay_prefix(source),
-            history=request.history or folder.path / "history.sqlite",
+            history=as_path(request.history) or folder.path / "history.sqlite",
             started=self.started,
             triage=not request.no_triage and not request.debug,
             triage_budget=request.triage_budget,

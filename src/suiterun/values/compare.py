@@ -2,10 +2,10 @@
 
 import math
 import sys
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from suiterun.errors import InputError, count, some
 from suiterun.tensors.dtypes import Array, describe, is_float, name_of
@@ -18,16 +18,15 @@ _EXACT = Tolerance(mode="exact")
 USUAL_ROUNDING = 2.0**-15  # Of an output's largest value.
 
 
-@dataclass
-class Comparison:
-    wrong: dict[str, str] = field(default_factory=dict)  # Output name to what is wrong with it.
-    malformed: set[str] = field(default_factory=set)  # Wrong in name, type or shape, or in a NaN or an infinity.
-    rough: set[str] = field(default_factory=set)  # In fp32 or better, and off by more than rounding usually makes.
-    margins: dict[str, float] = field(default_factory=dict)  # The share of each output's tolerance that was used.
+class Comparison(Struct):
+    wrong: dict[str, str] = {}  # Output name to what is wrong with it.
+    malformed: set[str] = set()  # Wrong in name, type or shape, or in a NaN or an infinity.
+    rough: set[str] = set()  # In fp32 or better, and off by more than rounding usually makes.
+    margins: dict[str, float] = {}  # The share of each output's tolerance that was used.
     error: float = 0.0  # The largest, as a share of its output's largest value.
-    by_sample: list[tuple[float, float]] = field(default_factory=list)  # The margin and the error of each.
-    histogram: list[int] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    by_sample: list[tuple[float, float]] = []  # The margin and the error of each.
+    histogram: list[int] = []
+    warnings: list[str] = []
     compared: int = 0
     tensors_with_values: int = 0
     tensors_without_finite: int = 0
@@ -69,8 +68,7 @@ def compare(
     return outcome
 
 
-@dataclass
-class _Judge:
+class _Judge(Struct):
     output: str
     tolerance: Tolerance
     feeds: Values

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from suiterun.tensors.dtypes import Array, is_float, name_of
 
@@ -15,8 +15,7 @@ _LONG_CHUNK = 1 << 17  # For work that makes no float64 copies.
 HISTOGRAM_EDGES = (1e-3, 1e-2, 1e-1, 1.0, 1e1, 1e2, 1e3)
 
 
-@dataclass
-class Spread:
+class Spread(Struct):
     """The finite values of a tensor."""
 
     low: float = math.inf
@@ -32,14 +31,13 @@ class Spread:
         return max(-self.low, self.high) if self.any_finite else 0.0
 
 
-@dataclass
-class Elements:
+class Elements(Struct):
     wrong: int = 0
     worst_ratio: float = 0.0  # The error over what was allowed.
     worst_index: int = 0
     needed_atol: float = 0.0
     largest_error: float = 0.0
-    histogram: list[int] = field(default_factory=list)
+    histogram: list[int] = []
 
 
 def _working(chunk: Array) -> Array:
@@ -158,8 +156,7 @@ def elements(actual: Array, expected: Array, rtol: float, atol: float, shown: Ar
     return found
 
 
-@dataclass
-class Vectors:
+class Vectors(Struct):
     worst_cosine: float = 1.0
     worst_index: int = 0  # The flat index at which that vector starts.
     actual_energy: float = 0.0

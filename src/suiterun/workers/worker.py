@@ -8,10 +8,10 @@ import select
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from suiterun.tensors import shared, wire
 from suiterun.tensors.dtypes import from_bits
@@ -26,8 +26,7 @@ _MEMORY_TICK = 0.02
 _WORTH_A_NAP, _SHORT_NAP, _LONG_NAP = 12, 0.004, 0.02
 
 
-@dataclass(slots=True, eq=False)
-class Ticket:
+class Ticket(Struct, eq=False):
     """One request, and in time its answer or its fault."""
 
     number: int

@@ -1,10 +1,10 @@
 """A graph under construction, as plain data."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 from suiterun.models.generating.chance import Chance
@@ -30,8 +30,7 @@ Attributes = dict[str, Attribute | None]
 MOST_VALUES = 500
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(Struct, frozen=True):
     name: str
     operator: str
     inputs: list[str]

@@ -1,7 +1,8 @@
 """An operator as the generator knows it: what its first operand must be, and how to add a node that reads it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from suiterun.models.generating.builder import MOST_VALUES, Builder
 from suiterun.models.generating.values import FREE, Shape, Size, Span, Types, Value, count
@@ -16,8 +17,7 @@ SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8)
 LONG_SIZES = (9, 15, 16, 17, 31, 32, 33, 64, 65)
 
 
-@dataclass(frozen=True)
-class Operator:
+class Operator(Struct, frozen=True):
     name: str
     grow: Callable[[Builder, str, Value], Value]
     """Adds a node of the named operator that reads the value, and gives its first output."""

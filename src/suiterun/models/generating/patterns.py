@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from suiterun.models.generating import quantizing
 from suiterun.models.generating.binary import combine

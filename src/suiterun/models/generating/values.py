@@ -1,9 +1,10 @@
 """What is known of a tensor while its graph grows: its type, its shape and how its numbers lie."""
 
 import math
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Final, Literal, NamedTuple
+
+from msgspec import Struct
 
 FREE: Final = "n"
 LARGEST_FREE_SIZE = 8
@@ -90,8 +91,7 @@ EXACT: Traits = frozenset({Trait.EXACT})
 SCATTERED: Traits = frozenset({Trait.SCATTERED})
 
 
-@dataclass(frozen=True, slots=True)
-class Value:
+class Value(Struct, frozen=True):
     name: str
     dtype: str
     shape: Shape

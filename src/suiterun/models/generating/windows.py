@@ -1,7 +1,8 @@
 """Convolutions and pools, which slide a window over the axes after the batch and the channels."""
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from suiterun.models.generating.builder import Attributes, Builder
 from suiterun.models.generating.chance import Chance
@@ -21,8 +22,7 @@ from suiterun.models.generating.values import (
 )
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(Struct, frozen=True):
     """How a window moves along one axis."""
 
     kernel: int

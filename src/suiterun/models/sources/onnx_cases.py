@@ -4,11 +4,11 @@ import os
 import re
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 from suiterun import globs
 from suiterun.errors import InputError
+from suiterun.installed import version
 from suiterun.models.datasets import natural_key
 from suiterun.models.sources.local import Found, walk
 from suiterun.storage.cache import Cache

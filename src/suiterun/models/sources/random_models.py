@@ -5,11 +5,11 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 from suiterun import limits
 from suiterun.errors import InputError
+from suiterun.installed import version
 from suiterun.models.datasets import natural_key
 from suiterun.models.sources.local import Found, Member
 from suiterun.storage.cache import Cache

@@ -1,0 +1,96 @@
+"""Finds where a document breaks its schema, and words the errors for people who write no code."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jsonschema
+
+from suiterun.errors import Place, Problem, unknown
+from suiterun.suite.document import Mapping, text
+
+_TYPE_WORDS = {
+    "object": "a mapping of keys to values",
+    "array": "a list",
+    "string": "text",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "true or false",
+    "null": "nothing",
+}
+_BOUNDS = {
+    "minimum": "must be at least {}",
+    "maximum": "must be at most {}",
+    "exclusiveMinimum": "must be more than {}",
+    "minItems": "needs at least {} item(s)",
+    "maxItems": "takes at most {} items",
+    "minProperties": "must not be empty",
+    "minLength": "must not be empty",
+}
+
+
+def validator_for(rules: dict[str, Any], is_of_type: Callable[[object, str], bool]) -> Any:
+    base = jsonschema.Draft202012Validator
+    numbers = {"integer": lambda _, own: is_of_type(own, "integer"), "number": lambda _, own: is_of_type(own, "number")}
+    types = base.TYPE_CHECKER.redefine_many(numbers)
+    return jsonschema.validators.extend(base, type_checker=types)(rules)  # type: ignore[no-untyped-call]
+
+
+def report_and_prune(document: Mapping, validator: Any, problems: list[Problem]) -> None:
+    """A dropped key keeps its entry in `places`, which tells later checks not to call it missing."""
+    errors = list(validator.iter_errors(document))
+    for error in errors:
+        problems += _worded(document, error)
+    while errors:
+        doomed = [found for error in errors for found in _at_fault(document, error)]
+        for container, key in doomed:
+            if isinstance(container, Mapping):
+                container.pop(key, None)
+        errors = list(validator.iter_errors(document))
+
+
+def _extra_keys(error: Any) -> list[str]:
+    patterns = error.schema.get("patternProperties", {})
+    extra = (key for key in error.instance if key not in error.schema["properties"])
+    return [key for key in extra if not any(re.search(pattern, key) for pattern in patterns)]
+
+
+def _steps(document: Mapping, error: Any) -> list[tuple[Any, Any]]:
+    steps, container = [], document
+    for key in error.absolute_path:
+        steps.append((container, key))
+        container = container[key]
+    return steps
+
+
+def _at_fault(document: Mapping, error: Any) -> list[tuple[Any, Any]]:
+    if error.validator == "additionalProperties":
+        return [(error.instance, key) for key in _extra_keys(error)]
+    return [step for step in _steps(document, error) if isinstance(step[0], Mapping)][-1:]
+
+
+def _worded(document: Mapping, error: Any) -> Iterator[Problem]:
+    steps, value, rule = _steps(document, error), error.instance, error.validator_value
+    place: Place = steps[-1][0].places[steps[-1][1]] if steps else document.place
+    key = next((key for _, key in reversed(steps) if isinstance(key, str)), "the suite")
+    shown = "a mapping" if isinstance(value, dict) else "a list" if isinstance(value, list) else f"'{text(value)[:80]}'"
+    if error.validator == "additionalProperties":
+        for extra in _extra_keys(error):
+            message = unknown("key", extra, error.schema["properties"])
+            if ":" in extra:
+                message = f"unknown key '{extra}'; a colon needs a space after it"
+            yield Problem(value.places[extra], message)
+    elif error.validator == "required":
+        yield Problem(place, f"{key}: needs {' and '.join(name for name in rule if name not in value)}")
+    elif error.validator == "enum" and isinstance(value, str):
+        yield Problem(place, f"{key}: {unknown('value', value, map(str, rule))}")
+    elif error.validator == "enum":
+        yield Problem(place, f"{key}: expected {' or '.join(map(str, rule))}, not {shown}")
+    elif error.validator in ("type", "pattern"):
+        types = [rule] if isinstance(rule, str) else rule
+        wanted = error.schema.get("title") or " or ".join(_TYPE_WORDS[name] for name in types)
+        if isinstance(value, str) and {"number", "integer"} & {*types} and re.fullmatch(r"-?\d[\d.,e-]*", value):
+            shown += "; write a number without quotes, and with a decimal point"
+        yield Problem(place, f"{key}: expected {wanted}, " + ("but it is empty" if value is None else f"not {shown}"))
+    else:
+        yield Problem(place, f"{key}: {_BOUNDS[error.validator].format(rule)}")
