@@ -117,9 +117,10 @@ def test_models_that_are_judged_together_get_the_results_that_they_get_alone(pro
     slot.current.settle()
     project.model("tree/swapped/model.onnx", "g (float[n] x) => (float[n] y) { z = Identity (x) y = Neg (z) }")
     runs[0].look_ahead(runs[1:])
-    assert [batch.spec.name for batch, run in zip(others, runs, strict=True) if run._passed] == ["t/close", "t/right"]
+    assert [job.model for job in jobs_in(together)] == ["t/close", "t/right"]
     for run in runs:
         run.finish()
+    together = sorted(jobs_in(together), key=lambda job: job.id)
     assert "changed during this run" in together.pop(-2).message and others.pop(-2).spec.name == "t/swapped"
     for batch in others:
         run_batch(BatchWork(batch), slot, alone.append)

@@ -73,8 +73,7 @@ class BatchRun:
         self._work, self._slot, self._emit, spec = work, slot, emit, work.batch.spec
         self._session = RemoteSession(slot, spec.load, spec.name, work.profile, shares_cores=spec.inputs.is_streamed)
         self._checks = _Checks(work, slot, emit)
-        self._was_looked_at = False
-        self._passed: Result | None = None
+        self._was_looked_at = self._has_passed = False
 
     def send_ahead(self) -> bool:
         """Has the slot's worker do it after the batches that it has, if it is one run. True if it is small too."""
@@ -88,7 +87,7 @@ class BatchRun:
             return False
 
     def look_ahead(self, behind: Iterable["BatchRun"]) -> None:
-        """Waits for its own answer, and picks the plain passes out of all that have come by then."""
+        """Waits for its own answer, and gives the results of all the plain passes that have come by then."""
         if self._was_looked_at:
             return
         self._session.await_early_run()
@@ -99,12 +98,14 @@ class BatchRun:
             run._was_looked_at = True
             if ticket.answer and ticket.size < _WORTH_ITS_OWN_LOOK and (oracle := run._checks.only_oracle()):
                 singles[run] = Single(run._work.batch, run._session, run._checks.first_step(), oracle, ticket.answer[1])
-        for run, passed in zip(singles, plain_passes(list(singles.values())), strict=True):
-            run._passed = passed
+        passes = plain_passes(list(singles.values()))
+        for run, passed in zip(singles, passes, strict=True):
+            run._has_passed = passed is not None
+        if any(passes):
+            self._emit(Results(list(filter(None, passes))))
 
     def finish(self) -> None:
-        if self._passed:
-            self._emit(self._passed)
+        if self._has_passed:
             return
         work, slot, spec = self._work, self._slot, self._work.batch.spec
         if spec.inputs.is_streamed and slot.current and slot.current.served:
@@ -166,7 +167,7 @@ class _Checks:
 
     def only_oracle(self) -> Oracle | None:
         """Of its one case, if comparing with that is all that there is to do."""
-        if self.spec.checks or self.spec.inputs.uses.branching or not self._can_pass_plainly(compares=True):
+        if self.spec.checks or self.spec.inputs.model or not self._can_pass_plainly(compares=True):
             return None
         return self._oracle(self.work.batch.cases[0])
 

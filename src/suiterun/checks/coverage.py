@@ -1,6 +1,7 @@
 """What a job left untested: branches that it did not take, and outputs that were empty."""
 
 import os
+from contextlib import suppress
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,7 +11,8 @@ from suiterun.checks.judges import Answer
 from suiterun.checks.witnesses import Witnesses, on_another
 from suiterun.errors import InputError
 from suiterun.models.opening import open_model
-from suiterun.models.outlines import outline_of
+from suiterun.models.outlines import outline_of, uses_of
+from suiterun.models.validity.uses import Uses
 from suiterun.plan.jobs import JobSpec, LoadSpec
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of_bytes, own_build, share_weights
@@ -26,29 +28,36 @@ class Coverage:
     def __init__(self, spec: JobSpec, witnesses: Witnesses, cache: Cache) -> None:
         self._spec, self._witnesses, self._cache = spec, witnesses, cache
         self._empty = set(spec.load.model.facts.outputs)
-        self._untaken = {(number, side) for number in spec.inputs.uses.branching for side in (0, 1)}
         self._telling: LoadSpec | None = None
+        self._branching = spec.inputs.uses.branching
+        self._untaken: set[tuple[int, int]] | None = None if spec.inputs.model else set()
 
     def see(self, answer: Answer) -> None:
         outputs = answer.expected or answer.outputs
         self._empty = {name for name in self._empty if name in outputs and _is_empty(outputs[name])}
-        if self._untaken:
+        if untaken := self._untaken_so_far():
             try:
-                self._untaken -= self._taken(answer.step)
+                untaken -= self._taken(answer.step)
             except (Fault, InputError, ValueError, LookupError):  # Nothing is claimed that cannot be told.
-                self._untaken.clear()
+                untaken.clear()
 
     def gaps(self) -> tuple[str, ...]:
-        if not (self._empty or self._untaken):
+        untaken, labels = self._untaken_so_far(), self._branching
+        if not (self._empty or untaken):
             return ()
-        labels = self._spec.inputs.uses.branching
         return (
-            *(
-                f"no job took the {_BRANCHES[side]} branch of {labels[number]}"
-                for number, side in sorted(self._untaken)
-            ),
+            *(f"no job took the {_BRANCHES[side]} branch of {labels[number]}" for number, side in sorted(untaken)),
             *(f"the output {name} was empty in every job" for name in sorted(self._empty)),
         )
+
+    def _untaken_so_far(self) -> set[tuple[int, int]]:
+        if self._untaken is None:
+            inputs = self._spec.inputs
+            if inputs.model and inputs.uses == Uses():
+                with suppress(InputError):
+                    self._branching = uses_of(inputs.model, self._cache).branching
+            self._untaken = {(number, side) for number in self._branching for side in (0, 1)}
+        return self._untaken
 
     def _taken(self, step: Step) -> set[tuple[int, int]]:
         model = self._spec.inputs.model

@@ -20,7 +20,7 @@ def open_model(path: str, cache: Cache, with_outline: bool = False) -> Model:
     try:
         runnable = _as_binary(path, cache) if path.endswith(".onnxtxt") else path
         before_reading = os.stat(runnable)
-        facts = read_model_facts(runnable, path, cache, with_outline)
+        facts = read_model_facts(runnable, path, cache, with_outline, before_reading)
         cache.contents.pin(runnable, facts.digest, before_reading)
         file = File(runnable, facts.external)
         if not facts.external:
@@ -46,17 +46,21 @@ def _leads_out(model: str, weights: list[str]) -> bool:
     return not all(os.path.realpath(weight).startswith(homes) for weight in weights)
 
 
-def read_model_facts(binary: str, source: str, cache: Cache, with_outline: bool = False) -> Facts:
+def read_model_facts(
+    binary: str, source: str, cache: Cache, with_outline: bool = False, status: os.stat_result | None = None
+) -> Facts:
+    size = (status := status or os.stat(binary)).st_size
+
     def read() -> bytes:
         try:
             facts, parsed = _reading().read_facts(binary, source)
         except (ValueError, TypeError, LookupError) as error:
             raise InputError(f"{source} is a damaged ONNX model: {error}") from None
-        if with_outline and os.path.getsize(binary) > _LARGE:
+        if with_outline and size > _LARGE:
             keep_outline(binary, facts.digest, parsed)
         return msgspec.json.encode(facts)
 
-    return _DECODER.decode(cache.remember(binary, "facts", read))
+    return _DECODER.decode(cache.remember(binary, "facts", read, status))
 
 
 def _as_binary(path: str, cache: Cache) -> str:

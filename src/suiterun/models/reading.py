@@ -1,10 +1,11 @@
 """Reads a model's facts out of its graph. External weights are never loaded."""
 
 import math
+import operator
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from suiterun.backends.weights import all_nodes, all_tensors, external_place, su
 from suiterun.errors import InputError
 from suiterun.models.facts import Facts
 from suiterun.models.rankings import rankings_in
-from suiterun.storage.files import lfs_hint
+from suiterun.storage.files import lfs_hint, read_bytes
 from suiterun.tensors.protos import as_text, value_type
 from suiterun.tensors.types import Shape, ValueType
 
@@ -26,6 +27,8 @@ _MOVERS = {"Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Id
 _MOVERS |= {"Slice", "Tile", "Split", "Gather"}
 _SAME_SHAPE = {"Cast", "Identity", "DequantizeLinear"}
 _LOOKUPS = {"Gather", "GatherElements", "GatherBlockQuantized"}
+_TAKING_INDICES = _MOVERS | _LOOKUPS | {"Concat", "EmbedLayerNormalization"}
+_OPERATOR = operator.attrgetter("op_type")
 _SMALL_TRIP_COUNT = 65_535
 # An attribute's `type` of GRAPH or GRAPHS, as protobuf writes it. Looking at every attribute takes far longer.
 _GRAPH_ATTRIBUTE = re.compile(rb"\xa0\x01[\x05\x0a]")
@@ -47,8 +50,7 @@ def load_graph(path: str) -> onnx.ModelProto:
 
 
 def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
-    with open(path, "rb") as stream:
-        data = stream.read()
+    data = read_bytes(path)
     model = onnx.ModelProto()
     try:
         model.ParseFromString(data)
@@ -58,7 +60,7 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
     if not graph.output:
         raise InputError(f"{source} is not an ONNX model, or has no outputs")
     nodes = list(all_nodes(graph.node) if len(data) > _WORTH_A_SEARCH or _GRAPH_ATTRIBUTE.search(data) else graph.node)
-    operators = Counter([as_text(node.op_type) for node in nodes])
+    operators = {as_text(name): number for name, number in Counter(map(_OPERATOR, nodes)).items()}
     in_functions = [node for function in model.functions for node in all_nodes(function.node)]
     present = {*operators, *(node.op_type for node in in_functions)}
     inputs = {_name(value, source): value_type(value.type) for value in graph.input}
@@ -70,7 +72,7 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
         inputs=inputs,
         outputs={_name(value, source): value_type(value.type) for value in graph.output},
         initialized=tuple(name for name in inputs if name in constants),
-        operators=dict(operators),
+        operators=operators,
         opsets={as_text(opset.domain) or "ai.onnx": opset.version for opset in model.opset_import},
         ir_version=model.ir_version,
         graph=as_text(graph.name),
@@ -132,28 +134,34 @@ def _open_loops(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> Iterator
 
 
 def _table_sizes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], inputs: dict[str, ValueType]) -> dict[str, int]:
+    if not (lookups := list(_lookups(nodes, inputs))):
+        return {}
     shapes: dict[str, Any] = {value.name: value_type(value.type).shape for value in (*graph.value_info, *graph.input)}
     shapes |= {name: tuple(tensor.dims) for name, tensor in _constants(graph, nodes).items()}
-    origins: dict[str, set[str]] = defaultdict(set, {name: {name} for name in inputs})
+    for node in nodes:
+        if node.op_type in _SAME_SHAPE and node.input and node.input[0] in shapes:
+            shapes.update(dict.fromkeys(node.output, shapes[node.input[0]]))
     sizes: dict[str, int] = {}
-
-    def bound(index: str, table: str, axis: int) -> None:
+    for name, table, axis in lookups:
         shape = shapes.get(table) or ()
         if -len(shape) <= axis < len(shape) and isinstance(shape[axis], int) and shape[axis] > 0:
-            for name in origins[index]:
-                sizes[name] = min(sizes.get(name, shape[axis]), shape[axis])
-
-    for node in nodes:
-        operands = [*node.input, "", "", "", "", ""]
-        if node.op_type in _LOOKUPS:
-            axis = next((item.i for item in node.attribute if item.name in ("axis", "gather_axis")), 0)
-            bound(operands[1], operands[0], axis)
-        elif node.op_type == "EmbedLayerNormalization":
-            bound(operands[0], operands[2], 0)
-            bound(operands[1], operands[4], 0)
-        carried = node.input if node.op_type == "Concat" else operands[:1] if node.op_type in _MOVERS else ()
-        for output in node.output:
-            origins[output] = set().union(*(origins[name] for name in carried))
-            if node.op_type in _SAME_SHAPE and operands[0] in shapes:
-                shapes[output] = shapes[operands[0]]
+            sizes[name] = min(sizes.get(name, shape[axis]), shape[axis])
     return sizes
+
+
+def _lookups(nodes: list[onnx.NodeProto], inputs: Iterable[str]) -> Iterator[tuple[str, str, int]]:
+    """Each is an input, a table that it indexes, and the table's axis."""
+    origins = {name: {name} for name in inputs}
+    for node in nodes:
+        if (op := node.op_type) not in _TAKING_INDICES:
+            continue
+        operands = [*node.input, "", "", "", "", ""]
+        if op in _LOOKUPS and operands[1] in origins:
+            axis = next((item.i for item in node.attribute if item.name in ("axis", "gather_axis")), 0)
+            yield from ((name, operands[0], axis) for name in origins[operands[1]])
+        elif op == "EmbedLayerNormalization":
+            for index, table in ((0, 2), (1, 4)):
+                yield from ((name, operands[table], 0) for name in origins.get(operands[index], ()))
+        carried = operands if op == "Concat" else operands[:1] if op in _MOVERS else ()
+        if reached := {name for operand in carried for name in origins.get(operand, ())}:
+            origins.update(dict.fromkeys(node.output, reached))

@@ -1,10 +1,12 @@
 """The tolerances that are kept beside stored data: ONNX's data.json, and ONNX Runtime's config.txt."""
 
+import functools
 import json
 import math
 import os
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct
 
@@ -51,8 +53,7 @@ def _read_if_possible(path: str, stored: StoredTolerance) -> None:
 def _read(path: str, stored: StoredTolerance, binding: bool) -> None:
     is_json = path.lower().endswith(".json")
     try:
-        content = read_bytes(path)
-        entries = list(json.loads(content).items()) if is_json else _config_entries(content)
+        entries = _entries(read_bytes(path), is_json)
     except (OSError, ValueError, AttributeError, RecursionError) as error:
         raise InputError(f"cannot read the tolerances in {path}: {error}") from None
     names = {"rtol": "rtol", "atol": "atol"} if is_json else _CONFIG_KEYS
@@ -69,8 +70,11 @@ def _read(path: str, stored: StoredTolerance, binding: bool) -> None:
             stored.remarks.append(f"{path}: `{written}` is not used; suiterun reads {' and '.join(names)}")
 
 
-def _config_entries(content: bytes) -> list[tuple[str, str]]:
-    """A key keeps an `=` that follows it, since ONNX Runtime's own form has a colon."""
+@functools.lru_cache(maxsize=8)  # In a tree of tests, most of these files are alike.
+def _entries(content: bytes, is_json: bool) -> list[tuple[str, Any]]:
+    if is_json:
+        return list(json.loads(content).items())
+    # A key keeps an `=` that follows it, since ONNX Runtime's own form has a colon.
     lines = (re.fullmatch(r"([^:=#]*=?):?(.*)", line) for line in content.decode("utf-8-sig").splitlines())
     return [(line[1].strip(), line[2]) for line in lines if line]
 

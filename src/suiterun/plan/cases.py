@@ -91,10 +91,11 @@ class Cases:
 
     def consult(self, model: Model, cache: Cache) -> None:
         """Learns from the graph which values are valid, and which further draws there are."""
-        if self.data and "If" not in model.facts.operators:
+        if self.data:  # Only its branches matter, and only once a job has run.
+            self.inputs = replace(self.inputs, model=model) if "If" in model.facts.operators else self.inputs
             return
         inputs, uses, kinds = self.inputs, uses_of(model, cache), self.settings.values or ()
-        further = () if self.data or inputs.is_streamed else further_draws(kinds, inputs.rules, uses, inputs.repeats)
+        further = () if inputs.is_streamed else further_draws(kinds, inputs.rules, uses, inputs.repeats)
         self.inputs = replace(inputs, uses=uses, model=model if uses.ruled or uses.branching else None, further=further)
         self._in_fp16 = replace(self.inputs, in_fp16=True) if any(draw.style for draw in further) else self.inputs
 

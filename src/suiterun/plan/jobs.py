@@ -63,7 +63,7 @@ class InputSpec(Struct, frozen=True, repr_omit_defaults=True):
     seed: int
     repeats: int
     uses: Uses = Uses()
-    model: Model | None = None  # If `uses` has anything to look up in it.
+    model: Model | None = None  # If there is anything to look up in it. `uses` is left empty for stored data.
     further: tuple[Further, ...] = ()
     in_fp16: bool = False  # Further draws keep to its range.
     samples: SampleSet | None = None

@@ -38,7 +38,7 @@ class Cache:
         self._entries = str(self.root / _ENTRIES)
         self.contents = Contents(self._digest)
         self._earlier_notes: dict[str, bytes] = {}
-        self._notes: dict[str, bytes] = {}
+        self._notes: dict[str, bytes] | None = None  # Within a `notebook`.
         self._grew = size != DEFAULT_SIZE
         os.makedirs(self._entries, exist_ok=True)
         (self.root / "runs").mkdir(exist_ok=True)
@@ -116,13 +116,15 @@ class Cache:
         self.claim(key)
         return self.path(key)
 
-    def remember(self, path: str, topic: str, compute: Callable[[], bytes]) -> bytes:
+    def remember(
+        self, path: str, topic: str, compute: Callable[[], bytes], status: os.stat_result | None = None
+    ) -> bytes:
         """Something about a file, computed again whenever the file or suiterun itself may have changed."""
-        status = os.stat(path)
+        status = status or os.stat(path)
         if not is_settled(status):
             return compute()
         stamp = f"{topic} {own_build()} {stamp_of(status)}"
-        if status.st_size < _WORTH_AN_ENTRY:
+        if status.st_size < _WORTH_AN_ENTRY and self._notes is not None:
             self._notes[stamp] = self._earlier_notes.get(stamp) or compute()
             return self._notes[stamp]
         if (known := self.get(key := digest_of(stamp))) is not None:
@@ -137,10 +139,14 @@ class Cache:
         key = digest_of("notebook", name)
         stored = self.get(key)
         earlier = msgspec.msgpack.decode(stored, type=dict[str, bytes]) if stored else {}
-        self._earlier_notes, self._notes = earlier, {}
-        yield
-        if not self._notes.keys() <= earlier.keys():
-            self.put(key, [msgspec.msgpack.encode(self._notes)])
+        notes: dict[str, bytes] = {}
+        self._earlier_notes, self._notes = earlier, notes
+        try:
+            yield
+        finally:
+            self._earlier_notes, self._notes = {}, None
+        if not notes.keys() <= earlier.keys():
+            self.put(key, [msgspec.msgpack.encode(notes)])
 
     def checksum(self, path: str, algorithm: str, heading: bytes = b"") -> str:
         """Of `heading` and then the file, for comparing with what others publish."""
@@ -154,7 +160,7 @@ class Cache:
     def _digest(self, path: str, status: os.stat_result) -> str:
         if status.st_size < _WORTH_AN_ENTRY:
             return digest_of_file(path)
-        return self.remember(path, "digest", lambda: digest_of_file(path).encode()).decode()
+        return self.remember(path, "digest", lambda: digest_of_file(path).encode(), status).decode()
 
     @contextmanager
     def _guard(self, mode: int) -> Iterator[None]:

@@ -28,6 +28,7 @@ def is_integer(name: str) -> bool:
     return name.startswith(("int", "uint"))
 
 
+@functools.cache
 def integer_bounds(name: str) -> tuple[int, int]:
     if name == "bool":
         return 0, 1
