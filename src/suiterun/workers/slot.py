@@ -41,12 +41,12 @@ class WorkerSlot:
         self.probed: dict[str, TargetInfo] = {}  # What its work has learnt of targets, by their settings.
         self.common: WorkerSlot | None = None  # One that the slots of a pool take turns in.
         self._turn = threading.Lock()
-        self._ready: tuple[Target, Worker, int] | None = None  # The last answer of `worker`.
+        self._ready: dict[str, tuple[Target, Worker, int]] = {}  # The last answer of `worker` for each target's name.
         self._companions: dict[tuple[str, object], WorkerSlot] = {}
 
     def worker_behind(self, target: Target) -> tuple[Worker, int] | None:
         """The one that has this target open, however busy it is."""
-        ready = self._ready
+        ready = self._ready.get(target.name)
         return ready[1:] if ready and ready[0] is target and ready[1] is self.current and ready[1].alive else None
 
     def worker(self, target: Target) -> tuple[Worker, int]:
@@ -69,8 +69,8 @@ class WorkerSlot:
         worker, settings = self.current, target.for_backend()
         if (name := msgspec.json.encode(settings)) not in worker.backends:
             worker.backends[name] = worker.open(settings, self.patience(_START_TIMEOUT))
-        self._ready = target, worker, worker.backends[name]
-        return self._ready[1:]
+        self._ready[target.name] = target, worker, worker.backends[name]
+        return worker, worker.backends[name]
 
     def variables_for(self, target: Target) -> dict[str, str]:
         """What a process of this target gets beyond the inherited variables, the device's pin included."""
@@ -125,6 +125,7 @@ class WorkerSlot:
         if self.current:
             self.current.close()
             self.current = None
+        self._ready.clear()
 
     def close(self) -> None:
         self.drop_worker()
