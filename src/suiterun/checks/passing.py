@@ -32,6 +32,9 @@ def _shared(figure: float) -> float:
     return figure
 
 
+_shared_margin = functools.lru_cache(maxsize=4096)(lambda margin: _shared(as_margin(margin)))
+
+
 class BulkJudge:
     def __init__(
         self, batch: Batch, references: ReferenceReader, coverage: Coverage, runner: Runner, slot: WorkerSlot
@@ -51,7 +54,7 @@ class BulkJudge:
             if (margin and math.isnan(margin)) or (checks and any(broken_checks(outputs, checks, case.dims))):
                 found.append(None)
                 continue
-            name, short = batch.job_id(case), None if margin is None else _shared(as_margin(margin))
+            name, short = batch.job_id(case), None if margin is None else _shared_margin(margin)
             seconds = _shared(round(reply["seconds"], 6))
             found.append(replace(usual, id=name, case=case.name, dims=case.dims, seconds=seconds, margin=short))
         return found

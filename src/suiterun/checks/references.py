@@ -105,7 +105,8 @@ class _Computation:
 
     def _in_bulk(self, every: list[Made], runner: RecoveringRunner) -> Iterator[tuple[Expected, Fault | None]]:
         keys = {made.case.name: key_of(self.prefix, made.feeds) for made in every}
-        cached = {name for name, key in keys.items() if self.store.has(key)}
+        at_hand = self.store.has_among(keys.values())
+        cached = {name for name, key in keys.items() if key in at_hand}
         yield from ((Expected(name, (keys[name],)), None) for name in cached)
 
         def keep(some: list[Made], tickets: list[Ticket]) -> list[tuple[Expected, Fault | None]]:

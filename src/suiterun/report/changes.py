@@ -15,8 +15,9 @@ _LAST_VERDICTS = """
     SELECT job, run, status, cause, since, before FROM json_each(:jobs) AS wanted CROSS JOIN results
     WHERE suite = :suite AND job = wanted.value
     AND run = (SELECT max(run) FROM results WHERE suite = :suite AND job = wanted.value AND run < :run)"""
+# The plus keeps SQLite off the index, by which it would parse every night's facts and then sort.
 _LAST_OF_SCOPE = """
-    SELECT number FROM runs WHERE suite = ? AND number < ?
+    SELECT number FROM runs WHERE +suite = ? AND number < ?
     AND CASE WHEN json_valid(facts) THEN coalesce(json_extract(facts, '$.scope'), '') END = ?
     ORDER BY number DESC LIMIT 1"""
 NEVER_RAN = "It had not run before"

@@ -13,11 +13,12 @@ from suiterun.cautions import cautions_of
 from suiterun.report import charts, coverage, error_charts, layout, overview, relaxing
 from suiterun.report.cells import Cell
 from suiterun.report.layout import GROUPS_ON_INDEX, Layout, Section, chunks
+from suiterun.report.matrix import MARKS, matrix_rows
 from suiterun.report.news import news
 from suiterun.report.reproducers import read_reproducer
 from suiterun.report.search import search_files
 from suiterun.report.templating import TEMPLATES, environment
-from suiterun.report.text import printable
+from suiterun.report.text import printable_bytes
 from suiterun.results import Result
 
 _MODELS_ON_INDEX, _ROWS_ON_INDEX, _CLOSEST = 60, 15, 8
@@ -45,6 +46,7 @@ class _Site:
             "site": site,
             "is_green": self.run.green,
             "search_files": len(self.search),
+            "marks": MARKS,
             "charts": charts,
             "error_charts": error_charts,
             "layout": layout,
@@ -80,7 +82,7 @@ class _Site:
         return len(self.site.matrix) > _MODELS_ON_INDEX or len(self.site.model_pages) < len(self.site.matrix)
 
     def _page(self, name: str, title: str, body: Markup) -> _Page:
-        return name, printable(self.parts.page(title, body, "" if name == "index.html" else "../")).encode()
+        return name, printable_bytes(self.parts.page(title, body, "" if name == "index.html" else "../"))
 
     def _series(self, title: str, blocks: Mapping[str, Iterator[Markup]], anchor: str = "") -> Iterator[_Page]:
         """The blocks of one page are rendered at a time."""
@@ -118,13 +120,13 @@ class _Site:
         jobs = [job for job in cell.jobs if job.latency_job == lead.latency_job] if swept else []
         grid = charts.sweep_grid(jobs) if 0 < len(jobs) <= _MOST_IN_SMALL_GRID else None
         reproducer = self._reproducer(lead.triage.repro) if lead.triage and lead.triage.repro else None
-        card: Markup = self.shared["failure"].card(group, cell, self._held_to(lead), grid, reproducer, root, in_full)
+        held_to = self._held_to(lead) if lead.cause == "mismatch" else None
+        card: Markup = self.shared["failure"].card(group, cell, held_to, grid, reproducer, root, in_full)
         return card
 
     def _matrix(self, models: Sequence[str], root: str) -> Iterator[Markup]:
-        """Its own pages hold the anchors of the jobs that have no other place."""
         columns = self.site.targets if root else self.columns
-        yield self.parts.matrix(models, columns, self._statuses, root)
+        yield self.parts.matrix(matrix_rows(self.site, models, columns, root), columns, self._statuses)
 
     @functools.cached_property
     def _statuses(self) -> dict[str, list[str]]:

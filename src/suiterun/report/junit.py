@@ -1,18 +1,21 @@
-"""JUnit as Jenkins reads it, valid against the xunit plugin's stricter junit-10.xsd."""
+"""JUnit as Jenkins reads it, valid against the xunit plugin's stricter junit-10.xsd.
+
+It is written as text, since a template or a tree of elements takes several times as long for each job.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from suiterun.cautions import cautions_of
 from suiterun.job_names import class_names
-from suiterun.report.layout import Layout
+from suiterun.report.layout import Layout, chunks
 from suiterun.report.overview import onset, replay_command, sample_lines
-from suiterun.report.templating import environment
-from suiterun.report.text import printable
+from suiterun.report.text import escaped, first_line, printable_bytes
 from suiterun.results import Result, RunError
 
-_SAMPLES = 10
+_SAMPLES, _AT_A_TIME = 10, 2000
+_CLOSING = b"</testsuite>\n</testsuites>\n"
 
 
 def _failure_text(site: Layout, job: Result) -> str:
@@ -56,24 +59,71 @@ def _output(job: Result, folder: Path) -> str:
 
 def render(site: Layout, folder: Path) -> Iterator[bytes]:
     run = site.run
-    return _stream(
-        suite=run.suite,
-        jobs=run.jobs,
-        errors=run.errors,
-        seconds=run.seconds,
-        started=run.started,
-        classes=class_names(run.suite, {*run.models, *(job.model for job in run.jobs)}),
-        failure_text=lambda job: _failure_text(site, job),
-        output=lambda job: _output(job, folder),
-    )
+    yield _opening(run.suite, run.jobs, run.errors, run.seconds, run.started)
+    names = class_names(run.suite, {*run.models, *(job.model for job in run.jobs)})
+    classes = {model: escaped(name) for model, name in names.items()}
+    for jobs in chunks(run.jobs, _AT_A_TIME):
+        yield printable_bytes("".join([_test_case(job, classes[job.model], site, folder) for job in jobs]))
+    yield _CLOSING
 
 
 def render_refusal(suite: str, message: str) -> Iterator[bytes]:
-    return _stream(suite=suite, jobs=[], errors=[RunError(name="suite", message=message)], seconds=0, started=None)
+    yield _opening(suite, [], [RunError(name="suite", message=message)], 0) + _CLOSING
 
 
-def _stream(jobs: list[Result], **context: object) -> Iterator[bytes]:
-    statuses = Counter(job.status for job in jobs)
-    stream = environment().get_template("junit.xml").stream(jobs=jobs, statuses=statuses, inert=_inert, **context)
-    stream.enable_buffering(5000)
-    return (printable(chunk).encode() for chunk in stream)
+def _opening(suite: str, jobs: list[Result], errors: Sequence[RunError], seconds: float, started: str = "") -> bytes:
+    statuses, name = Counter([job.status for job in jobs]), escaped(suite)
+    counts = f'name="{name}" tests="{len(jobs) + len(errors)}" failures="{statuses["failed"]}"'
+    counts += f' errors="{statuses["error"] + len(errors)}" time="{seconds:.3f}"'
+    timestamp = f' timestamp="{escaped(started)}"' if started else ""
+    lines = [
+        '<?xml version="1.0" encoding="UTF-8"?>',
+        f"<testsuites {counts}>",
+        f'<testsuite {counts} skipped="{statuses["skipped"] + statuses["xfailed"]}"{timestamp}>',
+    ]
+    for error in errors:
+        element = _reason("error", "run", first_line(error.message), escaped(error.message)).rstrip()
+        lines.append(f'<testcase classname="{name}.(run)" name="{escaped(error.name)}" time="0">{element}</testcase>')
+    return printable_bytes("\n".join([*lines, ""]))
+
+
+def _reason(tag: str, kind: str, message: str, xml: str) -> str:
+    return f'<{tag} type="{kind}" message="{escaped(message)}">{xml}</{tag}>\n'
+
+
+def _test_case(job: Result, escaped_class: str, site: Layout, folder: Path) -> str:
+    name = escaped(f"{job.target}[{job.case}{'::latency' if job.latency_job else ''}]")
+    xml = f'<testcase classname="{escaped_class}" name="{name}" time="{job.seconds + job.load_seconds:.4f}">'
+    if job.cause:
+        xml += _why_not_passed(job, job.cause, site)
+    for attempt in job.retries:
+        inner = f"<stackTrace>{escaped(attempt.message)}</stackTrace>"
+        inner += f"<system-err>{escaped(_inert(attempt.log))}</system-err>"
+        xml += _reason(
+            "flakyFailure" if job.flaky else "rerunFailure", attempt.cause, first_line(attempt.message), inner
+        )
+    if _has_output(job):
+        xml += f"<system-out>{escaped(_output(job, folder))}</system-out>\n"
+    if job.log:
+        xml += f"<system-err>{escaped(_inert(job.log))}</system-err>\n"
+    return f"{xml}</testcase>\n"
+
+
+def _why_not_passed(job: Result, cause: str, site: Layout) -> str:
+    if cause == "cancelled":
+        return _reason("error", cause, f"cancelled: {first_line(job.message)}", escaped(job.message))
+    if job.red:
+        tag, summary = (
+            "failure" if job.status == "failed" else "error",
+            job.triage.summary if job.triage else job.message,
+        )
+        return _reason(tag, cause, f"{cause}: {first_line(summary)}", escaped(_failure_text(site, job)))
+    reason = f"known failure ({cause}): {job.known}" if job.known else job.message
+    more = f"\n{job.message}" if job.known and job.message else ""
+    return _reason("skipped", cause, first_line(reason), escaped(reason + more))
+
+
+def _has_output(job: Result) -> bool:
+    if job.warnings or job.benchmark or job.samples or job.triage or job.before or (job.message and not job.cause):
+        return True
+    return job.reference == "none" or job.rounding is not None or job.judged is not None

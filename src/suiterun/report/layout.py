@@ -17,6 +17,7 @@ GROUPS_ON_INDEX = 12
 _GROUPS_ON_PAGE, _ROWS_ON_PAGE, _CELLS_ON_PAGE = 25, 500, 1000
 _ROWS_FOR_HEADING = 30
 _CELLS_WITH_PAGES = 300  # Past this, a lone job is told in full by its cell or its failure.
+_PUNCTUATION = re.compile(r"[^a-z0-9]+")
 _Item = TypeVar("_Item")
 
 
@@ -38,7 +39,7 @@ def job_anchor(job: Result) -> str:
 
 
 def model_anchor(model: str) -> str:
-    readable = re.sub(r"[^a-z0-9]+", "-", model.lower())[-40:].strip("-")
+    readable = _PUNCTUATION.sub("-", model.lower())[-40:].strip("-")
     return f"model-{readable}-{_hashed(model)[:8]}"
 
 

@@ -23,6 +23,10 @@ class Group(NamedTuple):
     new: int
     bug: Bug | None = None
 
+    @property
+    def has_several_models(self) -> bool:
+        return any(job.model != self.lead.model for job in self.jobs)
+
 
 def group_key(job: Result) -> tuple[str, str, str | None]:
     """One stop or one missing runtime is one matter, however many models it touches."""

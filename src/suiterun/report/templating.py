@@ -1,4 +1,4 @@
-"""The Jinja environment that the JUnit and HTML reports share."""
+"""The Jinja environment of the HTML report."""
 
 import functools
 from contextlib import suppress

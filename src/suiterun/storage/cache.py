@@ -10,7 +10,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -25,6 +25,7 @@ from suiterun.storage.ownership import numbered
 
 DEFAULT_SIZE = 20 << 30
 _WORTH_AN_ENTRY = 256 << 10
+_WORTH_A_LISTING = 200  # Keys.
 _ENTRIES = "entries-1"
 _LEASE = b"This folder is scratch space of a suiterun run. It is removed once the run has ended.\n"
 
@@ -39,6 +40,7 @@ class Cache:
         self.contents = Contents(self._digest)
         self._earlier_notes: dict[str, bytes] = {}
         self._notes: dict[str, bytes] | None = None  # Within a `notebook`.
+        self._listed: set[str] | None = None
         self._grew = size != DEFAULT_SIZE
         os.makedirs(self._entries, exist_ok=True)
         (self.root / "runs").mkdir(exist_ok=True)
@@ -80,12 +82,22 @@ class Cache:
                 return False
         return True
 
+    def likely_among(self, keys: Collection[str]) -> Collection[str]:
+        """Those worth asking for. Of many, that is told by one listing for the whole run."""
+        if len(keys) < _WORTH_A_LISTING:
+            return keys
+        if self._listed is None:
+            self._listed = set(os.listdir(self._entries))
+        return self._listed.intersection(keys)
+
     def get(self, key: str) -> memoryview | None:
         return cache_entries.read_file(self.path(key)) if self.claim(key) else None
 
     def put(self, key: str, parts: list[bytes | memoryview]) -> None:
         self._grew = True
         cache_entries.write_file(self.path(key), parts)
+        if self._listed is not None:
+            self._listed.add(key)
 
     def folder(self, key: str, fill: Callable[[Path], object]) -> Path:
         """An entry that is a folder. It is filled once, and again if a file in it was changed, lost or added."""
