@@ -61,7 +61,7 @@ class Results(Struct, frozen=True):
 
 BatchEvent = Result | Results | Trace | Remark | Shown | Advanced
 _SMALL, _WORTH_ITS_OWN_LOOK = 1 << 20, 1 << 17  # Bytes.
-_MOST_AT_ONCE = 64
+_MOST_AT_ONCE = 192
 
 
 def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], None]) -> None:

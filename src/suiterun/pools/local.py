@@ -22,7 +22,7 @@ from suiterun.workers.slot import WorkerSlot, worker_key
 
 _CPU = "cpu"
 _CROWD = 8  # Waiting batches for each slot.
-_MOST_BEHIND, _QUICK_SECONDS = 64, 0.1  # Of the small batches that a worker is given before their turn.
+_MOST_BEHIND, _QUICK_SECONDS = 192, 0.1  # Of the small batches that a worker is given before their turn.
 _LAST_WORDS = 2  # Seconds, after a stop, for judging the answers that have come.
 
 
@@ -207,7 +207,8 @@ class LocalPool:
         """Among many small batches, the worker loads and runs the next ones while this one is judged."""
         if not begun and task.begin and not (begun := task.begin(task.work(), slot, task.emit)).send_ahead():
             return begun
-        while len(slot.behind) < _MOST_BEHIND and (following := self._next_small(task.target)) and following.begin:
+        while len(slot.behind) < _MOST_BEHIND and (following := self._next_small(task.target, slot)):
+            assert following.begin
             try:
                 started = following.begin(following.work(), slot, following.emit)
                 has_room = started.send_ahead()
@@ -223,11 +224,12 @@ class LocalPool:
             slot.current.flush()
         return begun
 
-    def _next_small(self, target: Target) -> Task | None:
+    def _next_small(self, target: Target, slot: _PoolSlot) -> Task | None:
         """Only while enough are left for the other slots."""
         with self._changed:
             queue = self._queues[target.name, None]
-            is_due = len(queue) > _CROWD * self._cpu_slots and queue[0].task.begin and not self._stop.reason
+            are_enough = len(queue) > max(_CROWD, len(slot.behind) // 2) * self._cpu_slots
+            is_due = are_enough and queue[0].task.begin and not self._stop.reason
             return heapq.heappop(queue).task if is_due else None
 
     def _retire(self, key: str, reason: str) -> None:

@@ -14,7 +14,7 @@ from suiterun.pools.tasks import Begun
 from suiterun.suite.known import KnownFailures
 from suiterun.workers.faults import Fault
 
-_MOST_IN_HAND = 64  # Batches. The socket holds no more.
+_MOST_IN_HAND = 192  # Batches. They last until the run has begun.
 
 
 class HeadStart:

@@ -14,6 +14,7 @@ from suiterun.tensors import shared
 _BOOT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "backends", "boot.py")
 _FOR_USUAL = (_BOOT, registry.USUAL_BACKEND)
 _OURS_ALONE = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+_SOCKET_BYTES = 2 << 20  # So that neither side waits for the other to read. The system may allow less.
 _early: list["Process"] = []
 
 
@@ -25,6 +26,9 @@ class Process:
     ) -> None:
         """`arguments` are Python's, and by default start a worker."""
         self.channel, their_channel = socket.socketpair()
+        for end in (self.channel, their_channel):
+            with suppress(OSError):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
         self.log, their_log = os.pipe()
         their_lifeline, self._lifeline = os.pipe()
         self.trays = shared.new_descriptor()
