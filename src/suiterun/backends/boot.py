@@ -5,6 +5,7 @@ else in suiterun's environment becomes importable from a target's own.
 """
 
 import contextlib
+import gc
 import importlib
 import importlib.util
 import os
@@ -12,6 +13,7 @@ import sys
 
 
 def main() -> None:
+    gc.disable()  # What is imported here stays for good, so a search for cycles among it is wasted.
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
     spec = importlib.util.spec_from_file_location("suiterun", os.path.join(os.path.dirname(here), "__init__.py"))
@@ -20,7 +22,10 @@ def main() -> None:
     spec.loader.exec_module(sys.modules["suiterun"])
     if sys.argv[1:]:
         _preload(sys.argv[1:])
-    importlib.import_module("suiterun.backends.serve").serve()
+    server = importlib.import_module("suiterun.backends.serve")
+    gc.freeze()
+    gc.enable()
+    server.serve()
 
 
 def _preload(modules: list[str]) -> None:
