@@ -129,6 +129,39 @@ def test_models_that_are_judged_together_get_the_results_that_they_get_alone(pro
     assert [job.model for job in together if job.cause or job.warnings] == ["t/flat", "t/garbled", "t/wrong"]
 
 
+def test_a_worker_that_has_served_another_target_is_still_sent_ahead(project, slot):
+    project.negation("stored")
+    suite = "targets: {cpu: {}, basic: {provider: cpu, optimization: basic}}\nmodels: {m: {path: stored}}"
+    first, second = project.plan(suite).batches
+    jobs = []
+    for batch in (first, second):
+        run_batch(BatchWork(batch), slot, jobs.append)
+    again = BatchRun(BatchWork(first), slot, jobs.append)
+    assert again.send_ahead()
+    again.finish()
+    assert [(job.target, job.status) for job in jobs] == [("cpu", "passed"), ("basic", "passed"), ("cpu", "passed")]
+
+
+def test_stored_data_that_leaves_a_branch_untaken_is_no_plain_pass(project, slot):
+    project.negation("stored")
+    project.model(
+        "stored/model.onnx",
+        """g (float[n] x) => (float[n] y) <float zero = {0}> {
+            total = ReduceSum <keepdims = 0> (x)
+            is_positive = Greater (total, zero)
+            [fork] y = If (is_positive) <
+                then_branch = a () => (float[n] p) { p = Neg (x) }, else_branch = b () => (float[n] q) { q = Abs (x) }>
+        }""",
+    )
+    [batch], jobs = project.plan("models: {m: {path: stored}}").batches, []
+    slot.worker(batch.target)
+    run = BatchRun(BatchWork(batch), slot, jobs.append)
+    assert run.send_ahead()
+    run.look_ahead([])
+    run.finish()
+    assert [(job.cause, job.gaps) for job in jobs] == [(None, ("no job took the else branch of the If node fork",))]
+
+
 @pytest.mark.parametrize("launcher", [False, True], ids=["shared", "with the descriptor closed"])
 def test_large_tensors_cross_whole(project, slot, launcher):
     project.model("m.onnx", NEGATE)
