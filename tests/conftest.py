@@ -14,7 +14,8 @@ from hypothesis import settings
 pytest.register_assert_rewrite("support")
 from support import MINILM, PIPER, RIG, Project, need  # noqa: E402
 
-from suiterun.checks.batch import BatchWork, run_batch  # noqa: E402
+from suiterun.checks.batch import run_batch  # noqa: E402
+from suiterun.checks.batch_checks import BatchWork  # noqa: E402
 from suiterun.errors import InputError  # noqa: E402
 from suiterun.models.sources.finding import fetch  # noqa: E402
 from suiterun.models.sources.onnx_cases import exported_cases  # noqa: E402

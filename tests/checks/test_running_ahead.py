@@ -9,8 +9,9 @@ import pytest
 from msgspec.structs import replace
 from support import CRASH_IN_LOAD, DENSE, DIVIDE, ENDLESS, NEGATE, tensor_bytes
 
-from suiterun.checks import batch as batches
-from suiterun.checks.batch import BatchRun, BatchWork, Results, run_batch
+from suiterun.checks import batch_checks
+from suiterun.checks.batch import BatchRun, Results, run_batch
+from suiterun.checks.batch_checks import BatchWork
 from suiterun.checks.reference_store import References
 from suiterun.checks.references import ReferenceWork, compute_references
 from suiterun.results import Result
@@ -78,7 +79,7 @@ def test_jobs_in_bulk_get_the_results_that_they_get_one_by_one(project, slot, mo
     )
     keys = "dims: {n: {min: 1, max: 47}}, sweep: {points: all}, reference: {path: released.onnx}, second_opinion: none"
     in_bulk = events_of(project, slot, keys)
-    monkeypatch.setattr(batches, "made_in_bulk", lambda *_: None)
+    monkeypatch.setattr(batch_checks, "made_in_bulk", lambda *_: None)
     together, apart = (
         [replace(job, seconds=0, load_seconds=0) for job in jobs_in(events)]
         for events in (in_bulk, events_of(project, slot, keys))

@@ -9,7 +9,8 @@ from release_models import encoder, tokenizer
 from sklearn.datasets import load_digits
 from support import DENSE, DIVIDE, MINILM, ROOT, parse
 
-from suiterun.checks.batch import BatchWork, run_batch
+from suiterun.checks.batch import run_batch
+from suiterun.checks.batch_checks import BatchWork
 from suiterun.checks.streams.job import Advanced
 from suiterun.models.sources.finding import fetch
 from suiterun.storage.cache import Cache

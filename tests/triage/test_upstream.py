@@ -12,7 +12,8 @@ import pytest
 from msgspec.structs import replace
 from support import CRASH_IN_LOAD, DIVIDE, ENDLESS, NEGATE, need, parse, wait_for
 
-from suiterun.checks.batch import BatchWork, run_batch
+from suiterun.checks.batch import run_batch
+from suiterun.checks.batch_checks import BatchWork
 from suiterun.markdown import block, prose
 from suiterun.results import Result
 from suiterun.tensors.protos import write_set

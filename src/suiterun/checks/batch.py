@@ -2,55 +2,24 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import closing
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from suiterun.checks.bulk import Made, made_in_bulk, run_in_bulk
-from suiterun.checks.check import Check, Retries, run_checks
-from suiterun.checks.choosing import feeds_of
-from suiterun.checks.coverage import Coverage
-from suiterun.checks.feeds import Feeds, GeneratedFeeds, Step
-from suiterun.checks.further import ByKindOfDraw, JudgesFurther
-from suiterun.checks.judges import AllOf, Answer, HasProperties, Judge, MatchesExpected, Observer, lacks_rank_0
-from suiterun.checks.opinions import Doubting, Panel
-from suiterun.checks.oracles import NO_ORACLE, NoAnswers, Oracle, ReferenceOutputs, StoredOutputs
+from suiterun.checks.batch_checks import BatchChecks, BatchWork, Shown
+from suiterun.checks.bulk import Made, run_in_bulk
+from suiterun.checks.feeds import GeneratedFeeds
 from suiterun.checks.passing import BulkJudge
 from suiterun.checks.profiles import Remark, Trace, collect_profile
-from suiterun.checks.ranked import Ranked
-from suiterun.checks.reference_store import ReferenceReader, References
-from suiterun.checks.rounding.judge import WithinRounding
-from suiterun.checks.rounding.measurer import Measurer
-from suiterun.checks.runner import RecoveringRunner, Runner
+from suiterun.checks.runner import RecoveringRunner
 from suiterun.checks.singles import Single, plain_passes
-from suiterun.checks.stability import with_reruns
-from suiterun.checks.streams.job import Advanced, StreamedJob
-from suiterun.checks.streams.live import LiveReference
-from suiterun.checks.summing_up import result_of
-from suiterun.checks.witnesses import Witnesses, on_another
+from suiterun.checks.streams.job import Advanced
 from suiterun.errors import InputError
 from suiterun.expressions import ExpressionError
-from suiterun.plan.jobs import Batch, Case, LoadSpec
-from suiterun.results import ANSWERED, Result
-from suiterun.values.clear_passes import can_be_clear
+from suiterun.results import Result
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
-
-
-class BatchWork(Struct, frozen=True):
-    batch: Batch
-    references: References = References()
-    profile: bool = False
-    show: bool = False
-
-
-class Shown(Struct, frozen=True):
-    """A job's values as text, for `--print`."""
-
-    job: str
-    text: str
 
 
 class Results(Struct, frozen=True):
@@ -72,7 +41,7 @@ class BatchRun:
     def __init__(self, work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], None]) -> None:
         self._work, self._slot, self._emit, spec = work, slot, emit, work.batch.spec
         self._session = RemoteSession(slot, spec.load, spec.name, work.profile, shares_cores=spec.inputs.is_streamed)
-        self._checks = _Checks(work, slot, emit)
+        self._checks = BatchChecks(work, slot, emit)
         self._was_looked_at = self._has_passed = False
 
     def send_ahead(self) -> bool:
@@ -128,159 +97,3 @@ class BatchRun:
         for jobs in run_in_bulk(made, runner, source, judge.passes, lambda some: checks.results(runner, some)):
             if jobs:
                 self._emit(Results(jobs) if len(jobs) > 1 else jobs[0])
-
-
-class _Checks:
-    """Puts each case's feeds, oracle and judges together."""
-
-    def __init__(self, work: BatchWork, slot: WorkerSlot, emit: Callable[[Shown | Advanced], None]) -> None:
-        self.work, self.spec, self.slot, self.emit = work, work.batch.spec, slot, emit
-        spec, rounding = self.spec, self.spec.rounding
-        is_watched = work.profile or spec.load.limits.memory or spec.stable
-        self.runs_once = len(work.batch.cases) * spec.inputs.draws == 1 and not is_watched
-        self.references = ReferenceReader(work.references, slot.cache)
-        self._made: dict[str, Step] = {}  # First draws that have been sent already, by case.
-        if self.references.has_stand_in:
-            rounding = replace(rounding, gives_expected=False)
-        self.measurer = Measurer(rounding, spec.load, slot, runs_once=self.runs_once)
-        self.witnesses = Witnesses(slot, spec.load.target if self.runs_once else None)
-        self.coverage = Coverage(spec, self.witnesses, slot.cache)
-        self.live = LiveReference(spec, slot) if spec.reference and spec.inputs.is_streamed else None
-        self.tolerances = spec.tolerances
-        if spec.ranked:
-            self.tolerances = spec.tolerances | {spec.ranked: spec.tolerances[spec.ranked].uncounted()}
-
-    def close(self) -> None:
-        if self.live:
-            self.live.close()
-        self.measurer.close()
-        self.slot.close_companions(keep=self.spec.rounding.runtimes)  # The others may hold a GPU's memory.
-
-    def first_step(self) -> Step:
-        [case] = self.work.batch.cases
-        return self._made.get(case.name) or self._made.setdefault(case.name, self._feeds(case).step(0))
-
-    def made_in_bulk(self) -> list[Made] | None:
-        if not self._can_pass_plainly(compares=self.spec.reference is not None):
-            return None
-        return made_in_bulk(self.work.batch.cases, self.spec.inputs, self.spec.load, self.slot.cache.contents)
-
-    def only_oracle(self) -> Oracle | None:
-        """Of its one case, if comparing with that is all that there is to do."""
-        if self.spec.checks or self.spec.inputs.model or not self._can_pass_plainly(compares=True):
-            return None
-        return self._oracle(self.work.batch.cases[0])
-
-    def _can_pass_plainly(self, compares: bool) -> bool:
-        work, spec = self.work, self.spec
-        if work.show or work.profile or spec.stable or spec.retries or spec.ranked or self.references.has_stand_in:
-            return False
-        return not compares or all(map(can_be_clear, spec.tolerances.values()))
-
-    def results(self, runner: Runner, only: list[Made] | None = None) -> Iterator[Result]:
-        self._made.update((made.case.name, made.step()) for made in only or ())
-        for result in self._results(runner, self.work.batch.cases if only is None else [made.case for made in only]):
-            gaps = self.coverage.gaps() if result.cause in ANSWERED else ()
-            yield replace(result, gaps=gaps) if gaps else result
-
-    def _results(self, runner: Runner, cases: Sequence[Case]) -> Iterator[Result]:
-        batch, spec, slot = self.work.batch, self.spec, self.slot
-        retries = Retries(spec.retries, spec.retry_on)
-        if not spec.inputs.is_streamed:
-            checks = (self._check(case, self._feeds(case)) for case in cases)
-            for case, outcome in zip(cases, run_checks(checks, runner, retries), strict=True):
-                yield result_of(outcome, batch, case, slot, self._stand_in_note(case))
-            return
-        for case in cases:  # One at a time, since they share the reference's worker.
-            job = StreamedJob(batch.job_id(case), spec.inputs, self._feeds(case), self.emit)
-            [outcome] = run_checks([self._check(case, job)], runner, retries)
-            yield job.completed(result_of(outcome, batch, case, slot, self._stand_in_note(case)), outcome)
-
-    def _feeds(self, case: Case) -> Feeds:
-        return feeds_of(self.spec.inputs, case, self.slot.cache.contents)
-
-    def _check(self, case: Case, feeds: Feeds) -> Check:
-        spec, oracle = self.spec, self._oracle(case)
-        made = {0: self._made.pop(case.name)} if case.name in self._made else {}
-        if isinstance(oracle, NoAnswers):
-            return Check(feeds, oracle, made=made)
-        finite_from, unordered = None if case.data else oracle.name, spec.inputs.facts.unordered
-        fixed = MatchesExpected(
-            self.tolerances, spec.variant, finite_from, not spec.checks, unordered, lacks_rank_0(spec.load, oracle.load)
-        )
-        has_no_others = bool(case.data) or spec.inputs.is_streamed
-        other_step = None if has_no_others else lambda draw: feeds.step(spec.inputs.draws + draw)
-        rounding = WithinRounding(fixed, self.measurer, other_step)
-        properties = [HasProperties(spec.checks)] if spec.checks else []
-        judges = [*self._observers(case), *self._judges(feeds, oracle, rounding, properties)]
-        check = Check(feeds, oracle, judges, range(spec.inputs.draws), made=made)
-        if not spec.stable:
-            check.may_run_ahead = not (spec.inputs.is_streamed or self.runs_once)
-            return check
-        if spec.ranked and not spec.inputs.is_streamed:
-            rounding = rounding._replace(fixed=fixed._replace(tolerances=spec.tolerances))
-        return with_reruns(check, spec.stable, spec.inputs, has_no_others, [rounding, *properties])
-
-    def _observers(self, case: Case) -> Iterator[Judge]:
-        if self.work.show:
-            yield Observer(lambda answer: self.emit(Shown(self.work.batch.job_id(case), _as_text(answer))))
-        yield Observer(self.coverage.see)
-
-    def _judges(
-        self, feeds: Feeds, oracle: Oracle, rounding: WithinRounding, properties: Sequence[Judge]
-    ) -> list[Judge]:
-        spec, fixed = self.spec, rounding.fixed
-        panel = Panel(spec.load.target.name, oracle, lambda: self._second_opinion(oracle.load), self.witnesses)
-        ranked = None
-        if spec.ranked and (spec.inputs.samples or spec.tolerances[spec.ranked].by_rank):
-            ranked = Ranked(spec.ranked, spec.tolerances[spec.ranked], spec.inputs)
-        if isinstance(feeds, StreamedJob):
-            return [*feeds.judges(rounding, panel, ranked), *properties]
-        judges: list[Judge] = [Doubting(rounding, fixed, panel), *([ranked] if ranked else []), *properties]
-        if not spec.inputs.further:
-            return judges
-        further = Doubting(JudgesFurther(rounding, panel, spec.inputs.in_fp16), fixed, panel)
-        return [ByKindOfDraw(spec.inputs, AllOf(judges), further, properties)]
-
-    def _stand_in_note(self, case: Case) -> str:
-        if case.has_outputs or not self.spec.stand_in:
-            return ""
-        source = self.live or self.references.of(case.name)
-        if not (source.stood_in and self._may_stand_in):
-            return ""
-        return f"{self.spec.stand_in.name} stood in as the reference, because {source.stood_in}"
-
-    @property
-    def _may_stand_in(self) -> bool:
-        return self.spec.stand_in is not None and self.spec.stand_in.backend != self.spec.load.target.backend
-
-    def _oracle(self, case: Case) -> Oracle:
-        spec, reference = self.spec, self.spec.reference
-        if case.data and case.has_outputs:
-            return StoredOutputs(case.data, spec.inputs.facts, self.slot.cache.contents)
-        if reference is None or self.live:
-            return self.live or NO_ORACLE
-        expected = self.references.of(case.name)
-        if expected.problem:
-            return NoAnswers(reference.target.name, expected.problem, expected.log)
-        if expected.stood_in and spec.stand_in:
-            if not self._may_stand_in:
-                problem = f"the reference {expected.stood_in}\nnothing was tested, since a target cannot judge itself"
-                return NoAnswers(reference.target.name, problem, "")
-            reference = on_another(reference, spec.stand_in)
-        return ReferenceOutputs(reference, expected, self.references)
-
-    def _second_opinion(self, reference: LoadSpec | None) -> LoadSpec | None:
-        """It runs the file that gave the expected outputs."""
-        spec = self.spec
-        sides = {load.target.name for load in (reference, None if spec.variant else spec.load) if load}
-        if spec.reference and reference and reference.target is spec.stand_in:
-            sides.add(spec.reference.target.name)
-        target = next((target for target in spec.opinions if target.name not in sides), None)
-        model = reference.model if reference else spec.rounding.model
-        return replace(on_another(spec.load, target), model=model) if target and model else None
-
-
-def _as_text(answer: Answer) -> str:
-    sides = ("input", answer.step.feeds), ("output", answer.outputs)
-    return "\n".join(f"{role} {name}:\n{value}" for role, values in sides for name, value in values.items())

@@ -5,7 +5,7 @@ import threading
 import time
 from typing import Any
 
-from suiterun.checks.batch import Shown
+from suiterun.checks.batch_checks import Shown
 from suiterun.checks.streams.job import Advanced
 from suiterun.cli.console import say
 from suiterun.cli.summary import summarize

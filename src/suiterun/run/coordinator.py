@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from suiterun import __version__
 from suiterun.cautions import Caution, failed_if_warned, of_kind, warned
-from suiterun.checks.batch import Results, Shown
+from suiterun.checks.batch import Results
+from suiterun.checks.batch_checks import Shown
 from suiterun.checks.profiles import Remark, Trace
 from suiterun.checks.streams.job import Advanced
 from suiterun.errors import count

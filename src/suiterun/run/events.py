@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from suiterun.checks.batch import BatchEvent, Shown
+from suiterun.checks.batch import BatchEvent
+from suiterun.checks.batch_checks import Shown
 from suiterun.checks.streams.job import Advanced
 from suiterun.results import Finding, Result, Run
 from suiterun.storage.files import Artifact

@@ -6,7 +6,8 @@ The answers wait, unjudged, for their batches' turn. So a plan that is refused l
 import itertools
 from collections.abc import Callable
 
-from suiterun.checks.batch import BatchEvent, BatchRun, BatchWork
+from suiterun.checks.batch import BatchEvent, BatchRun
+from suiterun.checks.batch_checks import BatchWork
 from suiterun.errors import InputError
 from suiterun.plan.jobs import Batch
 from suiterun.pools.local import LocalPool, leaves_no_trace

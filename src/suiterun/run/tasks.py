@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from suiterun.checks.batch import BatchEvent, BatchRun, BatchWork, run_batch
+from suiterun.checks.batch import BatchEvent, BatchRun, run_batch
+from suiterun.checks.batch_checks import BatchWork
 from suiterun.checks.latency import LatencyWork, time_batch
 from suiterun.checks.reference_store import References
 from suiterun.checks.references import ReferenceWork, compute_references

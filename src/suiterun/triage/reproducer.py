@@ -16,7 +16,8 @@ import yaml
 from msgspec.structs import replace
 
 from suiterun.backends.weights import all_tensors, embed_external, external_place
-from suiterun.checks.batch import BatchWork, run_batch
+from suiterun.checks.batch import run_batch
+from suiterun.checks.batch_checks import BatchWork
 from suiterun.errors import UsageError
 from suiterun.models.opening import open_model
 from suiterun.plan.jobs import Batch, LoadSpec
