@@ -1,4 +1,5 @@
 import functools
+import gc
 import hashlib
 import http.server
 import os
@@ -27,6 +28,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.append(str(RIG))
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported stays, and searching it for cycles slows every test.
 
 
 @pytest.fixture

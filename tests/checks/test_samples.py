@@ -6,7 +6,6 @@ import onnxruntime
 import pytest
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 from release_models import encoder, tokenizer
-from sklearn.datasets import load_digits
 from support import DENSE, DIVIDE, MINILM, ROOT, parse
 
 from suiterun.checks.batch import run_batch
@@ -20,6 +19,8 @@ PASSES_ON = "same (float[n, 3] x) => (float[n, 3] logits, float[n, 3] doubled) <
 
 def digits(project, quantized_as):
     """Two layers that are fitted on scikit-learn's digits, and their int8 file with the first one's scale too large."""
+    from sklearn.datasets import load_digits  # Every process that collects the tests would spend a second on it.
+
     pixels, labels = load_digits(return_X_y=True)
     pixels = (pixels / 16).astype(np.float32)
     first = np.random.default_rng(0).normal(size=(64, 96))

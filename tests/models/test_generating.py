@@ -16,6 +16,8 @@ from suiterun.models.generating.export import make_model, to_model
 from suiterun.models.generating.growing import grow_graph
 from suiterun.models.generating.values import FREE
 
+pytestmark = pytest.mark.xdist_group("generating")  # So that the graphs are grown once.
+
 
 @pytest.fixture(scope="module")
 def graphs():

@@ -107,6 +107,7 @@ def test_the_partitions_of_one_amd_gpu_are_separate_devices(project):
     assert [device.pin["ROCR_VISIBLE_DEVICES"] for device in chosen] == ["3", "1"]
 
 
+@pytest.mark.whole_run
 def test_an_amd_gpu_that_cannot_be_opened_is_broken_only_if_visible_and_its_runtime_is_installed(project, needs_target):
     needs_target("migraphx-ref")
     amd_node(project, 1, 0x1B00)  # With no dev/kfd.
