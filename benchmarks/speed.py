@@ -45,7 +45,7 @@ def cases(folder):
     command = suite(folder, "cases", path=str(root))
     loop = [sys.executable, HERE / "rivals/plain_loop.py", root]
     times = every_round(
-        9,
+        15,
         loop=lambda: measure(loop),
         halves=lambda: measure(["sh", "-c", '"$@" 0 2 & "$@" 1 2 && wait $!', "sh", *loop]),
         cold=lambda: afresh(folder, "cases", command, statuses=(1,)),
@@ -67,7 +67,7 @@ def minilm(folder):
     rival = [sys.executable, HERE / "rivals/polygraphy_sweep.py", model]
     bare = [sys.executable, HERE / "rivals/bare_sweep.py", model, "ORT_ENABLE_ALL"]
     times = every_round(
-        5,
+        11,
         rival=lambda: measure(rival),
         cold=lambda: afresh(folder, "minilm", command),
         warm=lambda: measure(command),
