@@ -93,6 +93,15 @@ def test_a_mistake_in_a_model_is_named(project, keys, words):
 
 
 @pytest.mark.parametrize(
+    "entry", ["\xa0\xa0m: {path: dense.onnx}", "  m: {path:\xa0dense.onnx}", "  m: path:\xa0dense.onnx"]
+)
+def test_a_pasted_space_is_named_even_where_yaml_can_read_it(project, entry):
+    found = project.problems(f"models:\n{entry}\n")
+    assert any(line == 2 and "non-breaking space" in text for line, text in found), found
+    assert project.ids("models: {m: {path: dense.onnx, tags: [note:\xa0kept]}}")
+
+
+@pytest.mark.parametrize(
     ("target", "words"),
     [
         ("cdua: {optional: true}", "did you mean 'cuda'?"),

@@ -13,6 +13,7 @@ import yaml
 from suiterun import limits
 from suiterun.errors import Place, Problem, SuiteError
 
+PASTED_SPACE = "a non-breaking space stands where YAML needs a plain one"
 _TOO_DEEP = f"nested deeper than the nesting limit of {limits.NESTING} levels"
 
 
@@ -111,7 +112,7 @@ def _syntax_problems(data: bytes, path: str, error: yaml.MarkedYAMLError) -> lis
         return [Problem(Place(path, found), _TOO_DEEP)]
     for number, line in enumerate(lines[:found], 1):  # What pasting from a web page leaves.
         if re.search(rb"(^ *|:)\xc2\xa0", line):
-            return [Problem(Place(path, number), "a non-breaking space stands where YAML needs a plain one")]
+            return [Problem(Place(path, number), PASTED_SPACE)]
         if line.startswith(b"```"):
             return [Problem(Place(path, number), "a Markdown fence (```) is not YAML; remove this line")]
     message = f"not valid YAML: {error.problem}"

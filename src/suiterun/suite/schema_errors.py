@@ -7,8 +7,9 @@ from typing import Any
 import jsonschema
 
 from suiterun.errors import Place, Problem, unknown
-from suiterun.suite.document import Mapping, text
+from suiterun.suite.document import PASTED_SPACE, Mapping, text
 
+_PASTED = re.compile("(^|:)\xa0")  # YAML has taken it for a letter, and made text of an indent or a pair.
 _TYPE_WORDS = {
     "object": "a mapping of keys to values",
     "array": "a list",
@@ -77,9 +78,13 @@ def _worded(document: Mapping, error: Any) -> Iterator[Problem]:
     if error.validator == "additionalProperties":
         for extra in _extra_keys(error):
             message = unknown("key", extra, error.schema["properties"])
-            if ":" in extra:
+            if _PASTED.search(extra):
+                message = f"unknown key '{extra.strip()}'; {PASTED_SPACE}"
+            elif ":" in extra:
                 message = f"unknown key '{extra}'; a colon needs a space after it"
             yield Problem(value.places[extra], message)
+    elif isinstance(value, str) and _PASTED.search(value):
+        yield Problem(place, f"{key}: in {shown}, {PASTED_SPACE}")
     elif error.validator == "required":
         yield Problem(place, f"{key}: needs {' and '.join(name for name in rule if name not in value)}")
     elif error.validator == "enum" and isinstance(value, str):
