@@ -97,8 +97,7 @@ def test_few_imports_are_inside_functions():
     late = {
         (file, node.lineno)
         for file in SOURCE.rglob("*.py")
-        if re.search(r"^ +(import|from) ", text := file.read_text(), re.MULTILINE)
-        for function in ast.walk(ast.parse(text))
+        for function in ast.walk(ast.parse(file.read_text()))
         if isinstance(function, ast.FunctionDef)
         for node in ast.walk(function)
         if isinstance(node, ast.Import | ast.ImportFrom)
