@@ -98,6 +98,9 @@ def test_a_mistake_in_a_model_is_named(project, keys, words):
 def test_a_pasted_space_is_named_even_where_yaml_can_read_it(project, entry):
     found = project.problems(f"models:\n{entry}\n")
     assert any(line == 2 and "non-breaking space" in text for line, text in found), found
+
+
+def test_a_non_breaking_space_within_text_is_no_mistake(project):
     assert project.ids("models: {m: {path: dense.onnx, tags: [note:\xa0kept]}}")
 
 

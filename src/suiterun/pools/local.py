@@ -22,7 +22,7 @@ from suiterun.workers.slot import WorkerSlot, worker_key
 
 _CPU = "cpu"
 _CROWD = 8  # Waiting batches for each slot.
-_MOST_BEHIND, _QUICK_SECONDS = 192, 0.1  # Of the small batches that a worker is given before their turn.
+MOST_BEHIND, _QUICK_SECONDS = 192, 0.1  # Of the small batches that a worker is given before their turn.
 _LAST_WORDS = 2  # Seconds, after a stop, for judging the answers that have come.
 
 
@@ -41,7 +41,7 @@ class _PoolSlot(WorkerSlot):
     @property
     def wants_more(self) -> bool:
         """Only quick batches are taken early, or other slots would end while this one has long ones in hand."""
-        return self.crowded and self.usual_seconds < _QUICK_SECONDS and len(self.behind) <= _MOST_BEHIND // 2
+        return self.crowded and self.usual_seconds < _QUICK_SECONDS and len(self.behind) <= MOST_BEHIND // 2
 
     def note_task(self, seconds: float) -> None:
         self.usual_seconds = (3 * min(self.usual_seconds, 10 * _QUICK_SECONDS) + seconds) / 4
@@ -207,7 +207,7 @@ class LocalPool:
         """Among many small batches, the worker loads and runs the next ones while this one is judged."""
         if not begun and task.begin and not (begun := task.begin(task.work(), slot, task.emit)).send_ahead():
             return begun
-        while len(slot.behind) < _MOST_BEHIND and (following := self._next_small(task.target, slot)):
+        while len(slot.behind) < MOST_BEHIND and (following := self._next_small(task.target, slot)):
             assert following.begin
             try:
                 started = following.begin(following.work(), slot, following.emit)

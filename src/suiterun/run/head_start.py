@@ -10,12 +10,10 @@ from suiterun.checks.batch import BatchEvent, BatchRun
 from suiterun.checks.batch_checks import BatchWork
 from suiterun.errors import InputError
 from suiterun.plan.jobs import Batch
-from suiterun.pools.local import LocalPool, leaves_no_trace
+from suiterun.pools.local import MOST_BEHIND, LocalPool, leaves_no_trace
 from suiterun.pools.tasks import Begun
 from suiterun.suite.known import KnownFailures
 from suiterun.workers.faults import Fault
-
-_MOST_IN_HAND = 192  # Batches. They last until the run has begun.
 
 
 class HeadStart:
@@ -32,7 +30,7 @@ class HeadStart:
             return
         in_hand = self._slot.current.take_in_arrived() // 2 if self._slot.current else 0  # A load and a run each.
         try:
-            for batch in itertools.islice(filter(self._suits, batches), _MOST_IN_HAND - in_hand):
+            for batch in itertools.islice(filter(self._suits, batches), MOST_BEHIND - in_hand):
                 self._send(batch)
         except (Fault, InputError, OSError):  # The run will meet that again, and say so.
             self._has_ended = True
