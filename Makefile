@@ -16,6 +16,7 @@ test: $(VENV)/with-dev
 	$(VENV)/bin/python -m compileall -q src  # Hundreds of processes import it, and may not write bytecode themselves.
 	$(VENV)/bin/pytest -n $(TEST_PROCESSES) --dist loadgroup $(ARGS)
 
+test-direct: export OPENBLAS_NUM_THREADS ?= 1# Its idle threads spin in each of a hundred workers.
 test-direct: $(VENV)/with-dev
 	$(VENV)/bin/pytest -n $(TEST_PROCESSES) --dist loadgroup -m "not whole_run" $(ARGS)
 

@@ -93,13 +93,21 @@ def test_no_other_folder_names_a_runtime():
     assert naming == []
 
 
+def statements_in(block):
+    """At any depth. Most of a tree is expressions, which hold none."""
+    for node in ast.iter_child_nodes(block):
+        if not isinstance(node, ast.expr):
+            yield node
+            yield from statements_in(node)
+
+
 def test_few_imports_are_inside_functions():
     late = {
         (file, node.lineno)
         for file in SOURCE.rglob("*.py")
-        for function in ast.walk(ast.parse(file.read_text()))
+        for function in statements_in(ast.parse(file.read_text()))
         if isinstance(function, ast.FunctionDef)
-        for node in ast.walk(function)
+        for node in statements_in(function)
         if isinstance(node, ast.Import | ast.ImportFrom)
     }
     assert len(late) <= 20
