@@ -16,6 +16,7 @@ from suiterun.errors import InputError
 from suiterun.models.graph_order import in_execution_order
 from suiterun.models.reading import load_graph
 from suiterun.models.sameness import node_label
+from suiterun.models.skimming import skim
 from suiterun.models.validity import branches
 from suiterun.models.validity.tracing import known_sizes, trace
 from suiterun.models.validity.uses import Sizes, Uses
@@ -41,7 +42,7 @@ class Outline:
         """It takes the weights out of `parsed`, which is that file's content."""
         self._path = path
         try:
-            model = load_graph(path) if parsed is None else parsed
+            model = onnx.ModelProto.FromString(skim(path)) if parsed is None else parsed
         except DecodeError:
             raise InputError(f"{path} is no longer an ONNX model") from None
         self._inputs = [value.name for value in model.graph.input]

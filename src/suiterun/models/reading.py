@@ -17,7 +17,8 @@ from suiterun.backends.weights import all_nodes, all_tensors, external_place, su
 from suiterun.errors import InputError
 from suiterun.models.facts import Facts
 from suiterun.models.rankings import rankings_in
-from suiterun.storage.files import lfs_hint, read_bytes
+from suiterun.models.skimming import WORTH_SKIMMING, skim
+from suiterun.storage.files import digest_of_file, lfs_hint, read_if_small
 from suiterun.tensors.protos import as_text, value_type
 from suiterun.tensors.types import Shape, ValueType
 
@@ -50,7 +51,8 @@ def load_graph(path: str) -> onnx.ModelProto:
 
 
 def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
-    data = read_bytes(path)
+    """The model comes without its large weights."""
+    digest, data = _digest_and_graph(path)
     model = onnx.ModelProto()
     try:
         model.ParseFromString(data)
@@ -68,7 +70,7 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
     open_loops = list(_open_loops(graph, nodes + in_functions)) if "Loop" in present else []
     rankings = rankings_in(graph) if "TopK" in operators else ()
     facts = Facts(
-        digest=xxhash.xxh3_128_hexdigest(data),
+        digest=digest,
         inputs=inputs,
         outputs={_name(value, source): value_type(value.type) for value in graph.output},
         initialized=tuple(name for name in inputs if name in constants),
@@ -89,6 +91,14 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
         open_scans=any(len(node.output) > len(node.input) - 2 for node in open_loops),
     )
     return facts, model
+
+
+def _digest_and_graph(path: str) -> tuple[str, bytes]:
+    """The digest comes first, so that a file which changes in between is found to have changed."""
+    if (data := read_if_small(path)) is None and os.path.getsize(path) > WORTH_SKIMMING:
+        return digest_of_file(path), skim(path)
+    data = Path(path).read_bytes() if data is None else data
+    return xxhash.xxh3_128_hexdigest(data), data
 
 
 def _name(value: onnx.ValueInfoProto, source: str) -> str:
