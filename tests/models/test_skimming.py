@@ -56,7 +56,8 @@ def test_a_damaged_file_is_refused_or_read_just_as_protobuf_would(tmp_path):
     outcomes = set()
     for place in [*range(12), *chance.sample(near_a_weight, 100)]:
         path.write_bytes(damaged := whole[:place] + chance.randbytes(1) + whole[place + 1 :])
-        assert parsed(skim(str(path))) == (expected := parsed(damaged))
+        expected = parsed(damaged)
+        assert parsed(skim(str(path))) == expected
         outcomes.add(expected is None)
     assert outcomes == {True, False}
 

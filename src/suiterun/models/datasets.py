@@ -1,4 +1,4 @@
-"""Finds stored data sets. `pairing` reads them."""
+"""Finds stored data sets. `stored` reads them."""
 
 import os
 import re
@@ -15,6 +15,7 @@ from suiterun.storage.files import File
 RECORDING = "recording-in-progress"
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 TENSOR_FILE = re.compile(r"(input|output)_(\d+)\.pb")
+_DIGITS = re.compile(r"([0-9]+)")
 _LIKE_DATA = re.compile(r"(input|output|test_data).*\.(pb|npy|npz)", re.IGNORECASE)
 
 
@@ -31,21 +32,27 @@ class DataSet(msgspec.Struct, frozen=True):
         return bool(self.outputs) or (self.archive is not None and "outputs" in _archive_keys(self.archive.path))
 
     def paths(self) -> list[str]:
-        files = self.inputs + self.outputs
-        return [self.archive.path] if self.archive else [*(file.path for file in files), *self.others]
+        if self.archive:
+            return [self.archive.path]
+        return [file.path for file in self.inputs + self.outputs] + list(self.others)
+
+
+class Folder(NamedTuple):
+    entry: os.DirEntry[str]
+    inside: list[os.DirEntry[str]]
 
 
 class Listing(NamedTuple):
     """What a folder holds."""
 
     data: list[DataSet]  # In the order of their numbers.
-    folders: list[os.DirEntry[str]]  # Those that are no data sets.
+    folders: list[Folder]  # Those that are no data sets.
     files: list[os.DirEntry[str]]
     remarks: list[str]  # On what looks like test data, but is not read.
 
 
 def natural_key(name: str) -> list[str | int]:
-    parts: list[str | int] = list(re.split(r"([0-9]+)", name))
+    parts: list[str | int] = list(_DIGITS.split(name))
     parts[1::2] = map(int, parts[1::2])
     return parts
 
@@ -62,10 +69,10 @@ def list_data_folder(folder: str) -> Listing:
     return listing
 
 
-def list_folder(folder: str) -> Listing:
+def list_folder(folder: str, inside: list[os.DirEntry[str]] | None = None) -> Listing:
+    """`inside` is what it holds, if that has been read already."""
     listing = Listing([], [], [], [])
-    with os.scandir(folder) as scan:
-        entries = [entry for entry in scan if not entry.name.startswith((".", "__MACOSX"))]
+    entries = [entry for entry in inside or os.scandir(folder) if not entry.name.startswith((".", "__MACOSX"))]
     for entry in entries:
         if entry.name == RECORDING:
             cut_short = DataSet("default", problem=f"{entry.path}: a recording was cut short; record it again")
@@ -101,12 +108,16 @@ def _as_text(name: str) -> str:
 
 
 def _add_folder(folder: os.DirEntry[str], listing: Listing) -> None:
-    names = os.listdir(folder.path)
-    matches = [match for name in names if (match := TENSOR_FILE.fullmatch(name))]
+    inside, matches, others = list(os.scandir(folder.path)), [], []
+    for entry in inside:
+        if match := TENSOR_FILE.fullmatch(name := entry.name):
+            matches.append(match)
+        elif not name.startswith("."):
+            others.append(name)
     if not matches and not folder.name.startswith("test_data_set"):
-        listing.folders.append(folder)
+        listing.folders.append(Folder(folder, inside))
         return
-    others = sorted(name for name in {*names} - {match[0] for match in matches} if not name.startswith("."))
+    others.sort()
     for name in others:
         if looks_like_data(name):
             listing.remarks.append(f"{folder.path}/{name} is not read: a data set has input_N.pb and output_N.pb")
@@ -115,7 +126,7 @@ def _add_folder(folder: os.DirEntry[str], listing: Listing) -> None:
                 f"{folder.path}/{name} is not run: with tensor files directly in it, its folder counts as a data set; "
                 "move them into test_data_set_0"
             )
-    listing.data.append(_numbered(folder, matches, tuple(f"{folder.path}/{name}" for name in others)))
+    listing.data.append(_numbered(folder, matches, tuple([f"{folder.path}/{name}" for name in others])))
 
 
 def _numbered(folder: os.DirEntry[str], matches: list[re.Match[str]], others: tuple[str, ...]) -> DataSet:

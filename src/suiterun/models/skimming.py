@@ -19,7 +19,7 @@ def skim(path: str) -> bytes:
 
 def _thinned(stream: BinaryIO, end: int, way: tuple[int, ...]) -> bytes:
     """The message from here to `end`."""
-    parts, kept_from = [], stream.tell()
+    parts, kept_from = list[bytes](), stream.tell()
     while (field_start := stream.tell()) < end:
         key, size = _read_number(stream), _read_number(stream)
         if key is None or size is None or key & 7 not in (_NUMBER, _SIZED):

@@ -27,13 +27,13 @@ class StoredTolerance(Struct):
 
 
 def tolerance_files(entries: Iterable[os.DirEntry[str]]) -> tuple[str, ...]:
-    return tuple(sorted(entry.path for entry in entries if entry.name.lower() in _NAMES))
+    return tuple(sorted([entry.path for entry in entries if entry.name.lower() in _NAMES]))
 
 
 def read_tolerances(beside_model: Iterable[str], under_data: Iterable[str] = ()) -> StoredTolerance:
     stored = StoredTolerance()
     for path in beside_model:
-        if os.path.basename(path) in _NAMES:
+        if path.rpartition("/")[2] in _NAMES:
             _read(path, stored, binding=True)
         else:
             _read_if_possible(path, stored)

@@ -17,6 +17,7 @@ from suiterun.suite import scalars
 from suiterun.suite.keys import Placed, Source
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import Target, as_reference
+from suiterun.values.tolerance import Tolerance
 
 
 class Context:
@@ -24,7 +25,8 @@ class Context:
         self.suite, self.cache, self.recording = suite, cache, recording
         self.diagnostics = Diagnostics(suite.problems)
         self.remarks: dict[Caution, None] = {}  # Mostly on what the user supplied and the plan does not use.
-        self._open = functools.cache(lambda path: open_model(path, cache, with_outline=True))
+        self.general_tolerances: dict[object, Tolerance] = {}  # By all that they follow from.
+        self._open = functools.cache(functools.partial(open_model, cache=cache, with_outline=True))
         self.as_reference = functools.cache(lambda name: as_reference(suite.targets[name]))
 
     def remark(self, *texts: str, kind: WarningKind = "unused") -> None:

@@ -125,8 +125,14 @@ def _same_file(model: Model, other: Model | None) -> bool:
 
 def _tolerances(materials: Materials, target: Target, context: Context) -> Tolerances:
     facts, stored = materials.cases.inputs.facts, materials.stored_tolerance
-    on_target = context.suite.target_tolerances.get(target.name)
-    tolerances = tolerances_for(facts, materials.settings, stored, target, on_target, context.diagnostics)
+    known = {} if stored.tightening else context.general_tolerances
+    if general := known.get(key := (materials.settings, target.name, *stored.given.items())):
+        tolerances = Tolerances.alike(general, facts)
+    else:
+        on_target = context.suite.target_tolerances.get(target.name)
+        tolerances = tolerances_for(facts, materials.settings, stored, target, on_target, context.diagnostics)
+        if tolerances.suits_any_model:
+            known[key] = tolerances.general
     if materials.settings.previous:  # A release may add outputs.
         added = materials.model.facts.outputs.keys() - facts.outputs.keys()
         tolerances.by_output.update(dict.fromkeys(sorted(added), Tolerance(mode="ignore")))

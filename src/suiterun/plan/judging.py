@@ -21,6 +21,11 @@ class Tolerances(NamedTuple):
     general: Tolerance
     tightened: bool = False  # The stored values that may only tighten were used.
     ranked: str | None = None  # The output whose best entries are counted.
+    suits_any_model: bool = False  # Nothing in it depends on the model's outputs.
+
+    @classmethod
+    def alike(cls, general: Tolerance, facts: Facts) -> "Tolerances":
+        return cls(dict.fromkeys(facts.outputs, general), general, suits_any_model=True)
 
     @property
     def by_rank(self) -> bool:
@@ -68,8 +73,7 @@ def _resolved(
     precisions = settings.precision or "fp32", target.precision
     has_labels = settings.samples is not None and "labels" in settings.samples.paths
     if not has_labels and not any(layer.keys.outputs or layer.keys.mask or layer.keys.ranks for layer in layers):
-        general = resolve(None, layers, *precisions)
-        return Tolerances(dict.fromkeys(facts.outputs, general), general)
+        return Tolerances.alike(resolve(None, layers, *precisions), facts)
     unranked = [layer._replace(keys=layer.keys.without_ranks()) for layer in layers]
     general = resolve(None, unranked, *precisions)
     by_output = {name: resolve(name, unranked, *precisions) for name in facts.outputs}

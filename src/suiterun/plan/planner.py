@@ -148,11 +148,11 @@ class _Planner:
         usual, each = settings.under(self.flags), layers_by_member(settings)
         for member in members:
             extra = each.matching(member.relative)
-            model = whole._replace(settings=settings.under([*extra, *self.flags]) if extra else usual)
-            if member.relative:
-                relative = member.relative.encode(errors="backslashreplace").decode()
-                model = model._replace(name=f"{entry}/{relative}", source=f"{whole.source} ({relative})")
-            self._add_model(model, member)
+            own = settings.under([*extra, *self.flags]) if extra else usual
+            if relative := member.relative.encode(errors="backslashreplace").decode():
+                self._add_model(_Model(entry, f"{entry}/{relative}", f"{whole.source} ({relative})", own), member)
+            else:
+                self._add_model(whole._replace(settings=own), member)
 
     def _enough_members(self, whole: _Model) -> list[Member]:
         members, least = members_of(whole.settings.under(self.flags), self.context), whole.settings.min_models or 1

@@ -1,5 +1,6 @@
 """Warnings about keys that have no effect where they stand."""
 
+import functools
 from collections.abc import Iterator
 
 from suiterun import limits
@@ -94,6 +95,7 @@ def _changed_since(recording: Note, cases: Cases) -> Iterator[str]:
         yield "inputs"
 
 
+@functools.lru_cache(maxsize=16)
 def _keys_for_drawing(settings: ModelSettings) -> list[str]:
     """Those under `defaults` are there for other models, and a `shape` also gives ranges to compile for."""
     own = [layer for layer in settings.layers if layer.scope != EVERY_MODEL]

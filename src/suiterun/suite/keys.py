@@ -149,8 +149,11 @@ _MERGED_BY_NAME = ("places", "dims", "inputs", "checks")
 _MERGED_BY_KEY = ("sweep", "structure", "benchmark", "stable")
 
 
-class ModelSettings(ModelKeys, frozen=True, kw_only=True):
-    """The keys that hold for one model, perhaps on one target. Tolerances are merged for each output, from `layers`."""
+class ModelSettings(ModelKeys, frozen=True, kw_only=True, eq=False):
+    """The keys that hold for one model, perhaps on one target. Tolerances are merged for each output, from `layers`.
+
+    The models of a tree share one object, so what follows from it alone can be cached by its identity.
+    """
 
     layers: tuple[ModelKeys, ...]
 

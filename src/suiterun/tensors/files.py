@@ -1,6 +1,8 @@
 """Tensors in NumPy's and ONNX's files."""
 
+import functools
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,22 @@ from suiterun.tensors.dtypes import cast_floats, describe, dtype_named, is_integ
 from suiterun.tensors.types import ValueType
 
 
+@functools.cache
+def proto_reader() -> ModuleType:
+    """A run that has no `.pb` file is spared the import of onnx."""
+    from suiterun.tensors import protos
+
+    return protos
+
+
 def read_value(path: str, declared: ValueType) -> Any:
     try:
         if path.lower().endswith(".npy"):
             return np.asarray(np.lib.format.open_memmap(path, mode="r"))
         if not path.lower().endswith(".pb"):
             raise InputError(f"{path} is neither a .npy nor a .pb file")
-        from suiterun.tensors import protos  # It imports onnx.
-
-        proto = protos.parse(path, Path(path).read_bytes(), protos.kind_of(declared))
-        return protos.to_value(path, proto)
+        reader = proto_reader()
+        return reader.to_value(path, reader.parse(path, Path(path).read_bytes(), reader.kind_of(declared)))
     except archives.DAMAGE as error:
         raise InputError(f"cannot read {path}{lfs_hint(path)}: {getattr(error, 'strerror', None) or error}") from None
 

@@ -20,7 +20,12 @@ DTYPE_NAMES = {
     number: "string" if number == onnx.TensorProto.STRING else onnx.helper.tensor_dtype_to_np_dtype(number).name
     for number in onnx.helper.get_all_tensor_dtypes()
 }
-_PROTOS: dict[str, Any] = {"sequence": onnx.SequenceProto, "optional": onnx.OptionalProto, "map": onnx.MapProto}
+_PROTOS: dict[str, Any] = {
+    "tensor": onnx.TensorProto,
+    "sequence": onnx.SequenceProto,
+    "optional": onnx.OptionalProto,
+    "map": onnx.MapProto,
+}
 _PLAIN = {number: PLAIN_TYPES[name] for number, name in DTYPE_NAMES.items() if name in PLAIN_TYPES}
 
 
@@ -60,12 +65,29 @@ def _axis(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
 
 
 def parse(path: str, data: bytes, kind: str = "tensor") -> Any:
-    proto = _PROTOS.get(kind, onnx.TensorProto)()
     try:
-        proto.ParseFromString(data)
+        return _PROTOS[kind].FromString(data)
     except DecodeError:
         raise InputError(f"{path} does not hold an ONNX {kind}{lfs_hint(path)}") from None
-    return proto
+
+
+def named_among(declared: dict[str, ValueType], contents: list[bytes]) -> list[tuple[str, Any]]:
+    """For each file, the declared name that it bears and its message; or an empty name."""
+    kinds = {name: kind_of(own) if own.wrappers else "tensor" for name, own in declared.items()}
+    distinct = set(kinds.values())
+    return [_named(content, kinds, distinct) for content in contents]
+
+
+def _named(content: bytes, kinds: dict[str, str], distinct: set[str]) -> tuple[str, Any]:
+    """Each kind of message keeps its name in another field, so try each kind that the model has."""
+    for kind in distinct:
+        try:
+            proto = _PROTOS[kind].FromString(content)
+        except DecodeError:
+            continue
+        if kinds.get(name := proto.name) == kind:
+            return name, proto
+    return "", None
 
 
 def kind_of(declared: ValueType) -> str:
@@ -75,8 +97,8 @@ def kind_of(declared: ValueType) -> str:
 def to_value(path: str, proto: Any) -> Any:
     try:
         if isinstance(proto, onnx.TensorProto):
-            if proto.data_type in _PLAIN and (raw := proto.raw_data):
-                return np.frombuffer(raw, _PLAIN[proto.data_type]).reshape(tuple(proto.dims))
+            if (dtype := _PLAIN.get(proto.data_type)) is not None and (raw := proto.raw_data):
+                return np.frombuffer(raw, dtype).reshape(proto.dims[:])  # A slice is far quicker than iterating.
             _refuse_lfs_pointer(path, proto)
             return numpy_helper.to_array(proto, os.path.dirname(path))
         if isinstance(proto, onnx.SequenceProto):

@@ -57,6 +57,10 @@ class Bound(Struct, frozen=True, repr_omit_defaults=True):
     cap: float = math.inf
     floored: bool = False  # No tighter than the default.
 
+    @property
+    def is_given(self) -> bool:
+        return self.given is not None or self.cap < math.inf
+
     def value(self, default: float) -> float:
         value = min(default if self.given is None else self.given, self.cap)
         return max(value, default) if self.floored else value
@@ -87,9 +91,9 @@ class Tolerance(Struct, frozen=True, repr_omit_defaults=True):
     @property
     def is_default(self) -> bool:
         """Nothing gives it, so what it cannot decide gets a second look."""
-        has_bounds = any(bound.given is not None or bound.cap < math.inf for bound in (self.rtol, self.atol))
-        has_measures = (self.cosine, self.snr_db, self.measured) != (None,) * 3 or self.by_rank
-        return self.mode == "values" and not has_bounds and not has_measures
+        if self.mode != "values" or self.rtol.is_given or self.atol.is_given:
+            return False
+        return (self.cosine, self.snr_db, self.measured) == (None,) * 3 and not self.by_rank
 
     def uncounted(self) -> "Tolerance":
         """For one answer of a job whose agreement is counted over all of them."""

@@ -2,6 +2,7 @@
 
 import functools
 import glob
+import operator
 import os
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from suiterun import globs
 from suiterun.errors import InputError
 from suiterun.models.datasets import MODEL_SUFFIXES, TENSOR_FILE, DataSet, list_folder, looks_like_data, natural_key
 from suiterun.models.tolerance_files import tolerance_files
+
+_NAME = operator.attrgetter("name")
 
 
 class Member(NamedTuple):
@@ -72,33 +75,36 @@ def _upper_case(path: str) -> str:
     return f"{path} is left out: a model's name must end in .onnx or .onnxtxt, in lower case"
 
 
-def walk(folder: str, relative: str, found: Found, trail: tuple[str, ...] = ()) -> None:
+def walk(
+    folder: str, relative: str, found: Found, trail: tuple[str, ...] = (), inside: list[os.DirEntry[str]] | None = None
+) -> None:
     try:
-        data, folders, files, remarks = list_folder(folder)
+        data, folders, files, remarks = list_folder(folder, inside)
     except OSError as error:
         found.members.append(Member(relative, folder, [], problem=f"cannot read {error.filename}: {error.strerror}"))
         return
-    files.sort(key=lambda entry: entry.name)
-    models = [entry for entry in files if entry.name.endswith(MODEL_SUFFIXES)]
-    loose = tuple(entry.path for entry in files if looks_like_data(entry.name))
-    remarks += [
-        _upper_case(entry.path)
-        for entry in files
-        if entry.name.lower().endswith(MODEL_SUFFIXES) and not entry.name.endswith(MODEL_SUFFIXES)
-    ]
-    found.remarks.extend((relative, text) for text in remarks)
+    models, loose = [], []
+    for entry in sorted(files, key=_NAME):
+        if entry.name.endswith(MODEL_SUFFIXES):
+            models.append(entry)
+        elif entry.name.lower().endswith(MODEL_SUFFIXES):
+            remarks.append(_upper_case(entry.path))
+        elif looks_like_data(entry.name):
+            loose.append(entry.path)
+    for text in remarks:
+        found.remarks.append((relative, text))
     prefix = f"{relative}/" if relative else ""
     if data and not models:
         found.members.append(Member(relative, folder, [], problem=f"{folder} holds data sets but no model"))
     tolerances = tolerance_files(files)
     for model in models:
         name = relative if len(models) == 1 and (data or relative) else prefix + model.name
-        found.members.append(Member(name, model.path, data, tolerances, loose=loose))
-    for entry in sorted(folders, key=lambda entry: natural_key(entry.name)):
+        found.members.append(Member(name, model.path, data, tolerances, loose=tuple(loose)))
+    for entry, below in sorted(folders, key=lambda inner: natural_key(inner.entry.name)):
         if not entry.is_symlink():
-            walk(entry.path, prefix + entry.name, found, trail)
+            walk(entry.path, prefix + entry.name, found, trail, below)
             continue
         real = os.path.realpath(entry.path)
         leads_back = real in trail or f"{os.path.realpath(folder)}/".startswith(f"{real}/")
         if not leads_back:
-            walk(entry.path, prefix + entry.name, found, (*trail, real))
+            walk(entry.path, prefix + entry.name, found, (*trail, real), below)
