@@ -25,7 +25,13 @@ _MODELS_ON_INDEX, _ROWS_ON_INDEX, _CLOSEST = 60, 15, 8
 _REASONS_ON_PAGE = 300
 _WORTH_A_LOOK = 0.001  # Of a tolerance.
 _MOST_IN_SMALL_GRID = 200
+_MACROS = ("parts", "figures", "failure", "model")
 _Page = tuple[str, bytes]
+
+
+def load_templates() -> None:
+    for name in (*_MACROS, "index"):
+        environment().get_template(f"{name}.html")
 
 
 def pages(site: Layout, folder: Path) -> Iterator[_Page]:
@@ -52,7 +58,7 @@ class _Site:
             "layout": layout,
             "overview": overview,
         }
-        for name in ("parts", "figures", "failure", "model"):
+        for name in _MACROS:
             self.shared[name] = environment().get_template(f"{name}.html").make_module(dict(self.shared))
         self.parts = self.shared["parts"]
 

@@ -123,7 +123,7 @@ class Layout:
 
     def of_cell(self, job: Result) -> str:
         """Of its model on its target."""
-        if page := self._page_of_job.get(cell_anchor(job)):
+        if job.model in self.model_pages and (page := self._page_of_job.get(cell_anchor(job))):
             return f"{page}#{cell_anchor(job)}"
         return f"{self._page_of_model[job.model]}#{job_anchor(job)}"
 

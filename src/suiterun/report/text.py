@@ -1,5 +1,6 @@
 """Users' text, made safe to show."""
 
+import functools
 import html
 import re
 from collections.abc import Sequence
@@ -49,6 +50,7 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+@functools.lru_cache(maxsize=256)
 def when(started: str) -> str:
     """A run's start, to the minute."""
     return re.sub(r"T(\d\d:\d\d):\d\d\+00:00$", r" \1 UTC", started)

@@ -91,14 +91,13 @@ def _environment(python: str, variables: dict[str, str]) -> dict[str, str]:
     return inherited | variables
 
 
-def start_early(count: int) -> None:
-    """Workers for the usual target, which import their runtime while this process reads the suite.
+def start_early() -> None:
+    """A worker for the usual target, which imports its runtime while this process reads the suite.
 
-    Until they are needed, they leave one core to this process: all else waits for it.
+    Until it is needed, it leaves one core to this process: all else waits for that.
     """
-    for _ in range(count):
-        _early.append(Process(arguments=_FOR_USUAL))
-        _keep_off_cores(_early[-1], 1)
+    _early.append(Process(arguments=_FOR_USUAL))
+    _keep_off_cores(_early[-1], 1)
 
 
 def _keep_off_cores(process: Process, number: int) -> None:
@@ -114,7 +113,7 @@ def start(python: str, variables: dict[str, str], usual: bool) -> Process:
         return Process(python, variables)
     if not variables:
         with suppress(IndexError):
-            _keep_off_cores(early := _early.pop(), 0)
+            _keep_off_cores(early := _early.pop(0), 0)
             return early
     return Process(python, variables, _FOR_USUAL)
 
