@@ -124,13 +124,20 @@ class OrtBackend(Backend):
         loaded = OrtSession(session)
         loaded.warnings = [*self.warnings, *warnings]
         if self.can_place:
-            loaded.placement = [
-                (part.ep_name, node.name, node.op_type)
-                for part in session.get_provider_graph_assignment_info()
-                for node in part.get_nodes()
-            ]
             loaded.provider = None if self.provider == CPU else self.provider
+            loaded.placement = self._placement(session)
         return loaded
+
+    def _placement(self, session: Any) -> list[tuple[str, str, str]]:
+        """Of the nodes that the provider took, only the number counts, and asking for each name is slow."""
+        placement = []
+        for part in session.get_provider_graph_assignment_info():
+            provider, nodes = part.ep_name, part.get_nodes()
+            if provider == self.provider:
+                placement += [(provider, "", "")] * len(nodes)
+            else:
+                placement += [(provider, node.name, node.op_type) for node in nodes]
+        return placement
 
     def _create(self, request: LoadRequest, options: dict[str, str]) -> Any:
         settings = self._session_options(request)
