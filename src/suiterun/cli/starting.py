@@ -13,15 +13,12 @@ from suiterun.workers import spawn
 def start(request: Request) -> int:
     with Signals(request.max_time) as signals:
         try:
-            runs_here = request.command == "run" and not request.ray and not request.debug
-            if runs_here:
+            if request.command == "run" and not request.ray and not request.debug:
                 spawn.start_early()
             _import_numpy()
             _keep_freed_memory()
             from suiterun.cli.actions import perform
 
-            if runs_here and request.workers != 1:  # Any sooner, it would hold up the first on a machine of two cores.
-                spawn.start_early()
             return perform(request, signals)
         finally:
             spawn.stop_early()

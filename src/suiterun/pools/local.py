@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from suiterun.backends.registry import BUILT_IN
-from suiterun.pools.tasks import NO_DEVICE_LEFT, Begun, Task, explain, probe_task
+from suiterun.pools.tasks import NO_DEVICE_LEFT, Begun, Task, explain, in_turn, probe_task
 from suiterun.results import RunError, TargetInfo, combine_targets
 from suiterun.stop import Stop
 from suiterun.storage.cache import Cache
@@ -78,15 +78,16 @@ class LocalPool:
 
     def start(self, targets: list[Target]) -> dict[str, TargetInfo]:
         found: dict[str, dict[str, TargetInfo]] = {target.name: {} for target in targets}
-        tasks = []
+        probes: dict[object, list[Task]] = defaultdict(list)  # Those that can share a worker need not wait for two.
         for target in targets:
             try:
                 gpus = devices.devices_for(target)
                 self._usable[target.name] = [self._add_slots(gpu, target) for gpu in gpus] or [_CPU]
             except devices.NoDevice as none:
                 found[target.name][""] = none.info(target)
-            tasks += [probe_task(target, key, found[target.name]) for key in self._usable.get(target.name, ())]
-        self.run(tasks)
+            for key in self._usable.get(target.name, ()):
+                probes[key, worker_key(target)].append(probe_task(target, key, found[target.name]))
+        self.run([first for tasks in probes.values() for first in in_turn(tasks)])
         for name, infos in found.items():
             self._usable[name] = [
                 key for key in self._usable.get(name, ()) if key in infos and infos[key].state == "ready"

@@ -1,7 +1,7 @@
 """What a pool runs, and what every kind of pool offers."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 from suiterun.errors import InputError
@@ -47,6 +47,11 @@ class Task:
     begin: Callable[[Any, WorkerSlot, Any], Begun] | None = None
     begun: Begun | None = None  # On the slot that the pool lent out.
     is_relayed: bool = False  # It emits one thing, which only goes into later tasks' work, and may be a handle for it.
+
+
+def in_turn(tasks: list[Task]) -> list[Task]:
+    """The first, which gives the next when it ends."""
+    return [replace(tasks[0], then=lambda failure: tasks[0].then(failure) + in_turn(tasks[1:]))] if tasks else []
 
 
 def explain(error: Exception) -> str:

@@ -11,6 +11,8 @@ from urllib.parse import quote
 from suiterun.backends.registry import DEFAULT_TARGET
 from suiterun.cautions import of_kind
 from suiterun.errors import UsageError
+from suiterun.globs import is_glob
+from suiterun.models.datasets import MODEL_SUFFIXES
 from suiterun.plan.jobs import Plan
 from suiterun.pools.choosing import PoolChoice
 from suiterun.report.folder import OutputFolder
@@ -26,6 +28,7 @@ from suiterun.run.request import Request
 from suiterun.stop import Stop
 from suiterun.storage.cache import Cache
 from suiterun.suite.loader import Suite
+from suiterun.workers import spawn
 
 
 class SuiteRuns:
@@ -45,6 +48,8 @@ class SuiteRuns:
         with ExitStack() as stack:
             cache = stack.enter_context(open_cache(request))
             suites = load_suites(request)
+            if request.workers != 1 and not _is_one_file(suites):
+                spawn.start_another_early()
             folders = [stack.enter_context(OutputFolder(path)) for path in self._output_paths(suites)]
             for loaded, folder in zip(suites, folders, strict=True):
                 self._withdraw_last_run(folder, loaded.source)
@@ -125,6 +130,12 @@ class SuiteRuns:
                 return False
         self.listener(Ended(run))
         return run.green
+
+
+def _is_one_file(suites: list[Loaded]) -> bool:
+    """Such a run seldom needs a second worker at once."""
+    paths = [keys.path.value for _, suite in suites for layers in suite.models.values() for keys in layers if keys.path]
+    return len(paths) == 1 and paths[0].endswith(MODEL_SUFFIXES) and not is_glob(paths[0])
 
 
 @contextmanager

@@ -100,6 +100,12 @@ def start_early() -> None:
     _keep_off_cores(_early[-1], 1)
 
 
+def start_another_early() -> None:
+    """Only beside the first. Started with it, the two would hold each other up on a machine of two cores."""
+    if _early:
+        start_early()
+
+
 def _keep_off_cores(process: Process, number: int) -> None:
     if hasattr(os, "sched_setaffinity"):
         with suppress(OSError):
