@@ -28,7 +28,7 @@ def devices(folder):
 
 
 def busy(folder):
-    """From the first run's start to the last one's end, over two batches whose outputs have 4 MiB."""
+    """From the first run's start to the end of the last but one, over two batches whose outputs have 4 MiB."""
     graph = "g (float[1024, 1] x, float[1, 1024] k, float[n] unused) => (float[1024, 1024] y) { y = Mul (x, k) }"
     target = {"backend": "simulated", "vendor": "nvidia", "options": {"diary": str(folder / "diary")}}
     keys = {"path": text_model(folder, graph), "dims": {"n": {"min": 1, "max": 512}}, "sweep": {"points": "all"}}

@@ -7,6 +7,7 @@ import numpy as np
 from suiterun.backends import Backend, Runtime, Session
 
 RUN_SECONDS = 0.01
+unwritten = []  # The start and end of the last run.
 
 
 class Simulated(Backend):
@@ -29,6 +30,8 @@ class Scaling(Session):
     def run(self, feeds):
         start = time.time()
         outputs = {"y": feeds["x"] * (feeds["k"] * np.float32(1 + 2**-22))}  # Never the reference's very bits.
+        if unwritten:  # During the next run, or writing would count as the device's idle time.
+            print(*unwritten.pop(), file=self.diary)
         time.sleep(max(0, start + RUN_SECONDS - time.time()))
-        print(start, time.time(), file=self.diary)
+        unwritten.append((start, time.time()))
         return outputs

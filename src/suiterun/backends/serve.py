@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import resource
 import socket
@@ -21,6 +22,7 @@ from suiterun.backends import registry
 from suiterun.backends.api import Backend, CannotCarry, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
 from suiterun.backends.watched import PluginTarget
 from suiterun.tensors import shared, wire
+from suiterun.tensors.copying import Copier
 from suiterun.tensors.raw import Values
 
 Reply = tuple[dict[str, Any], Values]
@@ -35,6 +37,7 @@ class Server:
         self.session: Session | None = None
         self.session_target: dict[str, Any] = {}
         self.trays: shared.Trays | None = None
+        self.copier = Copier()
 
     def open(self, request: dict[str, Any], _: Values) -> Reply:
         name = request["target"]["backend"]
@@ -110,13 +113,16 @@ class Server:
     def _with_tray(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
         """Inputs are read where they lie. A backend that keeps them costs the tray, or they would change under it."""
         assert self.trays
-        inputs = np.frombuffer(self.trays.view(request["tray"], shared.REQUEST, request["in_tray"]), np.uint8)
-        in_use = weakref.ref(inputs)
-        reply = self._perform(request, wire.decode(inputs.data)[1] if inputs.size else values)
-        size = self.trays.put(request["tray"], shared.REPLY, reply)
+        in_use = None
+        if request["in_tray"]:
+            inputs = np.frombuffer(self.trays.view(request["tray"], shared.REQUEST, request["in_tray"]), np.uint8)
+            in_use, values = weakref.ref(inputs), wire.decode(inputs.data)[1]
+            del inputs
+        reply = self._perform(request, values)
+        size = self.trays.put(request["tray"], shared.REPLY, reply, self.copier.copy)
         rest = [] if size else reply
-        del inputs, reply
-        return wire.encode({"in_tray": size, "keeps_tray": in_use() is not None}) + rest
+        del values, reply
+        return [*_tray_note(size, keeps_tray=in_use is not None and in_use() is not None), *rest]
 
     def _perform(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
         start = time.perf_counter()
@@ -128,6 +134,11 @@ class Server:
             return wire.encode(reply, outputs)
         except Exception as error:  # Runtimes raise types with no common base.
             return wire.encode(_failure(error))
+
+
+@functools.lru_cache(maxsize=16)  # The device is idle while this is made.
+def _tray_note(size: int, keeps_tray: bool) -> list[bytes | memoryview]:
+    return wire.encode({"in_tray": size, "keeps_tray": keeps_tray})
 
 
 def _mark_log(request: int) -> None:

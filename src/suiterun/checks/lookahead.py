@@ -35,8 +35,9 @@ class Lookahead(Generic[_Check]):
         session, sent = self._session, len(self._session.ahead)
         # Enough to keep it busy for a moment, going by the last run, and two so that a slow verdict costs nothing.
         by_time = max(2, int(_SECONDS / (session.run_seconds or _SECONDS)))
-        wanted = max(1, min(_MOST_RUNS, by_time, _MOST_BYTES // (session.run_bytes or _MOST_BYTES) - 1))
-        if sent > wanted // 2:
+        by_size = max(1, _MOST_BYTES // session.run_bytes - 1) if session.run_bytes else 2
+        wanted = min(_MOST_RUNS, by_time, by_size)
+        if sent >= wanted or sent > max(wanted // 2, 2):  # Many are quicker sent together.
             return
         room = _MOST_BYTES
         try:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 TRAYS = 4
 WORTH_A_TRAY, SIDE_BYTES = 64 << 10, 64 << 20  # Beyond that, pages that stay resident cost more than they save.
 _SIZE = 2 * TRAYS * SIDE_BYTES
 REQUEST, REPLY = 0, 1
+_Copy = Callable[[memoryview, bytes | memoryview], None]
 
 
 def new_descriptor() -> int | None:
@@ -35,6 +36,10 @@ def address_of(descriptor: int) -> list[int]:
     return [descriptor, status.st_dev, status.st_ino]
 
 
+def _copy(destination: memoryview, source: bytes | memoryview) -> None:
+    destination[:] = source
+
+
 class Trays:
     def __init__(self, descriptor: int) -> None:
         self._memory = mmap.mmap(descriptor, _SIZE)
@@ -51,13 +56,13 @@ class Trays:
         start = (2 * tray + side) * SIDE_BYTES
         return memoryview(self._memory)[start : start + size]
 
-    def put(self, tray: int, side: int, parts: Sequence[bytes | memoryview]) -> int:
+    def put(self, tray: int, side: int, parts: Sequence[bytes | memoryview], copy: _Copy = _copy) -> int:
         """Returns their size, or 0 if they belong in the socket."""
         size = sum(map(len, parts))
         if not WORTH_A_TRAY <= size <= SIDE_BYTES:
             return 0
         room = self.view(tray, side, size)
         for part in parts:
-            room[: len(part)] = part
+            copy(room[: len(part)], part)
             room = room[len(part) :]
         return size

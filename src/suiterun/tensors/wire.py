@@ -50,8 +50,11 @@ class _Body:
 
     def add(self, value: Any) -> Any:
         """Returns the value's entry in the header."""
-        if type(value) is np.ndarray and value.nbytes < _SMALL and (name := _NAMES.get(value.dtype)):
-            return self._place(name, value, value.tobytes())  # The usual case, for which the rest is slow.
+        if type(value) is np.ndarray and (name := _NAMES.get(value.dtype)):  # The usual case: the rest is slow.
+            if value.nbytes < _SMALL:
+                return self._place(name, value, value.tobytes())
+            if value.flags.c_contiguous:
+                return self._place(name, value, value.data.cast("B"))
         if value is None:
             return None
         if isinstance(value, (list, tuple)):

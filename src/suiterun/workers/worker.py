@@ -60,7 +60,7 @@ class Worker:
         self._log = Log(process.log)
         self._trays: shared.Trays | None = None
         self._free_trays: list[int] = []
-        self._answers_are_large = False
+        self._answers_are_large: bool | None = False  # None until a model has given its first.
         self._usual_seconds = 0.0  # Of its last requests.
         self._deadline = self._next_weighing = 0.0
         self._poll = select.poll()
@@ -97,7 +97,9 @@ class Worker:
             request["mark"] = ticket.number
         parts = wire.encode(request, values)
         ticket.size = sum(map(len, parts))
-        is_large = ticket.size >= shared.WORTH_A_TRAY or self._answers_are_large
+        if phase == "load" and not ahead:
+            self._answers_are_large = None
+        is_large = ticket.size >= shared.WORTH_A_TRAY or self._answers_are_large is not False
         # A tray's pages would count as the worker's memory.
         if is_large and self._trays and self._free_trays and request["op"] == "run" and not memory:
             ticket.tray = self._free_trays.pop()
