@@ -61,7 +61,7 @@ def run_in_bulk(
 ) -> Iterator[list[_Done]]:
     """In the cases' order. `together` gives None for each answer that must be looked at `alone`."""
     session, waiting, slow = runner.session, deque(due), 0
-    while waiting and slow < _TRIES_ALONE:
+    while waiting and slow < _TRIES_ALONE and session.run_bytes < _TINY_BYTES:
         if not (_is_tiny(session) and session.may_send_ahead(waiting[0].feeds)):
             yield list(alone([waiting.popleft()]))
             slow += 1
@@ -89,4 +89,4 @@ def run_in_bulk(
 
 
 def _is_tiny(session: RemoteSession) -> bool:
-    return 0 < session.run_bytes < _TINY_BYTES and session.run_seconds < _TINY_SECONDS
+    return session.run_bytes > 0 and session.run_seconds < _TINY_SECONDS
