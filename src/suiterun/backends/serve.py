@@ -101,9 +101,10 @@ class Server:
         """Each leaves before the next run begins, so that a crash takes no answer with it."""
         request, values = wire.decode(message)
         if request["op"] == "runs":
-            for number, keys in enumerate(request["runs"], request["first"]):
+            names, tensors = request["names"], values["tensors"]
+            for number, places in enumerate(request["runs"], request["first"]):
                 _mark_log(number)
-                feeds = {name: values[key].copy() for name, key in zip(request["names"], keys, strict=True)}
+                feeds = {name: tensors[place].copy() for name, place in zip(names, places, strict=True)}
                 yield self._perform({"op": "run"}, feeds)
             return
         if "mark" in request:
@@ -125,10 +126,10 @@ class Server:
         return [*_tray_note(size, keeps_tray=in_use is not None and in_use() is not None), *rest]
 
     def _perform(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
-        start = time.perf_counter()
+        start = time.perf_counter_ns()
         try:
             reply, outputs = getattr(self, request["op"])(request, values)
-            reply["seconds"] = time.perf_counter() - start
+            reply["seconds"] = (time.perf_counter_ns() - start) // 100 / 1e7  # Each digit costs, on both sides.
             if request.get("peak"):
                 reply["peak"] = _peak_resident_bytes()
             return wire.encode(reply, outputs)

@@ -28,6 +28,7 @@ from suiterun.storage.contents import FileChanged
 from suiterun.storage.files import digest_of, digest_of_bytes, own_build
 from suiterun.suite.targets import Target
 from suiterun.tensors import wire
+from suiterun.tensors.dtypes import Array
 from suiterun.tensors.raw import Values
 from suiterun.values.compare import compare
 from suiterun.values.tolerance import Tolerance
@@ -104,7 +105,7 @@ class _Computation:
         self.session.give_up_ahead()
 
     def _in_bulk(self, every: list[Made], runner: RecoveringRunner) -> Iterator[tuple[Expected, Fault | None]]:
-        keys = {made.case.name: key_of(self.prefix, made.feeds) for made in every}
+        keys = _keys_of_small(self.prefix, every)
         at_hand = self.store.has_among(keys.values())
         cached = {name for name, key in keys.items() if key in at_hand}
         yield from ((Expected(name, (keys[name],)), None) for name in cached)
@@ -208,10 +209,23 @@ def key_prefix(load: LoadSpec, runtime: str) -> str:
 def key_of(prefix: str, feeds: Values) -> str:
     """By the inputs' own bytes, so that no change of rule, file or generator can go unnoticed."""
     if wire.is_small_and_plain(feeds):
-        layout = [(name, own.dtype.char, own.shape) for name, own in feeds.items()]
-        parts = [prefix.encode(), msgspec.msgpack.encode(layout), *[own.tobytes() for own in feeds.values()]]
-        return xxhash.xxh3_128_hexdigest(b"".join(parts))
+        return digest_of_bytes([prefix.encode(), *itertools.starmap(_spelt_out, feeds.items())])
     return digest_of_bytes([prefix.encode(), *wire.encode({}, feeds)])
+
+
+def _keys_of_small(prefix: str, sweep: list[Made]) -> dict[str, str]:
+    """`key_of` each case, by its name. Most of their tensors are the same objects."""
+    start, spelt, keys = prefix.encode(), dict[tuple[str, int], bytes](), {}
+    for case, feeds in sweep:
+        content = start
+        for name, tensor in feeds.items():
+            content += spelt.get(same := (name, id(tensor))) or spelt.setdefault(same, _spelt_out(name, tensor))
+        keys[case.name] = xxhash.xxh3_128_hexdigest(content)
+    return keys
+
+
+def _spelt_out(name: str, tensor: Array) -> bytes:
+    return msgspec.msgpack.encode((name, tensor.dtype.char, tensor.shape, tensor.tobytes()))
 
 
 class _Caching:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -121,10 +121,11 @@ class Sweep(Struct, frozen=True):
 
         # Only random() is promised to stay the same in every version of Python.
         source = random.Random(self.seed)
+        chosen: Iterable[Sizes | None]
         if self._pairwise(lengths):
             chosen = map(indexed, _covering(lengths, lambda indices: indexed(indices) is not None, source))
         else:
-            chosen = map(indexed, itertools.product(*map(range, lengths)))
+            chosen = (sizes_at(row, own) for row in range(len(space.rows)) for own in itertools.product(*points))
         found = {tuple(sizes.values()): sizes for sizes in chosen if sizes is not None}
         domains = [dim.domain() for dim in space.dimensions.values()]
         possible = len(space.rows) * math.prod(map(len, domains))

@@ -174,7 +174,7 @@ class TaskMaker:
         for planned in self.plan.batches:
             if planned.latency != latency:
                 continue
-            batch = planned.only(self.coordinator.is_due)
+            batch = planned.only(self.coordinator.is_due) if self.coordinator.results else planned
             if not batch.cases or not self._starts(batch):
                 continue
             if self.plan.known.entries or latency:

@@ -79,7 +79,10 @@ class _Body:
 
 
 def is_small_and_plain(values: Values) -> bool:
-    return all(type(own) is np.ndarray and own.nbytes < _SMALL and own.dtype in _NAMES for own in values.values())
+    for own in values.values():  # noqa: SIM110 (a generator would take twice as long)
+        if type(own) is not np.ndarray or own.nbytes >= _SMALL or own.dtype not in _NAMES:
+            return False
+    return True
 
 
 def decode(message: memoryview, rare: Callable[[str, Any], Any] = RawTensor) -> tuple[dict[str, Any], Values]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 KEPT_BYTES = 4000
 _MARK = re.compile(rb"\0suiterun (\d{1,18})\0")  # As `backends.serve` prints it.
+_ALL_BUT_LAST_MARK = re.compile(rb"(?:\0suiterun \d{1,18}\0)+(?=\0suiterun \d{1,18}\0)")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -27,7 +28,8 @@ class Log:
         """False once the log has closed."""
         with suppress(BlockingIOError):
             printed = os.read(self._descriptor, 1 << 16)
-            pieces = _MARK.split(printed)
+            silent = _ALL_BUT_LAST_MARK.match(printed)  # Most runs print nothing.
+            pieces = _MARK.split(printed[silent.end() :] if silent else printed)
             for position in range(0, len(pieces), 2):
                 if position:
                     self._section = int(pieces[position - 1])

@@ -61,7 +61,7 @@ class Worker:
         self._trays: shared.Trays | None = None
         self._free_trays: list[int] = []
         self._answers_are_large: bool | None = False  # None until a model has given its first.
-        self._usual_seconds = 0.0  # Of its last requests.
+        self._usual_seconds = 0.0  # Of its last requests that were sent ahead.
         self._deadline = self._next_weighing = 0.0
         self._poll = select.poll()
         self._poll.register(process.log, select.POLLIN)
@@ -114,9 +114,11 @@ class Worker:
     def send_runs(self, runs: list[Values], timeout: float) -> list[Ticket]:
         """Ahead, in one message, which holds a tensor once however many of them have it."""
         first, self._requests = self._requests + 1, self._requests + len(runs)
-        tensors = {str(id(tensor)): tensor for feeds in runs for tensor in feeds.values()}
-        listed = [[str(id(tensor)) for tensor in feeds.values()] for feeds in runs]
-        self._unsent += wire.encode({"op": "runs", "first": first, "names": list(runs[0]), "runs": listed}, tensors)
+        tensors = {id(tensor): tensor for feeds in runs for tensor in feeds.values()}
+        places = {key: place for place, key in enumerate(tensors)}
+        listed = [[places[id(tensor)] for tensor in feeds.values()] for feeds in runs]
+        request = {"op": "runs", "first": first, "names": list(runs[0]), "runs": listed}
+        self._unsent += wire.encode(request, {"tensors": list(tensors.values())})
         tickets = [Ticket(number, "run", timeout, None, True) for number in range(first, self._requests + 1)]
         self._unanswered += tickets
         self.flush()
@@ -149,8 +151,9 @@ class Worker:
         while self._unanswered and self._unanswered[0].number <= ticket.number:
             if len(self._unanswered) > _WORTH_A_NAP and not (self._answers_are_large or self._inbox.has_message()):
                 self.flush()
-                # Waking for each small answer would cost more than judging it. It has work for thrice as long.
-                time.sleep(min(max(len(self._unanswered) * self._usual_seconds / 3, _SHORT_NAP), _LONG_NAP))
+                # Waking for each small answer would cost more than judging it. The nap ends before its work does.
+                work = len(self._unanswered) * self._usual_seconds
+                time.sleep(min(max(work / 3, _SHORT_NAP), _LONG_NAP, work))
             self._answer_oldest()
 
     def take_in_buffered(self) -> None:
@@ -208,7 +211,8 @@ class Worker:
             ticket.fault = refusal_in(reply, ticket.phase, ticket.printed)
             return
         ticket.answer, ticket.message = (reply, outputs), message
-        self._usual_seconds += (min(reply["seconds"], _SHORT_NAP) - self._usual_seconds) / 8
+        if ticket.is_ahead:
+            self._usual_seconds += (min(reply["seconds"], _SHORT_NAP) - self._usual_seconds) / 32
         if outputs:
             self._answers_are_large = len(message) >= shared.WORTH_A_TRAY
 

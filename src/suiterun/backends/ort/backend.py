@@ -55,6 +55,10 @@ def _readable(error: Exception) -> str:
     return nvidia.explained(_SIGNATURE.sub("", message).strip() + "".join(f" ({place})" for place in places), ort)
 
 
+def _is_plain(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind != "c"
+
+
 class WrongProvider(Exception):
     reason_in_log = True
 
@@ -207,7 +211,7 @@ class OrtSession(Session):
             wrapped = {name: ort_values.to_ort_value(ort, value) for name, value in feeds.items()}
             outputs = map(ort_values.from_ort_value, self.session.run_with_ort_values(self.names, wrapped))
             return dict(zip(self.names, outputs, strict=True))
-        if self.gives_tensors and all(type(own) is np.ndarray and own.dtype.kind != "c" for own in feeds.values()):
+        if self.gives_tensors and all(map(_is_plain, feeds.values())):
             return dict(zip(self.names, self.session.run(self.names, feeds), strict=True))
         plain = self.session.run(self.names, {name: ort_values.to_feed(ort, value) for name, value in feeds.items()})
         return {
