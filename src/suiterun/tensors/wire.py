@@ -79,7 +79,7 @@ class _Body:
 
 
 def is_small_and_plain(values: Values) -> bool:
-    for own in values.values():  # noqa: SIM110 (a generator would take twice as long)
+    for own in values.values():  # A generator would take twice as long.
         if type(own) is not np.ndarray or own.nbytes >= _SMALL or own.dtype not in _NAMES:
             return False
     return True
