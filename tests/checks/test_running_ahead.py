@@ -12,7 +12,7 @@ from support import CRASH_IN_LOAD, DENSE, DIVIDE, ENDLESS, NEGATE, tensor_bytes
 from suiterun.checks import batch_checks
 from suiterun.checks.batch import BatchRun, Results, run_batch
 from suiterun.checks.batch_checks import BatchWork
-from suiterun.checks.reference_store import References
+from suiterun.checks.reference_store import ReferenceReader, References
 from suiterun.checks.references import ReferenceWork, compute_references
 from suiterun.results import Result
 from suiterun.tensors import shared
@@ -197,3 +197,27 @@ def test_a_target_is_not_called_broken_for_what_an_earlier_model_did_to_its_work
     poisoned = slot.current
     probe(batch.target, slot, found.append)
     assert found[-1].state == "ready" and not poisoned.alive
+
+
+def test_references_that_were_made_in_bulk_are_found_one_by_one(project, slot):
+    project.model(
+        "m.onnx", "g (float[n] x, float[n] z, float[2] k) => (float[T] y) { y = Concat <axis = 0> (x, z, k) }"
+    )
+    [batch], found = project.plan(f"models: {{m: {{path: m.onnx, {SWEEP}}}}}").batches, []
+    for cases in (batch.cases, batch.cases[20:23]):
+        compute_references(ReferenceWork("m", batch.spec.reference, batch.spec.inputs, cases, ""), slot, found.append)
+    together, alone = (ReferenceReader(references, slot.cache) for references in found)
+    assert len({together.of(case.name).draws for case in batch.cases}) == 60
+    assert all(alone.of(case.name) == together.of(case.name) for case in batch.cases[20:23])
+
+
+def test_a_sweep_with_large_outputs_runs_only_its_first_case_alone(project, slot, monkeypatch):
+    project.model(
+        "m.onnx", "g (float[n] x, float[200, 1] a, float[1, 200] b) => (float[200, 200] y) { y = Mul (a, b) }"
+    )
+    send_ahead, sizes = RemoteSession.send_ahead, []
+    monkeypatch.setattr(
+        RemoteSession, "send_ahead", lambda session, feeds: sizes.append(feeds["x"].size) or send_ahead(session, feeds)
+    )
+    assert failures(events_of(project, slot, f"{SWEEP}, reference: none")) == {}
+    assert sizes == list(range(3, 61))

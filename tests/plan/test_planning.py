@@ -204,3 +204,17 @@ def test_a_large_model_is_read_once_for_its_facts_and_for_what_it_does_with_its_
     monkeypatch.setattr(onnx, "load", lambda *_, **__: pytest.fail("it was read again"))
     [batch] = project.plan("models: {m: {path: large.onnx}}").batches
     assert [use.op for use in batch.spec.inputs.uses.ruled] == ["Sqrt"]
+
+
+def test_each_model_of_a_tree_has_its_own_tolerance_on_each_target(project):
+    stored = {"a": '{"rtol": 0.25}', "b": '{"atol": 0.25}', "c": "{}", "d": '{"rtol": 0.25}', "e": '{"rtol": 0.25}'}
+    for name, text in stored.items():
+        project.negation(f"tree/{name}")
+        project.write(f"tree/{name}/data.json", text)
+    plan = project.plan(
+        "targets: {cpu: {}, loose: {backend: onnxruntime, provider: cpu, tolerance: {atol: 2}}}\n"
+        "models: {t: {path: tree, each: {d: {tolerance: {rtol: 0.5}}}}}"
+    )
+    usual = [(0.25, 0.001), (0.001, 0.25), (0.001, 0.001), (0.5, 0.001), (0.25, 0.001)]
+    found = [batch.spec.tolerances["y"].for_floats(["float32"], 1) for batch in plan.batches]
+    assert found[::2] == usual and found[1::2] == [(rtol, 2) for rtol, _ in usual]

@@ -123,3 +123,11 @@ def test_a_slot_takes_batches_before_their_turn_only_while_they_are_quick(monkey
             [Task(target, lambda work, *_: done.append(work), lambda n=n: n, print, begin=begin) for n in range(60)]
         )
     assert done == list(range(60)) and bool(sent) == takes_early
+
+
+def test_targets_that_can_share_a_worker_are_tried_in_one():
+    levels, started = ("none", "basic", "all"), []
+    targets = [Target(name=level, backend="onnxruntime", provider="cpu", optimization=level) for level in levels]
+    with Cache(None) as cache, closing(LocalPool(cache, Stop(), 3, started.append)) as pool:
+        found = pool.start(targets)
+    assert [found[level].state for level in levels] == ["ready"] * 3 and len(started) == 1

@@ -44,13 +44,14 @@ class LoadRequest:
     # For each input and axis, [min, max, optimal sizes]. Given only where the target compiles for shapes.
     ranges: dict[str, list[tuple[int, int, list[int]]]] = field(default_factory=dict)
     dims: dict[str, int] = field(default_factory=dict)  # Named dimensions, under `shapes: static`.
-    fed_initializers: Sequence[str] = ()
+    fed_initializers: Sequence[str] = field(default_factory=list)
     open_loops: bool = False  # Some Loop has no small, constant trip count...
     open_scans: bool = False  # ...and such a Loop has scan outputs.
     engine_folder: str | None = None
     profile_prefix: str | None = None
     shares_cores: bool = False  # The reference computes at the same time, so idle threads should not spin.
-    fixed_inputs: Sequence[str] = ()  # Of those in `ranges`, the ones whose every size the model itself declares.
+    # Of those in `ranges`, the ones whose every size the model itself declares.
+    fixed_inputs: Sequence[str] = field(default_factory=list)
 
 
 class Session(ABC):

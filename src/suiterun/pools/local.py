@@ -161,9 +161,10 @@ class LocalPool:
                 self._add(task.then(NO_DEVICE_LEFT))
 
     def _serve(self, slot: _PoolSlot) -> None:
+        task = None
         while True:
             with self._changed:
-                while not (task := self._take(slot)):
+                while not (task := task or self._take(slot)):
                     if not self._unfinished or self._stop.reason:
                         return
                     self._changed.wait()
@@ -185,6 +186,7 @@ class LocalPool:
                 if lost:
                     self._retire(slot.device_key, lost)
                 self._add(following)
+                task = self._take(slot)  # Before the others wake: what follows often suits this slot's worker.
                 self._changed.notify_all()
 
     def _attempt(self, task: Task, slot: _PoolSlot) -> str | None:

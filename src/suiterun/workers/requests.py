@@ -17,12 +17,10 @@ def cast_for(load: LoadSpec, feeds: Values) -> Values:
 def load_request(
     spec: LoadSpec, shapes: dict[str, tuple[int, ...]], dims: dict[str, int], threads: int
 ) -> dict[str, Any]:
-    """The fields of a `LoadRequest`. `shapes` and `dims` count only under `shapes: static`."""
+    """The fields of a `LoadRequest`, less its defaults. `shapes` and `dims` count only under `shapes: static`."""
     facts, target, static = spec.model.facts, spec.target, spec.shapes == "static"
-    return {
-        "path": spec.model.file.path,
-        "outputs": {name: None if kind.shape is None else len(kind.shape) for name, kind in facts.outputs.items()},
-        "threads": threads,
+    ranks = {name: None if kind.shape is None else len(kind.shape) for name, kind in facts.outputs.items()}
+    optional = {
         "ranges": _exact_ranges(spec, shapes, dims) if static and target.runtime_spec.compiles(target) else spec.ranges,
         "dims": dims if static else {},
         "fed_initializers": spec.fed_initializers,
@@ -30,6 +28,8 @@ def load_request(
         "open_scans": facts.open_scans,
         "fixed_inputs": [name for name in spec.ranges if name in facts.inputs and _is_fixed(facts.inputs[name].shape)],
     }
+    given = {key: value for key, value in optional.items() if value}
+    return {"path": spec.model.file.path, "outputs": ranks, "threads": threads, **given}
 
 
 def _is_fixed(shape: Shape | None) -> bool:

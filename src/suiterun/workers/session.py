@@ -268,10 +268,12 @@ class RemoteSession:
 
     def _load_request(self, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> dict[str, Any]:
         spec, cache, device = self.spec, self.slot.cache, self.slot.device
-        request = load_request(spec, shapes, dims, self.slot.threads) | {"shares_cores": self._shares_cores}
+        request = load_request(spec, shapes, dims, self.slot.threads)
+        if self._shares_cores:
+            request["shares_cores"] = True
         if spec.target.engine_cache:  # A runtime's own key may ignore the weights.
             hardware = device and (device.name, device.driver)
-            key = digest_of(spec.model.digest, spec.target.for_backend(), request["ranges"], hardware)
+            key = digest_of(spec.model.digest, spec.target.for_backend(), request.get("ranges", {}), hardware)
             request["engine_folder"] = cache.workspace(key)
         if self._profile:
             request["profile_prefix"] = str(cache.new_folder() / "trace")
