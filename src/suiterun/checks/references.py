@@ -217,10 +217,10 @@ def _keys_of_small(prefix: str, sweep: list[Made]) -> dict[str, str]:
     """`key_of` each case, by its name. Most of their tensors are the same objects."""
     start, spelt, keys = prefix.encode(), dict[tuple[str, int], bytes](), {}
     for case, feeds in sweep:
-        content = start
+        parts = [start]
         for name, tensor in feeds.items():
-            content += spelt.get(same := (name, id(tensor))) or spelt.setdefault(same, _spelt_out(name, tensor))
-        keys[case.name] = xxhash.xxh3_128_hexdigest(content)
+            parts.append(spelt.get(same := (name, id(tensor))) or spelt.setdefault(same, _spelt_out(name, tensor)))
+        keys[case.name] = xxhash.xxh3_128_hexdigest(b"".join(parts))
     return keys
 
 
