@@ -202,6 +202,7 @@ def test_a_large_model_is_read_once_for_its_facts_and_for_what_it_does_with_its_
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((600, 600), np.float32), "w"))
     project.model("large.onnx", model)
     monkeypatch.setattr(onnx, "load", lambda *_, **__: pytest.fail("it was read again"))
+    monkeypatch.setattr("suiterun.models.outline.skim", lambda _: pytest.fail("it was skimmed again"))
     [batch] = project.plan("models: {m: {path: large.onnx}}").batches
     assert [use.op for use in batch.spec.inputs.uses.ruled] == ["Sqrt"]
 
