@@ -62,7 +62,7 @@ def run_in_bulk(
     """In the cases' order. `together` gives None for each answer that must be looked at `alone`."""
     session, waiting, slow = runner.session, deque(due), 0
     while waiting and slow < _TRIES_ALONE and session.run_bytes < _TINY_BYTES:
-        if not (_is_tiny(session) and session.may_send_ahead(waiting[0].feeds)):
+        if not (_ran_quickly(session) and session.may_send_ahead(waiting[0].feeds)):
             yield list(alone([waiting.popleft()]))
             slow += 1
             continue
@@ -88,5 +88,5 @@ def run_in_bulk(
     yield from ([one] for one in alone(list(waiting)))
 
 
-def _is_tiny(session: RemoteSession) -> bool:
+def _ran_quickly(session: RemoteSession) -> bool:
     return session.run_bytes > 0 and session.run_seconds < _TINY_SECONDS

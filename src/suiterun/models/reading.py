@@ -18,7 +18,7 @@ from suiterun.errors import InputError
 from suiterun.models.facts import Facts
 from suiterun.models.rankings import rankings_in
 from suiterun.models.skimming import WORTH_SKIMMING, skim
-from suiterun.storage.files import digest_of_file, lfs_hint, read_if_small
+from suiterun.storage.files import digest_of_file, lfs_hint, read_bytes
 from suiterun.tensors.protos import as_text, value_type
 from suiterun.tensors.types import Shape, ValueType
 
@@ -95,9 +95,9 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
 
 def _digest_and_graph(path: str) -> tuple[str, bytes]:
     """The digest comes first, so that a file which changes in between is found to have changed."""
-    if (data := read_if_small(path)) is None and os.path.getsize(path) > WORTH_SKIMMING:
+    if os.path.getsize(path) > WORTH_SKIMMING:
         return digest_of_file(path), skim(path)
-    data = Path(path).read_bytes() if data is None else data
+    data = read_bytes(path)
     return xxhash.xxh3_128_hexdigest(data), data
 
 

@@ -63,9 +63,8 @@ def _from_files(
                 raise InputError(f"{path} is ambiguous: it is named '{label}', but stands in the place of '{name}'")
             proto = reader.parse(path, content, reader.kind_of(declared[name]))
         values[name] = reader.to_value(path, proto)
-    if data.others:
-        pins.confirm(data.others)
-    if len(values) < len(declared) and (missing := [name for name in needed if name not in values]):
+    pins.confirm(data.others)
+    if missing := [name for name in needed if name not in values]:
         raise _missing(data, role, len(paths), missing)
     return values, by_name
 

@@ -33,7 +33,7 @@ def tolerance_files(entries: Iterable[os.DirEntry[str]]) -> tuple[str, ...]:
 def read_tolerances(beside_model: Iterable[str], under_data: Iterable[str] = ()) -> StoredTolerance:
     stored = StoredTolerance()
     for path in beside_model:
-        if path.rpartition("/")[2] in _NAMES:
+        if os.path.basename(path) in _NAMES:
             _read(path, stored, binding=True)
         else:
             _read_if_possible(path, stored)

@@ -73,7 +73,7 @@ def parse(path: str, data: bytes, kind: str = "tensor") -> Any:
 
 def named_among(declared: dict[str, ValueType], contents: list[bytes]) -> list[tuple[str, Any]]:
     """For each file, the declared name that it bears and its message; or an empty name."""
-    kinds = {name: kind_of(own) if own.wrappers else "tensor" for name, own in declared.items()}
+    kinds = {name: kind_of(own) for name, own in declared.items()}
     distinct = set(kinds.values())
     return [_named(content, kinds, distinct) for content in contents]
 

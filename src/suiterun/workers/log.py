@@ -6,7 +6,7 @@ from contextlib import suppress
 
 KEPT_BYTES = 4000
 _MARK = re.compile(rb"\0suiterun (\d{1,18})\0")  # As `backends.serve` prints it.
-_ALL_BUT_LAST_MARK = re.compile(rb"(?:\0suiterun \d{1,18}\0)+(?=\0suiterun \d{1,18}\0)")
+_ALL_BUT_LAST_MARK = re.compile(b"(?:%b)+(?=%b)" % (_MARK.pattern, _MARK.pattern))
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
