@@ -11,7 +11,7 @@ from suiterun.checks.judges import Answer
 from suiterun.checks.witnesses import Witnesses, on_another
 from suiterun.errors import InputError
 from suiterun.models.opening import open_model
-from suiterun.models.outlines import outline_of, uses_of
+from suiterun.models.outlines import branching_of, outline_of
 from suiterun.models.validity.uses import Uses
 from suiterun.plan.jobs import JobSpec, LoadSpec
 from suiterun.storage.cache import Cache
@@ -55,7 +55,7 @@ class Coverage:
             inputs = self._spec.inputs
             if inputs.model and inputs.uses == Uses():
                 with suppress(InputError):
-                    self._branching = uses_of(inputs.model, self._cache).branching
+                    self._branching = branching_of(inputs.model, self._cache)
             self._untaken = {(number, side) for number in self._branching for side in (0, 1)}
         return self._untaken
 

@@ -1,6 +1,7 @@
 """Opens a model's outline. A run that needs none is spared the import of onnx."""
 
 import functools
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -44,13 +45,21 @@ def _place_for(_path: str, _digest: str) -> list["Outline"]:
 
 
 def uses_of(model: Model, cache: Cache) -> Uses:
+    return _remembered(model, cache, "uses", lambda outline: outline.uses())
+
+
+def branching_of(model: Model, cache: Cache) -> dict[int, str]:
+    return _remembered(model, cache, "branching", lambda outline: Uses(branching=outline.branching())).branching
+
+
+def _remembered(model: Model, cache: Cache, topic: str, find: Callable[["Outline"], Uses]) -> Uses:
     def read() -> bytes:
         try:
-            return msgspec.json.encode(outline_of(model).uses())
+            return msgspec.json.encode(find(outline_of(model)))
         except _DAMAGE:
             return b"{}"
 
     try:
-        return _DECODER.decode(cache.remember(model.file.path, "uses", read))
+        return _DECODER.decode(cache.remember(model.file.path, topic, read))
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None

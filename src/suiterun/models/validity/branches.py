@@ -1,8 +1,9 @@
-"""A graph's If nodes: the inputs that select their branches, and a variant that tells which were taken."""
+"""A graph's If nodes: which can go either way, the inputs that decide, and a variant that tells how they went."""
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from onnx import helper
 
 from suiterun.backends.weights import all_nodes, subgraphs
 from suiterun.models.graph_order import reads_of
+from suiterun.models.rounding.operators import CONTROL_FLOW, READING_SHAPES
 from suiterun.tensors.dtypes import integer_bounds, is_float
 from suiterun.tensors.protos import as_text
 from suiterun.tensors.types import ValueType
@@ -26,7 +28,31 @@ class Test(NamedTuple):
     for_equality: bool
 
 
-def label_of(node: onnx.NodeProto) -> str:
+def varying_ifs(graph: onnx.GraphProto, fed: Iterable[str], has_fixed_shape: Callable[[str], bool]) -> dict[int, str]:
+    """Those whose condition varies with the values or free sizes of what is `fed`, by their number among all."""
+    found, numbers = {}, itertools.count()
+
+    def walk(nodes: Iterable[onnx.NodeProto], varies: ChainMap[str, bool]) -> None:
+        for node in nodes:
+            op, operands = node.op_type, node.input[:]
+            if op == "If":
+                number = next(numbers)
+                if varies.get(operands[0]):
+                    found[number] = _label_of(node)
+            for inner in subgraphs(node) if op in CONTROL_FLOW else ():
+                own = {tensor.name: False for tensor in inner.initializer} | {value.name: True for value in inner.input}
+                walk(inner.node, varies.new_child(own))
+            does_vary = op in CONTROL_FLOW or any(map(varies.get, filter(None, operands)))
+            if does_vary and op in READING_SHAPES:
+                does_vary = not has_fixed_shape(operands[0])
+            for name in node.output[:]:
+                varies[name] = does_vary
+
+    walk(graph.node, ChainMap(dict.fromkeys(fed, True)))
+    return found
+
+
+def _label_of(node: onnx.NodeProto) -> str:
     return f"the If node {as_text(node.name)}" if node.name else f"the If node that makes {as_text(node.output[0])}"
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from suiterun.backends.weights import external_place, subgraphs
 from suiterun.models.rounding import operators
-from suiterun.models.validity.branches import Test, label_of, selections_for
+from suiterun.models.validity.branches import Test, selections_for
 from suiterun.models.validity.operands import OPERANDS, Rule, is_undefined_cast
 from suiterun.models.validity.reach import Reaches
 from suiterun.models.validity.uses import Operand, Route, Sizes, Use, Uses
@@ -36,7 +36,6 @@ class _Flow(NamedTuple):
     routes: tuple[Route, ...] = ()
     moved: frozenset[str] = frozenset()  # The inputs whose own values it may hold.
     computed: frozenset[str] = frozenset()  # Those from whose values it is computed.
-    varies: bool = False  # With any input's values or free sizes.
     is_constant: bool = True
     tests: tuple[Test, ...] = ()  # Of inputs, on which a boolean depends.
     summed: tuple[Route, ...] = ()  # Those of the tensor that it is the sum of.
@@ -52,31 +51,37 @@ def trace(
     weights: Collection[str],
     types: dict[str, ValueType],
     declared: dict[str, ValueType],
+    branching: dict[int, str],
 ) -> Uses:
-    tracer = _Tracer(model, types, declared)
+    tracer = _Tracer(model, types, declared, branching)
     scope = tracer.with_constants(model.graph, ChainMap())
     for name in inputs:
         given = scope.get(name, _Flow(is_constant=name in weights))
         if not given.is_constant or model.ir_version >= 4:  # An initializer keeps its values, unless it is fed.
-            scope[name] = given._replace(routes=(Route(name),), moved=frozenset([name]), varies=not given.is_constant)
+            scope[name] = given._replace(routes=(Route(name),), moved=frozenset([name]))
     tracer.walk(model.graph, scope)
     return Uses(
         ruled=tuple(tracer.unguarded()),
         reach={name: tracer.reaches.of(name) for name in inputs},
         has_narrow_floats=any((kind.dtype or "").startswith(_NARROW) for kind in types.values()),
-        branching=tracer.branching,
+        branching=branching,
         selections=selections_for(tracer.tests, types),
     )
 
 
 class _Tracer:
-    def __init__(self, model: onnx.ModelProto, types: dict[str, ValueType], declared: dict[str, ValueType]) -> None:
-        self.types, self.declared = types, declared
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        types: dict[str, ValueType],
+        declared: dict[str, ValueType],
+        branching: Collection[int],
+    ) -> None:
+        self.types, self.declared, self.branching = types, declared, branching
         self.opsets = {opset.domain.removeprefix("ai.onnx"): opset.version for opset in model.opset_import}
         self.uses: list[Use] = []
         self.reaches = Reaches()
         self.compared: set[str] = set()  # Inputs whose size the graph tests itself.
-        self.branching: dict[int, str] = {}
         self.tests: list[Test] = []
         self._ifs = 0
 
@@ -133,9 +138,8 @@ class _Tracer:
         if op == "Constant":
             return _Flow(values=_constant_values(node))
         if op in operators.READING_SHAPES:
-            shape = known_sizes(self.types.get(node.input[0], _UNKNOWN))
-            return _Flow(varies=flows[0].varies and (shape is None or None in shape), is_constant=False)
-        bare = _Flow(varies=any(own.varies for own in flows), is_constant=all(own.is_constant for own in flows))
+            return _Flow(is_constant=False)
+        bare = _Flow(is_constant=all(own.is_constant for own in flows))
         data = [own for at, own in enumerate(flows) if not (at in rules and rules[at].what)]
         data = data[:1] if op == "CastLike" else data[1:] if op == "Where" else data
         moved, computed = _union(own.moved for own in data), _union(own.computed for own in data)
@@ -187,8 +191,7 @@ class _Tracer:
 
     def _control_flow(self, node: onnx.NodeProto, flows: list[_Flow], outer: _Scope) -> list[_Flow]:
         if node.op_type == "If":
-            if flows[0].varies:
-                self.branching[self._ifs] = label_of(node)
+            if self._ifs in self.branching:
                 self.tests += _as_condition(flows[0])
             self._ifs += 1
         results: list[_Flow] = []
@@ -196,15 +199,15 @@ class _Tracer:
             scope = self.with_constants(graph, outer)
             for value, flow in zip(reversed(graph.input), reversed(flows), strict=False):
                 routes = tuple(replace(route, intact=node.op_type == "Loop" and route.intact) for route in flow.routes)
-                scope[value.name] = flow._replace(routes=routes, varies=True, is_constant=False, values=None)
+                scope[value.name] = flow._replace(routes=routes, is_constant=False, values=None)
             if node.op_type == "Loop" and graph.input:
-                scope[graph.input[0].name] = _Flow(varies=True, is_constant=False)
+                scope[graph.input[0].name] = _Flow(is_constant=False)
             self.walk(graph, scope)
             results += [scope.get(value.name) or _Flow() for value in graph.output]
         reached = _union(own.moved | own.computed for own in results)
         if node.op_type != "If":  # Each round computes on the last one's results.
             self.reaches.repeated(reached)
-        return [_Flow(computed=reached, varies=True, is_constant=False)] * len(node.output)
+        return [_Flow(computed=reached, is_constant=False)] * len(node.output)
 
 
 def _operator(node: onnx.NodeProto) -> str:
