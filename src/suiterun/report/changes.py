@@ -1,13 +1,13 @@
 """What changed since the earlier runs in the history. It also notes this run's verdicts there."""
 
-import shlex
 import sqlite3
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from suiterun.identity import Circumstances, differences
+from suiterun.report.nights import Nights, is_verdict
 from suiterun.report.relaxing import relaxations
 from suiterun.results import Before, Change, Changes, Onset, Result, Run, Status
 
@@ -15,30 +15,9 @@ _LAST_VERDICTS = """
     SELECT job, run, status, cause, since, before FROM json_each(:jobs) AS wanted CROSS JOIN results
     WHERE suite = :suite AND job = wanted.value
     AND run = (SELECT max(run) FROM results WHERE suite = :suite AND job = wanted.value AND run < :run)"""
-# The plus keeps SQLite off the index, by which it would parse every night's facts and then sort.
-_LAST_OF_SCOPE = """
-    SELECT number FROM runs WHERE +suite = ? AND number < ?
-    AND CASE WHEN json_valid(facts) THEN coalesce(json_extract(facts, '$.scope'), '') END = ?
-    ORDER BY number DESC LIMIT 1"""
 NEVER_RAN = "It had not run before"
 _RED = ("failed", "error")
 _MOST_LISTED, _AT_A_TIME = 200, 10_000
-
-
-def scope_of(run: Run) -> str:
-    """Only runs with one scope have the same jobs. It is empty for a whole one."""
-    return shlex.join(sorted(run.filters)) + (f" {run.shard.index}/{run.shard.count}" if run.shard else "")
-
-
-class Night(Circumstances, frozen=True):
-    """What the history keeps of a run, beside its verdicts."""
-
-    scope: str = ""
-    verdicts: int | None = None  # Their number.
-
-    @classmethod
-    def of(cls, run: Run) -> Self:
-        return cls(run.targets, run.models, run.build, scope_of(run), sum(map(_is_verdict, run.jobs)))
 
 
 class _Row(NamedTuple):
@@ -57,27 +36,26 @@ class _Row(NamedTuple):
         return is_typed and (has_onset if self.status in _RED else self.status in ("passed", "xfailed"))
 
 
-def _is_verdict(job: Result) -> bool:
-    return job.status != "skipped" and job.cause != "cancelled"
-
-
 def _row_name(job: Result) -> str:
     return job.id.replace("\0", "\\0")  # SQLite's JSON functions end a string there.
 
 
 class Past:
     def __init__(self, database: sqlite3.Connection, run: Run, number: int) -> None:
-        self.met_damage = False
+        self._met_damage = False
         self._database, self._run, self._number = database, run, number
         self._now = Circumstances(run.targets, run.models, run.build)
-        self._nights: dict[int, tuple[str, Night] | None] = {}
+        self._nights = Nights(database)
         self._rows: list[tuple[Any, ...]] = []
         [self._latest] = database.execute(
             "SELECT max(number) FROM runs WHERE suite = ? AND number < ?", (run.suite, number)
         ).fetchone()
-        found = database.execute(_LAST_OF_SCOPE, (run.suite, number, scope_of(run))).fetchone()
-        self._comparable: int | None = found[0] if found else None
+        self._comparable = self._nights.last_with_scope_of(run, number)
         self._added = self._still_planned = 0
+
+    @property
+    def met_damage(self) -> bool:
+        return self._met_damage or self._nights.met_damage
 
     def compared(self) -> Run:
         """This replaces the jobs within the run's own list, some at a time: a million would not fit twice."""
@@ -94,12 +72,12 @@ class Past:
         wanted = {"jobs": names, "suite": self._run.suite, "run": self._number}
         found = {job: _Row(*rest) for job, *rest in self._database.execute(_LAST_VERDICTS, wanted)}
         sound = {job: row for job, row in found.items() if row.is_sound}
-        self.met_damage |= len(sound) < len(found)
+        self._met_damage |= len(sound) < len(found)
         return sound
 
     def _job(self, job: Result, last: _Row | None) -> Result:
         self._still_planned += last is not None and last.run == self._comparable
-        if not _is_verdict(job):
+        if not is_verdict(job):
             was_tested = last is not None and last.run == self._comparable and job.status == "skipped"
             before = Before(last.status, last.cause) if last and was_tested else None
             return replace(job, change=None, since=None, before=before) if before or job.before or job.change else job
@@ -126,38 +104,30 @@ class Past:
             return "new", before
         if job.status == "xfailed":
             return "same" if job.cause == last.cause else "known", before
-        if not (night := self._night(last.run)):
+        if not (then := self._nights.circumstances(last.run, job.model)):
             return "fixed", before
-        found = differences(job.model, job.target, job.reference, night[1], self._now)
-        relaxed = relaxations(job, last.cause, night[1], self._now, found)
+        found = differences(job.model, job.target, job.reference, then, self._now)
+        relaxed = relaxations(job, last.cause, then, self._now, found)
         return "relaxed" if relaxed else "fixed", replace(before, differences=tuple(relaxed or found))
 
-    def _night(self, number: int) -> tuple[str, Night] | None:
-        """When it started, and under what; None if its row is lost or damaged."""
-        if number not in self._nights:
-            row = self._database.execute("SELECT started, facts FROM runs WHERE number = ?", [number]).fetchone()
-            try:
-                self._nights[number] = msgspec.convert(row[0], str), msgspec.json.decode(row[1], type=Night)
-            except (TypeError, ValueError, RecursionError):
-                self._nights[number], self.met_damage = None, True
-        return self._nights[number]
-
     def _onset(self, job: Result, since: int, before: int | None) -> Onset | None:
-        if not (first_red := self._night(since)):
+        if not (first_red := self._nights.night(since)):
             return None
-        started, then = first_red
+        started = first_red.started
         if before is None:
             return Onset(started=started, differences=(NEVER_RAN,))
-        if not (last_other := self._night(before)):
+        if not (then := self._nights.circumstances(since, job.model)):
+            return None
+        if not (last_other := self._nights.circumstances(before, job.model)):
             return Onset(started=started, differences=("The record of the run before it is damaged",))
-        found = tuple(differences(job.model, job.target, job.reference, last_other[1], then))
+        found = tuple(differences(job.model, job.target, job.reference, last_other, then))
         return Onset(started=started, differences=found or ("Runtime, driver, model and suite were unchanged",))
 
     def _changes(self) -> Changes:
-        night = self._night(self._comparable or self._latest)
-        changes = Changes(night[0] if night else "", self._added)
+        night = self._nights.night(self._comparable or self._latest)
+        changes = Changes(night.started if night else "", self._added)
         # Finding them reads every night's rows, so the count is asked first.
-        if not (night and self._comparable) or night[1].verdicts == self._still_planned:
+        if not (night and self._comparable) or night.facts.verdicts == self._still_planned:
             return changes
         planned = set(map(_row_name, self._run.jobs))
         rows = self._database.execute(

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from suiterun.cautions import Caution, warned
 from suiterun.errors import UsageError
 from suiterun.report import bug_history, changes, trends
+from suiterun.report.nights import facts_of
 from suiterun.results import Result, Run
 
 FORMAT = 1
@@ -65,11 +65,10 @@ def append(path: Path, run: Run, patience: float = 60) -> Run:
     The list of jobs is changed in place.
     """
     with _transaction(path, patience) as database:
-        facts = msgspec.json.encode(changes.Night.of(run)).decode()
         database.execute(
             "INSERT INTO runs (suite, id, started, facts) VALUES (?, ?, ?, ?)"
             " ON CONFLICT (suite, id) DO UPDATE SET facts = excluded.facts",
-            (run.suite, run.run, run.started, facts),
+            (run.suite, run.run, run.started, facts_of(run)),
         )
         [number] = database.execute(
             "SELECT number FROM runs WHERE suite = ? AND id = ?", (run.suite, run.run)

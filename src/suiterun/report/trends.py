@@ -5,7 +5,7 @@ import sqlite3
 
 from msgspec.structs import replace
 
-from suiterun.report.changes import scope_of
+from suiterun.report.nights import scope_of
 from suiterun.results import Result, Run, Trend
 
 _NIGHTS = 30
