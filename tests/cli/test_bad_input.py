@@ -127,6 +127,20 @@ def test_a_damaged_row_in_the_history_costs_a_warning(project, damage):
 
 
 @pytest.mark.whole_run
+def test_a_damaged_record_of_one_model_spares_the_others_of_its_night(project):
+    entry = "{path: %s, reference: {path: dense.onnx}}"
+    project.suite(f"models: {{torn: {entry % 'dense.onnx'}, whole: {entry % 'dense.onnx'}}}")
+    project.run().green()
+    with closing(sqlite3.connect(project.path / "reports/suite/history.sqlite")) as database, database:
+        database.execute("UPDATE runs SET facts = json_set(facts, '$.models.torn.digest', 5)")
+    project.suite(f"models: {{torn: {entry % 'altered.onnx'}, whole: {entry % 'altered.onnx'}}}")
+    outcome = project.run()
+    torn, whole = (job["since"]["differences"][0] for job in outcome.jobs.values())
+    assert torn == "The record of the run before it is damaged" and whole.startswith("The model's hash went from")
+    assert "are damaged, and were passed over" in outcome.out
+
+
+@pytest.mark.whole_run
 @pytest.mark.parametrize(
     "junk", [b"\xff\xfe\0junk\n", b"pages\n.\n../../suite.yaml\n" + b"x" * 9999, b'ab "\\u0000"\n']
 )
