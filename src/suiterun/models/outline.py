@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -51,29 +51,20 @@ class Outline:
         self._content = _flattened(onnx.ModelProto.FromString(self._as_written)).SerializeToString()
 
     def uses(self) -> Uses:
-        model, (types, declared) = self._copy(), self._types()
-        return trace(model, self._inputs, self._weights, types, declared, self._branching(model.graph, lambda: types))
+        types, declared = self._types
+        return trace(self._copy(), self._inputs, self._weights, types, declared, self.branching())
 
     def branching(self) -> dict[int, str]:
         """That part of its `uses`, which takes a fraction of the time."""
-        return self._branching(self._copy().graph, functools.cache(lambda: self._types()[0]))
-
-    def _branching(self, graph: onnx.GraphProto, types: Callable[[], dict[str, ValueType]]) -> dict[int, str]:
+        graph = self._copy().graph
         inputs = {value.name: value_type(value.type) for value in graph.input}
 
         def has_fixed_shape(name: str) -> bool:
-            kind = inputs.get(name) or types().get(name)
-            sizes = known_sizes(kind) if kind else None
-            return sizes is not None and None not in sizes
+            kind = inputs.get(name) or self._types[0].get(name)  # An input's needs no inference.
+            return kind is not None and kind.has_fixed_shape
 
         constants = {*self._weights, *(tensor.name for tensor in graph.initializer)}
         return branches.varying_ifs(graph, set(self._inputs) - constants, has_fixed_shape)
-
-    def _types(self) -> tuple[dict[str, ValueType], dict[str, ValueType]]:
-        """All that are known, and those that the file declares."""
-        model = self._copy()
-        declared = _types_in(model)
-        return declared | _inferred(model, declared), declared
 
     def shapes_for(self, feeds: Values, unsettled: frozenset[str] = frozenset()) -> dict[str, Sizes]:
         """By inference alone: the shapes that the file declares inside the graph and for its outputs do not count."""
@@ -134,6 +125,13 @@ class Outline:
     def telling_branches(self) -> onnx.ModelProto:
         """The model, weights included, cut down to what `branches.tell_branches` needs."""
         return branches.tell_branches(_flattened(load_graph(self._path)))
+
+    @functools.cached_property
+    def _types(self) -> tuple[dict[str, ValueType], dict[str, ValueType]]:
+        """All that are known, and those that the file declares."""
+        model = self._copy()
+        declared = _types_in(model)
+        return declared | _inferred(model, declared), declared
 
     @functools.cached_property
     def _for_inference(self) -> bytes:

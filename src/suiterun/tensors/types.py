@@ -15,6 +15,10 @@ class ValueType(msgspec.Struct, frozen=True, omit_defaults=True):
     wrappers: tuple[Literal["sequence", "optional", "map", "sparse"], ...] = ()
     key_dtype: str | None = None
 
+    @property
+    def has_fixed_shape(self) -> bool:
+        return self.shape is not None and all(isinstance(axis, int) for axis in self.shape)
+
     def __str__(self) -> str:
         axes = "*" if self.shape is None else ",".join("?" if axis is None else str(axis) for axis in self.shape)
         written = f"{self.dtype or '?'}[{axes}]"

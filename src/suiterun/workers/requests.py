@@ -5,7 +5,6 @@ from typing import Any
 from suiterun.plan.jobs import LoadSpec, Ranges
 from suiterun.tensors.dtypes import cast_floats
 from suiterun.tensors.raw import Values
-from suiterun.tensors.types import Shape
 
 
 def cast_for(load: LoadSpec, feeds: Values) -> Values:
@@ -26,14 +25,10 @@ def load_request(
         "fed_initializers": spec.fed_initializers,
         "open_loops": facts.open_loops,
         "open_scans": facts.open_scans,
-        "fixed_inputs": [name for name in spec.ranges if name in facts.inputs and _is_fixed(facts.inputs[name].shape)],
+        "fixed_inputs": [name for name in spec.ranges if name in facts.inputs and facts.inputs[name].has_fixed_shape],
     }
     given = {key: value for key, value in optional.items() if value}
     return {"path": spec.model.file.path, "outputs": ranks, "threads": threads, **given}
-
-
-def _is_fixed(shape: Shape | None) -> bool:
-    return shape is not None and all(isinstance(axis, int) for axis in shape)
 
 
 def _exact_ranges(spec: LoadSpec, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> Ranges:
