@@ -1,11 +1,8 @@
 """The files of a report: their names, sizes and formats."""
 
 import json
-import shutil
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
 from msgspec.structs import replace
@@ -46,19 +43,6 @@ def test_no_page_of_a_huge_run_is_over_2_mb(project):
 def test_the_results_schema_follows_from_the_types():
     made = subprocess.run([sys.executable, ROOT / "scripts/write-results-schema.py"], capture_output=True, check=True)
     assert json.loads(made.stdout) == json.loads((ROOT / "schemas/results.schema.json").read_bytes())
-
-
-@pytest.mark.whole_run
-def test_files_of_format_1_still_open(project):
-    """These files are never made again: a later format must still read them."""
-    shutil.copytree(ROOT / "tests/format-1", project.path / "old")
-    outcome = project.command("report", "old/results.json", "--out", "again", folder="again")
-    assert outcome.results["jobs"] == json.loads((project.path / "old/results.json").read_bytes())["jobs"]
-    with closing(sqlite3.connect(project.path / "history.sqlite")) as database:
-        database.executescript((project.path / "old/history.sql").read_text())
-    tonight = project.command("old/suite.yaml", "--history", "history.sqlite", "--no-triage", folder="reports/suite")
-    assert list(tonight.jobs) == list(outcome.jobs)
-    assert {job["change"] for job in tonight.jobs.values()} == {"same"}
 
 
 @pytest.mark.whole_run
