@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from ordinary_user import hub_variables, make_permissions_hold
 
 pytest.register_assert_rewrite("support")
 from support import MINILM, PIPER, RIG, Project, need  # noqa: E402
@@ -26,6 +27,7 @@ from suiterun.workers.slot import WorkerSlot  # noqa: E402
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.append(str(RIG))
+make_permissions_hold()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -73,14 +75,29 @@ def onnx_cases(shared_cache):
         yield exported_cases(cache)
 
 
+@pytest.fixture
+def hub(project, downloaded_models):
+    """The real hub, as this machine reaches it."""
+    project.env |= hub_variables()
+
+
 @pytest.fixture(scope="session")
-def hub():
+def downloaded_models():
     with Cache(None) as cache:
         try:
             for address in (MINILM, PIPER):
                 fetch(address, None, cache)
         except InputError as error:
             need(False, str(error))
+
+
+@pytest.fixture
+def own_hub(project):
+    """The project's commands reach it in place of the real hub, with the client's default settings."""
+    from loopback_hub import LoopbackHub
+
+    with LoopbackHub(project.home / "xet-store", project.env) as running:
+        yield running
 
 
 @pytest.fixture

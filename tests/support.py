@@ -15,6 +15,7 @@ import onnx
 import psutil
 import pytest
 from lxml import etree
+from ordinary_user import users_variables
 
 from suiterun.errors import SuiteError
 from suiterun.plan.planner import make_plan
@@ -149,7 +150,9 @@ class Outcome:
 class Project:
     def __init__(self, path, may_run=True):
         self.path, self.may_run = path, may_run
-        self.env = {**os.environ, "SUITERUN_CACHE_DIR": str(path / "cache"), "PYTHONPATH": str(RIG)}
+        self.home = path.with_name(f"{path.name}-home")
+        self.home.mkdir(exist_ok=True)
+        self.env = users_variables(self.home) | {"SUITERUN_CACHE_DIR": str(path / "cache"), "PYTHONPATH": str(RIG)}
         self.env["SUITERUN_TEST_OWNER"] = str(path)
 
     def write(self, name, text):

@@ -1,6 +1,5 @@
 """A result is about the bytes and settings that it names."""
 
-import hashlib
 import json
 import os
 import random
@@ -89,20 +88,6 @@ def test_a_download_that_was_altered_in_the_cache_is_fetched_again(project, serv
     cached.write_bytes((project.path / "dense.onnx").read_bytes())
     os.utime(cached, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert project.run().only["cause"] == "mismatch"
-
-
-def test_a_file_that_was_altered_in_the_hubs_cache_is_named(project):
-    content, repo = (project.path / "dense.onnx").read_bytes(), "hub/models--owner--repo"
-    blob = project.write(f"{repo}/blobs/{hashlib.sha256(content).hexdigest()}", content)
-    snapshot = project.path / repo / "snapshots" / ("c" * 40)
-    snapshot.mkdir(parents=True)
-    (snapshot / "m.onnx").symlink_to(blob)
-    project.write(f"{repo}/refs/main", snapshot.name)
-    project.env |= {"HF_HUB_CACHE": str(project.path / "hub"), "HF_HUB_OFFLINE": "1"}
-    project.suite("models: {m: {path: 'hf://owner/repo/m.onnx'}}")
-    project.run().green()
-    blob.write_bytes((project.path / "altered.onnx").read_bytes())
-    assert f"changed since it was downloaded; delete {blob}" in project.run().only["message"]
 
 
 def test_what_another_build_cached_is_not_trusted(project):

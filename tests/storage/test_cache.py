@@ -1,6 +1,8 @@
 """The cache that runs share."""
 
 import os
+import subprocess
+import sys
 import time
 
 import pytest
@@ -105,3 +107,70 @@ def test_a_damaged_folder_is_filled_again(tmp_path):
     with Cache(tmp_path) as cache:
         (cache.folder("key", lambda folder: (folder / "a").write_text("whole")) / "a").write_text("cut")
         assert (cache.folder("key", lambda folder: (folder / "a").write_text("again")) / "a").read_text() == "again"
+
+
+ANOTHER_USER = 12345
+NIGHT = """
+import os, sys
+from pathlib import Path
+from suiterun.storage.cache import Cache
+
+os.umask(0o077)
+name, size = sys.argv[1], int(sys.argv[2])
+with Cache(Path("cache"), size) as cache:
+    print(cache.get("file of first") is not None)
+    cache.put(f"file of {name}", [bytes(10_000)])
+    cache.folder(f"folder of {name}", lambda folder: (folder / "inner").mkdir() or (folder / "inner/a").write_bytes(bytes(10_000)))
+"""
+
+
+def give(path, user):
+    """Each folder is read while it is root's."""
+    os.lchown(path, 0, 0)
+    for inner in path.iterdir() if path.is_dir() else ():
+        give(inner, user)
+    os.lchown(path, user, user)
+
+
+@pytest.fixture
+def night(tmp_path):
+    """Uses the cache in a process of its own, for which permissions hold."""
+    if os.geteuid():
+        pytest.skip("only root can make another user's files")
+
+    def run(name, size=1 << 30):
+        done = subprocess.run(
+            [sys.executable, "-c", NIGHT, name, str(size)], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done
+
+    (tmp_path / "cache").mkdir()
+    yield run
+    give(tmp_path / "cache", 0)
+
+
+@pytest.mark.parametrize("mode", [0o777, 0o1777])
+def test_two_users_use_and_evict_each_others_entries(tmp_path, night, mode):
+    (tmp_path / "cache").chmod(mode)
+    night("first")
+    give(tmp_path / "cache", ANOTHER_USER)
+    assert night("second").stdout == "True\n"
+    assert night("third", size=25_000).stderr == ""
+    assert sorted(os.listdir(tmp_path / "cache/entries-1")) == ["file of third", "folder of third"]
+
+
+def test_eviction_goes_past_another_users_private_entries_and_names_them(tmp_path, night):
+    night("first")
+    night("second")
+    for entry in (tmp_path / "cache/entries-1").glob("* of first"):
+        give(entry, ANOTHER_USER)
+    done = night("third", size=25_000)
+    assert done.stdout == "False\n" and "may not read or remove file of first, folder of first" in done.stderr
+    assert not list((tmp_path / "cache/entries-1").glob("* of second"))
+
+
+def test_a_cache_that_only_its_owner_may_write_to_is_opened_to_nobody(tmp_path):
+    tmp_path.chmod(0o755)
+    with Cache(tmp_path) as cache:
+        assert cache.folder("download", lambda folder: None).parent.stat().st_mode & 0o077 == 0

@@ -66,6 +66,7 @@ class BatchChecks:
         if self.live:
             self.live.close()
         self.measurer.close()
+        self.coverage.close()
         self.slot.close_companions(keep=self.spec.rounding.runtimes)  # The others may hold a GPU's memory.
 
     def first_step(self) -> Step:

@@ -1,6 +1,5 @@
 """What a job left untested: branches that it did not take, and outputs that were empty."""
 
-import os
 from contextlib import suppress
 
 import numpy as np
@@ -13,9 +12,10 @@ from suiterun.errors import InputError
 from suiterun.models.opening import open_model
 from suiterun.models.outlines import branching_of, outline_of
 from suiterun.models.validity.uses import Uses
+from suiterun.models.weight_copies import DerivedModels
 from suiterun.plan.jobs import JobSpec, LoadSpec
 from suiterun.storage.cache import Cache
-from suiterun.storage.files import digest_of_bytes, own_build, share_weights
+from suiterun.storage.files import digest_of_bytes, own_build
 from suiterun.tensors import wire
 from suiterun.workers.faults import Fault
 
@@ -29,8 +29,13 @@ class Coverage:
         self._spec, self._witnesses, self._cache = spec, witnesses, cache
         self._empty = set(spec.load.model.facts.outputs)
         self._telling: LoadSpec | None = None
+        self._files: DerivedModels | None = None
         self._branching = spec.inputs.uses.branching
         self._untaken: set[tuple[int, int]] | None = None if spec.inputs.model else set()
+
+    def close(self) -> None:
+        if self._files:
+            self._files.close()
 
     def see(self, answer: Answer) -> None:
         outputs = answer.expected or answer.outputs
@@ -70,13 +75,13 @@ class Coverage:
         return {divmod(place, 2) for place, taken in enumerate(bytes(stored)) if taken}
 
     def _variant(self) -> LoadSpec:
-        model, folder = self._spec.inputs.model, self._cache.new_folder()
+        model = self._spec.inputs.model
         assert model
-        for name in model.file.companions:
-            share_weights(os.path.join(os.path.dirname(model.file.path), name), folder / name)
-        (folder / "model.onnx").write_bytes(outline_of(model).telling_branches().SerializeToString())
+        self._files = self._files or DerivedModels(model, self._cache)
+        self._files.copy_weights(model.file.companions)
+        path = self._files.save(outline_of(model).telling_branches().SerializeToString())
         load = on_another(self._spec.load, self._spec.rounding.runtimes[0])
-        return replace(load, model=open_model(str(folder / "model.onnx"), self._cache))
+        return replace(load, model=open_model(path, self._cache))
 
 
 def _is_empty(value: object) -> bool:

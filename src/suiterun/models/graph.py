@@ -13,8 +13,8 @@ from suiterun.models.graph_order import execution_order, reads_of
 from suiterun.models.opening import open_model
 from suiterun.models.reading import load_graph
 from suiterun.models.sameness import node_label, tensor_digest
+from suiterun.models.weight_copies import DerivedModels
 from suiterun.storage.cache import Cache
-from suiterun.storage.files import share_weights
 from suiterun.tensors.dtypes import Array
 from suiterun.tensors.raw import Values
 
@@ -28,6 +28,7 @@ class Graph:
         self.model = model
         self.proto = load_graph(model.file.path)
         self.folder = os.path.dirname(model.file.path)
+        self._pieces: DerivedModels | None = None
         self._weights = {tensor.name: tensor for tensor in self.proto.graph.initializer}
         stored = list(self.proto.graph.node)
         order = execution_order(stored)
@@ -109,12 +110,11 @@ class Graph:
         return any(len(self._weights[name].dims) > 1 for name in self.reads[index] if name in self._weights)
 
     def save(self, piece: onnx.ModelProto, cache: Cache) -> Model:
-        folder = cache.new_folder()
+        """The file lasts as long as this graph does."""
+        self._pieces = self._pieces or DerivedModels(self.model, cache)
         if self.model.facts.external:
-            for name in {place["location"] for place in map(external_place, all_tensors(piece)) if place}:
-                share_weights(os.path.join(self.folder, name), folder / name)
-        (folder / "model.onnx").write_bytes(piece.SerializeToString())
-        return open_model(str(folder / "model.onnx"), cache)
+            self._pieces.copy_weights(place["location"] for place in map(external_place, all_tensors(piece)) if place)
+        return open_model(self._pieces.save(piece.SerializeToString()), cache)
 
     def signatures(self) -> Iterator[tuple[object, bool]]:
         """What each node is, weights included, and whether it has a weight matrix."""

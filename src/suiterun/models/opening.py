@@ -9,7 +9,7 @@ from suiterun.errors import InputError
 from suiterun.models.facts import Facts, Model
 from suiterun.models.outlines import keep_outline
 from suiterun.storage.cache import Cache
-from suiterun.storage.files import File, digest_of, lfs_hint, link_or_copy
+from suiterun.storage.files import File, digest_of, lfs_hint
 
 _DECODER = msgspec.json.Decoder(Facts)
 _LARGE = 1 << 20
@@ -30,20 +30,14 @@ def open_model(path: str, cache: Cache, with_outline: bool = False) -> Model:
             if hint := lfs_hint(weight):
                 raise InputError(f"{weight} does not hold the weights{hint}")
         digest = digest_of(facts.digest, [cache.contents.digest(weight) for weight in weights])
-        if runnable != path or _leads_out(path, weights):
-            file = File(str(cache.new_folder() / "model.onnx"), facts.external)
-            for source, link in zip([runnable, *weights], file.paths(), strict=True):
-                link_or_copy(source, link)
+        if runnable != path:  # A text model was converted into a folder of its own.
+            for source, link in zip(weights, file.companion_paths(), strict=True):
+                os.makedirs(os.path.dirname(link), exist_ok=True)
+                os.symlink(os.path.abspath(source), link)
                 cache.contents.pin(link, cache.contents.digest(source))
         return Model(file, facts, digest)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}") from None
-
-
-def _leads_out(model: str, weights: list[str]) -> bool:
-    """ONNX Runtime follows links only to the model's folder, or to that of the file which the model links to."""
-    homes = os.path.realpath(os.path.dirname(model)) + "/", os.path.dirname(os.path.realpath(model)) + "/"
-    return not all(os.path.realpath(weight).startswith(homes) for weight in weights)
 
 
 def read_model_facts(

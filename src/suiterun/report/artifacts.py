@@ -34,9 +34,9 @@ def _bring_reproducer(name: str, source: Path, folder: OutputFolder) -> str:
     new_name = folder.free_name("repro", Path(name).name)
     for file in sorted((source / name).rglob("*")):
         if file.is_file():
-            folder.link(f"{new_name}/{file.relative_to(source / name)}", file)
+            folder.copy_in(f"{new_name}/{file.relative_to(source / name)}", file)
     if (source / f"{name}.zip").is_file():
-        folder.link(f"{new_name}.zip", source / f"{name}.zip")
+        folder.copy_in(f"{new_name}.zip", source / f"{name}.zip")
     return new_name
 
 
@@ -44,5 +44,5 @@ def _bring_trace(profile: Profile, source: Path, folder: OutputFolder) -> Profil
     if not is_within(profile.trace, "profiles") or not (source / profile.trace).is_file():
         return profile
     new_name = folder.free_name("profiles", Path(profile.trace).stem, ".json")
-    folder.link(new_name, source / profile.trace)
+    folder.copy_in(new_name, source / profile.trace)
     return replace(profile, trace=new_name)

@@ -104,7 +104,7 @@ class Coordinator:
                     case Finding():
                         self.findings[event.job] = event
                     case Artifact():
-                        self.folder.link(event.relative, event.file.path)
+                        self.folder.copy_in(event.relative, event.file.path)
                     case Trace():
                         self._add_trace(event)
                     case Remark():
@@ -134,7 +134,7 @@ class Coordinator:
 
     def _add_trace(self, trace: Trace) -> None:
         name = self.folder.free_name("profiles", safe_name(f"{trace.model}-{trace.target}"), ".json")
-        self.folder.link(name, trace.file.path)
+        self.folder.copy_in(name, trace.file.path)
         self._profiles.append(Profile(model=trace.model, target=trace.target, trace=name, operators=trace.costs))
 
     def close(self, command: tuple[str, ...], seconds: float, pool_errors: list[RunError]) -> Run:

@@ -64,7 +64,7 @@ class DataFolder(OwnedFolder):
         (self.path / RECORDING).touch()
         self.remove([name for name in self.listed() if with_model or _is_tensor(name)])
         for name in files_in(draft):
-            self.link(name, draft / name)
+            self.copy_in(name, draft / name)
         (self.path / RECORDING).unlink()
 
     def _files_of(self, name: str) -> list[str]:

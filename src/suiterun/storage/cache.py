@@ -6,6 +6,7 @@ since the oldest live lease began.
 
 import fcntl
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -18,10 +19,12 @@ from typing import Self
 import msgspec
 import xxhash
 
+from suiterun.errors import some
 from suiterun.storage import cache_entries
 from suiterun.storage.contents import Contents, is_settled, stamp_of
 from suiterun.storage.files import digest_of, digest_of_file, own_build
 from suiterun.storage.ownership import numbered
+from suiterun.storage.sharing import Sharing
 
 DEFAULT_SIZE = 20 << 30
 _WORTH_AN_ENTRY = 256 << 10
@@ -42,13 +45,18 @@ class Cache:
         self._notes: dict[str, bytes] | None = None  # Within a `notebook`.
         self._listed: set[str] | None = None
         self._grew = size != DEFAULT_SIZE
-        os.makedirs(self._entries, exist_ok=True)
-        (self.root / "runs").mkdir(exist_ok=True)
-        with self._guard(fcntl.LOCK_SH):
+        self.root.mkdir(parents=True, exist_ok=True)
+        self._sharing = Sharing(self.root)
+        self._opened_locks: set[str] = set()
+        for folder in (self.root / _ENTRIES, self.root / "runs"):
+            folder.mkdir(exist_ok=True)
+            self._sharing.open_up(folder)
+        with self._locked("evict", fcntl.LOCK_SH):
             self.scratch = Path(tempfile.mkdtemp(dir=self.root / "runs"))
-            self._lease = os.open(self.scratch / "lease", os.O_CREAT | os.O_RDWR)
+            self._lease = os.open(self.scratch / "lease", os.O_CREAT | os.O_RDWR, 0o666)
             fcntl.flock(self._lease, fcntl.LOCK_EX)
             os.write(self._lease, _LEASE)
+            self._sharing.open_up_tree(self.scratch)
 
     def __enter__(self) -> Self:
         return self
@@ -57,8 +65,10 @@ class Cache:
         shutil.rmtree(self.root if self.temporary else self.scratch, ignore_errors=True)
         os.close(self._lease)
         if self._grew and not self.temporary:
-            with suppress(OSError):
+            try:
                 self.evict()
+            except OSError as error:
+                self._warn(f"{error.filename} cannot be used ({error.strerror})")
 
     def new_folder(self) -> Path:
         """A folder that is removed when the run ends."""
@@ -75,10 +85,10 @@ class Cache:
         """Say whether the entry exists, and if so keep it for as long as this run lasts."""
         if not os.access(self.path(key), os.F_OK):  # A miss needs no lock.
             return False
-        with self._guard(fcntl.LOCK_SH):
+        with self._locked("evict", fcntl.LOCK_SH):
             try:
                 os.utime(self.path(key))
-            except FileNotFoundError:
+            except (FileNotFoundError, PermissionError):  # Another user's private entry is made again.
                 return False
         return True
 
@@ -96,18 +106,21 @@ class Cache:
     def put(self, key: str, parts: list[bytes | memoryview]) -> None:
         self._grew = True
         cache_entries.write_file(self.path(key), parts)
+        self._sharing.open_up(self.path(key))
         if self._listed is not None:
             self._listed.add(key)
 
     def folder(self, key: str, fill: Callable[[Path], object]) -> Path:
         """An entry that is a folder. It is filled once, and again if a file in it was changed, lost or added."""
-        with _locked(self.root / f"fill-{xxhash.xxh32_intdigest(key.encode()) % 64}.lock", fcntl.LOCK_EX):
+        with self._locked(f"fill-{xxhash.xxh32_intdigest(key.encode()) % 64}", fcntl.LOCK_EX):
             for name in numbered(key):
                 entry = Path(self.path(name))
                 if cache_entries.is_entry(str(entry)) and self.claim(name) and cache_entries.folder_is_whole(entry):
+                    self._sharing.open_up(entry / cache_entries.CHECKED)
                     break
-                cache_entries.remove(str(entry))
-                if not os.path.lexists(entry):  # Else someone's edits are left there.
+                with suppress(PermissionError):
+                    cache_entries.remove(str(entry))
+                if not os.path.lexists(entry):  # Else someone's edits, or another user's files, are left there.
                     self._fill(entry, fill)
                     break
         return entry / cache_entries.CONTENT
@@ -118,6 +131,7 @@ class Cache:
         (draft / cache_entries.CONTENT).mkdir()
         fill(draft / cache_entries.CONTENT)
         cache_entries.seal_folder(draft)
+        self._sharing.open_up_tree(draft)
         os.utime(draft)
         draft.rename(entry)
 
@@ -125,6 +139,7 @@ class Cache:
         """A folder in which a runtime keeps what it likes between runs."""
         os.makedirs(self.path(key), exist_ok=True)
         Path(self.path(key), cache_entries.WORKSPACE_MARK).touch()
+        self._sharing.open_up_tree(Path(self.path(key)))
         self.claim(key)
         return self.path(key)
 
@@ -175,44 +190,67 @@ class Cache:
         return self.remember(path, "digest", lambda: digest_of_file(path).encode(), status).decode()
 
     @contextmanager
-    def _guard(self, mode: int) -> Iterator[None]:
-        with _locked(f"{self.root}/evict.lock", mode):
+    def _locked(self, name: str, mode: int) -> Iterator[None]:
+        # Not in the root: where that is sticky, as /tmp is, Linux refuses O_CREAT on another user's file.
+        descriptor = os.open(path := f"{self.root}/runs/{name}.lock", os.O_CREAT | os.O_RDWR, 0o666)
+        try:
+            if name not in self._opened_locks:
+                self._opened_locks.add(name)
+                self._sharing.open_up(path)
+            fcntl.flock(descriptor, mode)
             yield
+        finally:
+            os.close(descriptor)
 
     def evict(self) -> None:
-        with self._guard(fcntl.LOCK_EX):
+        """Removes the least recently used entries that are over the size. One that it cannot touch is named."""
+        denied: list[str] = []
+
+        @contextmanager
+        def passing_over(path: str) -> Iterator[None]:
+            try:
+                with suppress(FileNotFoundError):  # A live run has just replaced it.
+                    yield
+            except PermissionError:
+                denied.append(os.path.basename(path))
+
+        with self._locked("evict", fcntl.LOCK_EX):
             in_use_since = min(self._live_leases(), default=time.time() + 1)
-            sizes = {item: cache_entries.size_of(item) for item in os.scandir(self._entries)}
-            if sum(sizes.values()) <= self.size:  # Telling which are ours means opening each.
-                return
-            ours = (item for item in sizes if cache_entries.is_entry(item.path))
-            entries = sorted((item.stat().st_mtime, item.path, sizes[item]) for item in ours)
-            excess = sum(size for _, _, size in entries) - self.size
-            for used, path, size in entries:
-                if excess <= 0 or used >= in_use_since:
-                    break
-                cache_entries.remove(path)
-                excess -= size
+            found = []
+            for item in os.scandir(self._entries):
+                with passing_over(item.path):
+                    found.append((item.stat(follow_symlinks=False).st_mtime, item.path, cache_entries.size_of(item)))
+            if sum(size for _, _, size in found) > self.size:  # Telling which are ours means opening each.
+                denied += [os.path.basename(path) for _, path, _ in found if _is_private(path)]
+                entries = sorted(entry for entry in found if cache_entries.is_entry(entry[1]))
+                excess = sum(size for _, _, size in entries) - self.size
+                for used, path, size in entries:
+                    if excess <= 0 or used >= in_use_since:
+                        break
+                    with passing_over(path):
+                        cache_entries.remove(path)
+                        excess -= size
+        if denied:
+            self._warn(f"this user may not read or remove {some(sorted(denied), 3)} in {_ENTRIES}")
+
+    def _warn(self, why: str) -> None:
+        logging.getLogger(__name__).warning(f"warning: the cache in {self.root} may outgrow --cache-size: {why}")
 
     def _live_leases(self) -> Iterator[float]:
-        """When each live run began. What killed runs left behind is removed on the way."""
+        """When each live run began. What this user's killed runs left behind is removed on the way."""
         for lease in (self.root / "runs").glob("*/lease"):
-            if not lease.is_file():
+            if not os.path.isfile(lease):
                 continue
-            try:
-                with open(lease, "rb") as stream:
+            with suppress(FileNotFoundError, PermissionError), open(lease, "rb") as stream:
+                status = os.fstat(stream.fileno())
+                try:
                     fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    if stream.read(len(_LEASE)) == _LEASE:
-                        shutil.rmtree(lease.parent, ignore_errors=True)
-            except BlockingIOError:
-                yield lease.stat().st_mtime
+                except BlockingIOError:
+                    yield status.st_mtime
+                    continue
+                if status.st_uid == os.geteuid() and stream.read(len(_LEASE)) == _LEASE:
+                    shutil.rmtree(lease.parent, ignore_errors=True)
 
 
-@contextmanager
-def _locked(path: str | Path, mode: int) -> Iterator[None]:
-    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
-    try:
-        fcntl.flock(descriptor, mode)
-        yield
-    finally:
-        os.close(descriptor)
+def _is_private(path: str) -> bool:
+    return os.path.exists(path) and not os.access(path, os.R_OK)

@@ -18,7 +18,7 @@ CONTENT = "content"
 WORKSPACE_MARK = ".suiterun-workspace"
 _CHECKSUM_BYTES = 64  # Padded, so that the tensors after it stay aligned.
 _CHECKSUM = re.compile(rb"[0-9a-f]{32}\0{32}")
-_CHECKED = "checked"  # The files' stamps when they were last found whole.
+CHECKED = "checked"  # The files' stamps when they were last found whole.
 
 
 def write_file(path: str, parts: list[bytes | memoryview]) -> None:
@@ -47,7 +47,7 @@ def seal_folder(entry: Path) -> None:
     with OwnedFolder(entry) as folder:
         for file in list(_files_in(entry / CONTENT)):
             folder.claim(os.path.relpath(file.path, entry))
-        with folder.writing(_CHECKED):
+        with folder.writing(CHECKED):
             pass
 
 
@@ -58,14 +58,14 @@ def folder_is_whole(entry: Path) -> bool:
             file.path[len(str(entry)) + 1 :]: file.stat(follow_symlinks=False) for file in _files_in(entry / CONTENT)
         }
         stamps = digest_of(sorted((ascii(name), stamp_of(status)) for name, status in files.items())).encode()
-        if (entry / _CHECKED).read_bytes() == stamps:
+        if (entry / CHECKED).read_bytes() == stamps:
             return True
         settled = all(map(is_settled, files.values()))
         with OwnedFolder(entry) as folder:
-            if {*folder.listed()} != {*files, _CHECKED} or not all(map(folder.owns, files)):
+            if {*folder.listed()} != {*files, CHECKED} or not all(map(folder.owns, files)):
                 return False
             if settled:
-                with folder.writing(_CHECKED) as stream:
+                with folder.writing(CHECKED) as stream:
                     stream.write(stamps)
     except OSError:
         return False

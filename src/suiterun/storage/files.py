@@ -13,7 +13,6 @@ from typing import BinaryIO
 import msgspec
 import xxhash
 
-_WORTH_A_LINK = 128 << 20
 _SMALL = 1 << 14
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -109,19 +108,6 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
         raise
 
 
-def link_or_copy(source: str | Path, destination: str | Path) -> None:
-    """Give a file a second, real name: runtimes refuse weights that a symbolic link leads out of the folder to."""
-    os.makedirs(os.path.dirname(destination), exist_ok=True)
-    try:
-        os.link(os.path.realpath(source), destination)
-    except OSError:
-        shutil.copyfile(source, destination)
-
-
-def share_weights(source: str | Path, destination: Path) -> None:
-    """Only large ones are linked, since onnx's loader refuses a file for as long as it has a second name."""
-    if os.path.getsize(source) > _WORTH_A_LINK:
-        link_or_copy(source, destination)
-    else:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, destination)
+def copy_file(source: str | Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, destination)

@@ -9,13 +9,14 @@ import fcntl
 import itertools
 import json
 import os
+import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from suiterun.storage.files import digest_of, digest_of_file, link_or_copy, replacing
+from suiterun.storage.files import digest_of, digest_of_file, replacing
 
 LEDGER = ".suiterun-files"
 _HEADING = b"# suiterun wrote these files. It deletes one only while the digest fits.\n"
@@ -105,11 +106,9 @@ class OwnedFolder:
             stream.flush()
             self._note(name, digest_of_file(stream.name))
 
-    def link(self, name: str, source: str | Path) -> None:
-        self._make_room(name)
-        self._note(name, digest_of_file(source))
-        (self.path / name).unlink(missing_ok=True)
-        link_or_copy(source, self.path / name)
+    def copy_in(self, name: str, source: str | Path) -> None:
+        with open(source, "rb") as content, self.writing(name) as stream:
+            shutil.copyfileobj(content, stream)
 
     def claim(self, name: str, growing: bool = False) -> None:
         """Vouch for a file that suiterun has just written. A growing one stays its own until it is claimed again."""

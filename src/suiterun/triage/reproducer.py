@@ -24,7 +24,7 @@ from suiterun.plan.jobs import Batch, LoadSpec
 from suiterun.plan.planner import make_plan
 from suiterun.plan.selection import Selection
 from suiterun.results import Result
-from suiterun.storage.files import Artifact, File, link_or_copy
+from suiterun.storage.files import Artifact, File, copy_file
 from suiterun.suite.keys import given_keys
 from suiterun.suite.loader import load_suite
 from suiterun.tensors.dtypes import cast_floats, is_float, name_of
@@ -115,7 +115,7 @@ def _save_model(piece: onnx.ModelProto, weights_folder: str, folder: Path) -> No
         embed_external(piece, weights_folder)
     else:
         for name in {external_place(tensor)["location"] for tensor in external}:
-            link_or_copy(os.path.join(weights_folder, name), folder / name)
+            copy_file(os.path.join(weights_folder, name), folder / name)
     if not all(output.HasField("type") for output in piece.graph.output):  # After a crash, no value shows the type.
         with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             inferred = onnx.shape_inference.infer_shapes(piece).graph

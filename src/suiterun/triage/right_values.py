@@ -1,7 +1,6 @@
 """The values of the tensors inside a graph, computed when a piece needs them. They are never all held at once."""
 
 import math
-import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -110,4 +109,4 @@ def ranges_of(inputs: Collection[str], whole: LoadSpec, feeds: list[Values]) -> 
 
 def discard(model: Model) -> None:
     """Pieces of a large model are large."""
-    shutil.rmtree(Path(model.file.path).parent, ignore_errors=True)
+    Path(model.file.path).unlink(missing_ok=True)

@@ -8,7 +8,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from suiterun.backends.api import Runtime
+from suiterun.backends.registry import BUILT_IN
 from suiterun.cautions import Caution, of_kind
+from suiterun.models.weight_copies import loadable_path
 from suiterun.plan.jobs import LoadSpec
 from suiterun.storage.contents import FileChanged, Stamp
 from suiterun.storage.files import digest_of
@@ -269,6 +271,8 @@ class RemoteSession:
     def _load_request(self, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> dict[str, Any]:
         spec, cache, device = self.spec, self.slot.cache, self.slot.device
         request = load_request(spec, shapes, dims, self.slot.threads)
+        runtime = BUILT_IN.get(spec.target.backend)
+        request["path"] = loadable_path(spec.model, cache, runtime is None or runtime.follows_linked_model)
         if self._shares_cores:
             request["shares_cores"] = True
         if spec.target.engine_cache:  # A runtime's own key may ignore the weights.

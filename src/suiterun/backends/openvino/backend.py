@@ -8,7 +8,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,6 @@ from suiterun.backends.api import (
     mapped_files,
 )
 from suiterun.backends.openvino import properties, values
-from suiterun.backends.openvino.linked_weights import without_links
 from suiterun.errors import some
 
 os.environ.update(properties.NO_TELEMETRY)
@@ -84,8 +83,8 @@ class OpenvinoBackend(Backend):
     def load(self, request: LoadRequest) -> Session:
         if request.fed_initializers:
             raise Unsupported(f"OpenVINO makes constants of inputs with a default: {some(request.fed_initializers)}")
-        with _readable_errors(), ExitStack() as kept:
-            model = self._read(request.path, kept)
+        with _readable_errors():
+            model = self.core.read_model(request.path)
             _bound_sizes(model, properties.bounds_of(request))
             compiled = self.core.compile_model(model, self.device, properties.properties_for(self.target, request))
             session = OpenvinoSession(compiled, request)
@@ -93,14 +92,6 @@ class OpenvinoBackend(Backend):
         if any(port.get_element_type() == ov.Type.f64 for port in (*compiled.inputs, *compiled.outputs)):
             session.warnings = ["OpenVINO computes float64 in 32 bits"]
         return session
-
-    def _read(self, path: str, kept: ExitStack) -> Any:
-        try:
-            return self.core.read_model(path)
-        except RuntimeError:
-            if not (plain := kept.enter_context(without_links(path))):
-                raise
-        return self.core.read_model(plain)
 
 
 def _bound_sizes(model: Any, bounds: dict[str, list[list[int]]]) -> None:

@@ -18,6 +18,7 @@ class OpenvinoSpec(BuiltInSpec):
     keys = ("device", "min_offload")
     variables = ("OV_", "ONEDNN_", "DNNL_")
     unsupported_words = (*BuiltInSpec.unsupported_words, "no conversion rule found")
+    follows_linked_model = False
     device_errors = r"\bCL_[A-Z_]+|\bZE_RESULT_"
 
     def precisions(self, target: TargetSettings) -> Sequence[str]:

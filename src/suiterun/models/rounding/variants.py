@@ -1,8 +1,6 @@
 """The variants of one model, as small files that share one copy of its weights."""
 
 import functools
-import os
-import shutil
 from collections.abc import Callable, Collection
 from typing import NamedTuple, TypeVar
 
@@ -21,8 +19,9 @@ from suiterun.models.rounding import cutting
 from suiterun.models.rounding.nudging import Steps, nudge_graph
 from suiterun.models.rounding.traits import FLOAT_BITS, Analysis, Trait, Traits, declared, is_whole
 from suiterun.models.rounding.weights import keep_weights_outside
+from suiterun.models.weight_copies import DerivedModels
 from suiterun.storage.cache import Cache
-from suiterun.storage.files import File, digest_of, share_weights
+from suiterun.storage.files import File, digest_of
 from suiterun.tensors.dtypes import Array
 from suiterun.tensors.protos import value_type
 from suiterun.tensors.rankings import Ranking
@@ -55,13 +54,13 @@ class Variants:
     """Its methods raise InputError for a graph that cannot be rewritten."""
 
     def __init__(self, model: Model, cache: Cache) -> None:
-        self._model, self._folder, self._saved = model, cache.new_folder(), 0
+        self._model, self._files = model, DerivedModels(model, cache)
         self._nudged = functools.cache(self._make_nudged)
         self._exposed = functools.cache(self._make_exposed)
         self._cut = functools.cache(self._make_cut)
 
     def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._files.close()
 
     def nudged(self, feeds: Values, precision: str, at_cuts: Values) -> Nudged:
         """Cut open first, if `at_cuts` has the values of tensors."""
@@ -91,10 +90,9 @@ class Variants:
     @functools.cached_property
     def _skeleton(self) -> bytes:
         """The model, with its large tensors outside it, its small ones inside, and its nodes in order."""
-        proto, source = load_graph(self._model.file.path), os.path.dirname(self._model.file.path)
-        for name in self._model.file.companions:
-            share_weights(os.path.join(source, name), self._folder / name)
-        keep_weights_outside(proto, self._folder)
+        proto = load_graph(self._model.file.path)
+        self._files.copy_weights(self._model.file.companions)
+        keep_weights_outside(proto, self._files.folder)
         in_execution_order(proto.graph)
         return bytes(proto.SerializeToString())
 
@@ -155,14 +153,12 @@ class Variants:
         return Nudged(self._save(proto), rankings, steps)
 
     def _save(self, proto: onnx.ModelProto) -> Model:
-        self._saved += 1
-        path = self._folder / f"{self._folder.name}-{self._saved}.onnx"
-        path.write_bytes(proto.SerializeToString())
+        path = self._files.save(proto.SerializeToString())
         inputs, outputs = (
             {value.name: value_type(value.type) for value in side} for side in (proto.graph.input, proto.graph.output)
         )
-        digest = digest_of(str(path))
-        return Model(File(str(path)), replace(self._model.facts, digest=digest, inputs=inputs, outputs=outputs), digest)
+        digest = digest_of(path)
+        return Model(File(path), replace(self._model.facts, digest=digest, inputs=inputs, outputs=outputs), digest)
 
 
 def _guarded(rewrite: Callable[[], _Result]) -> _Result:

@@ -16,7 +16,7 @@ _ALIGNMENT = 4096
 
 def keep_weights_outside(model: onnx.ModelProto, folder: Path) -> None:
     """In place. The folder already holds the files of the weights that were external."""
-    with open(folder / f"{folder.name}.weights", "xb") as stream:  # The others may be hard links to the user's.
+    with open(folder / f"{folder.name}.weights", "xb") as stream:
         for tensor in all_tensors(model):
             if math.prod(tensor.dims) <= SMALL:
                 embed(tensor, str(folder))

@@ -38,11 +38,14 @@ def from_hub(location: str, cache: Cache) -> str:
 
 
 def _check_hub_file(path: str, cache: Cache) -> None:
-    """The hub's cache names each file by its hash: SHA-256 for large ones, and Git's for the others."""
-    blob = os.path.realpath(path)
-    name = os.path.basename(blob)
+    """The hub's cache links each file to a name that is its hash: SHA-256 for large ones, and Git's for the others.
+
+    That name may be a link in turn, into a store whose names are Xet's own hashes.
+    """
+    name = os.path.basename(os.readlink(path)) if os.path.islink(path) else ""
     if not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", name):
         return
+    blob = os.path.realpath(path)
     as_git = f"blob {os.path.getsize(blob)}\0".encode()
     actual = cache.checksum(blob, "sha256") if len(name) == 64 else cache.checksum(blob, "sha1", as_git)
     if actual != name:
