@@ -10,6 +10,7 @@ models:
       text: samples/sentences.txt
       tokenizer: hf://Xenova/all-MiniLM-L6-v2/tokenizer.json
       batch: 10
+      publish: true   # these sentences are no secret, so the reports may quote them
     # It gives embeddings and not classes, so each sentence is held to a signal-to-noise ratio.
     # The worst has 15.2 dB. With any one weight's scale doubled, it has 13.7 dB or less.
     tolerance: {snr_db: 14.4}

@@ -1,3 +1,3 @@
 """A regression runner for ONNX models. Workers import this file too, so it imports nothing."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -131,7 +131,10 @@ class ErrorMap(Record, frozen=True):
 
 
 class Finding(Record, frozen=True):
-    """What triage learnt from `job`, on behalf of every failure with its model, target and cause."""
+    """What triage learnt from `job`, on behalf of every failure with its model, target and cause.
+
+    Where a reproducer would hold a private sample, `repro` is null, and `repro_command` writes it locally.
+    """
 
     job: str
     summary: str
@@ -150,6 +153,7 @@ class Finding(Record, frozen=True):
     origin: Origin | None = None
     shares_repro: bool = False  # It was cut from another model.
     growth: tuple[Reading, ...] = ()
+    repro_command: str = ""
 
 
 class Bug(Record, frozen=True):
@@ -237,7 +241,7 @@ class Samples(Record, frozen=True):
 class Stepped(Record, frozen=True):
     """Of a job with `steps`. `wrong` is the first wrong step, from 1, in the draw or batch of samples numbered `start`.
 
-    `tokens` are those that the reference chose there, for each row.
+    `tokens` are those that the reference chose there, for each row. They are left out for private samples.
     """
 
     count: int

@@ -82,7 +82,7 @@ def test_a_plugins_spec_gives_targets_variables_a_shape_policy_and_a_reading_of_
 
 
 def test_no_other_folder_names_a_runtime():
-    allowed = re.compile(r"CUDA_VISIBLE_DEVICES|MIGraphX's runner spells it|# cuda: \{optional")
+    allowed = re.compile(r"CUDA_VISIBLE_DEVICES|CUDA_DEVICE_ORDER|MIGraphX's runner spells it|# cuda: \{optional")
     naming = [
         f"{file.name}: {line.strip()}"
         for file in SOURCE.rglob("*.py")

@@ -26,10 +26,19 @@ def timed(project, sleep, keys, *flags):
 def test_a_slow_night_fails_until_it_is_accepted(project):
     first = timed(project, 0.05, "max_slowdown: 1.5")
     assert (first["status"], first["cause"]) == ("skipped", "no-baseline") and first["benchmark"]["median_ms"] >= 50
+    assert "with speed not judged" in (page := (project.path / "reports/suite/index.html").read_text())
+    assert all(
+        "keep the history outside it" in text
+        for text in (page, (project.path / "reports/suite/summary.md").read_text())
+    )
+    # One night that was fast by luck neither fails the next, nor becomes the baseline.
+    assert [timed(project, sleep, "max_slowdown: 1.5")["cause"] for sleep in (0.01, 0.05)] == ["no-baseline"] * 2
+    assert timed(project, 0.05, "max_slowdown: 1.5")["status"] == "passed"
+    assert "not judged" not in (project.path / "reports/suite/index.html").read_text()
     assert [timed(project, 0.1, "max_slowdown: 1.5")["cause"] for _ in range(2)] == ["slow"] * 2
     project.command("baseline", "reports/suite/results.json").green()
     last = timed(project, 0.1, "max_slowdown: 1.5")
-    assert last["status"] == "passed" and len(last["benchmark"]["trend_ms"]) == 4
+    assert last["status"] == "passed" and len(last["benchmark"]["trend_ms"]) == 7
 
 
 @pytest.mark.whole_run

@@ -64,7 +64,7 @@ def test_a_quantized_classifier_is_gated_on_the_accuracies_that_numpy_gives(proj
           tolerance: {agree: 0.9, accuracy: 0.95}
         models: {good: {path: int8.onnx, benchmark: {runs: 5, max_slowdown: 100}}, bad: {path: spoilt.onnx}}
     """)
-    outcome = project.run(triage=True)
+    outcome = project.run("--publish-samples", triage=True)
     good, bad = outcome.jobs["good::cpu::samples"], outcome.jobs["bad::cpu::samples"]
     got, want = (
         onnxruntime.InferenceSession(project.path / name).run(None, {"x": pixels})[0]
@@ -221,7 +221,7 @@ def test_the_evaluator_stands_in_and_a_retry_counts_each_sample_once(project, ju
 
 def test_a_long_job_tells_of_its_progress(project, slot):
     project.model("dense.onnx", DENSE)
-    np.savez(project.path / "x.npz", x=np.ones((12, 3)))
+    np.savez(project.path / "x.npz", x=np.eye(12, 3))
     [batch] = project.plan(
         "targets: {slow: {backend: rig, options: {sleep: 0.1}}}\nmodels: {m: {path: dense.onnx, samples: x.npz}}"
     ).batches

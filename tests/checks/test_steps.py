@@ -60,8 +60,8 @@ def test_prompts_of_other_lengths_are_padded_and_decode_as_they_do_alone(project
     found = judged("""
         defaults: {path: right.onnx, steps: 6}
         models:
-          text: {samples: {text: prompts.txt, tokenizer: tokenizer.json, batch: 2}}
-          arrays: {samples: {file: right-padded.npz, batch: 2}}
+          text: {samples: {text: prompts.txt, tokenizer: tokenizer.json, batch: 2, publish: true}}
+          arrays: {samples: {file: right-padded.npz, batch: 2, publish: true}}
     """)
     for result in found.values():
         assert (result.cause, result.steps.tokens) == (None, tuple(plain_loop(language(), row, 6) for row in ids))

@@ -85,7 +85,7 @@ def test_an_example_suite_is_green(project, name):
     assert project.run("--out", "out", folder="out").green().jobs
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\(([^)]+)\)", page.read_text()):
         file, _, anchor = link.partition("#")

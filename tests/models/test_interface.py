@@ -46,9 +46,13 @@ def interface_of(project, new):
     return run_workerless(job, None)
 
 
-def test_another_order_of_outputs_is_a_warning(project):
+def test_another_order_of_outputs_is_a_failure(project):
     result = interface_of(project, OLD.replace("float[n, 3] y, int64[2] z", "int64[2] z, float[n, 3] y"))
-    assert result.cause is None and "another order" in result.warnings[0]
+    assert (
+        result.cause == "structure"
+        and "another order" in result.message
+        and "(z, y) in place of (y, z)" in result.message
+    )
 
 
 def test_previous_is_the_references_file_and_the_baseline_on_the_same_target(project):

@@ -25,10 +25,9 @@ def test_sha256_of_a_local_path(project):
     project.negation("case")
     right = hashlib.sha256((project.path / "dense.onnx").read_bytes()).hexdigest()
     assert not warnings(project, f"models: {{m: {{path: dense.onnx, dims: {{batch: 1}}, sha256: {right.upper()}}}}}")
-    for keys in ("path: altered.onnx, sha256: %s", "path: dense.onnx, reference: {path: altered.onnx, sha256: %s}"):
-        assert "altered.onnx is not the file that `sha256` names" in warnings(
-            project, f"models: {{m: {{{keys % right}}}}}"
-        )
+    for keys in ("path: altered.onnx, sha256: %s", "path: dense.onnx, previous: {path: altered.onnx, sha256: %s}"):
+        plan = project.plan(f"models: {{m: {{{keys % right}}}}}")
+        assert not plan.batches and "altered.onnx is not the file that `sha256` names" in plan.unreadable[0].text
     assert "`sha256` is not checked" in warnings(project, f"models: {{m: {{path: case, sha256: {right}}}}}")
 
 
@@ -81,15 +80,6 @@ def test_loose_tensors_beside_a_lone_model_unless_the_suite_uses_them(project):
     project.suite("models: {m: {path: dense.onnx}}")
     assert "input_0.pb; stored data belongs in a folder" in project.run().green().out
     assert not warnings(project, "models: {m: {path: dense.onnx, inputs: {x: {file: input_0.pb}}}}")
-
-
-@pytest.mark.parametrize("keys", ["path: zoo", "path: 'zoo/*'", "path: zoo/case/model.onnx, data: zoo/case"])
-def test_a_dangling_link_is_named(project, keys):
-    project.negation("zoo/case")
-    for link in ("zoo/case/test_data_set_1", "zoo/gone"):
-        (project.path / link).symlink_to("nowhere")
-    found = warnings(project, f"models: {{m: {{{keys}}}}}")
-    assert "test_data_set_1 is a link to nothing" in found and ("zoo/gone" in found) == ("data:" not in keys)
 
 
 @pytest.mark.whole_run
@@ -158,12 +148,6 @@ def test_any_other_repeated_id_is_refused(project):
         "targets: {graph: {provider: cpu}}\nmodels: {m: {path: case, structure: {opset: 17}}}"
     )
     assert "two jobs have the id m::graph::structure" in text
-
-
-def test_a_misnamed_array_in_an_archive(project):
-    project.model("case/model.onnx", NEGATE)
-    np.savez(project.path / "case/test_data_0.npz", inputs=np.ones((1, 2), "f4"), output=np.ones((1, 2), "f4"))
-    assert "are read, not output" in warnings(project, "models: {m: {path: case}}")
 
 
 @pytest.mark.whole_run

@@ -1,8 +1,11 @@
 """A real Ray cluster of a head and two nodes, in a network namespace of its own. Its GPUs are declared."""
 
 import json
+import os
+import re
 import subprocess
 import sys
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,7 +15,7 @@ import pytest
 from isolated import ISOLATED, QUIET_RAY, can_isolate
 from PIL import Image
 from release_models import language, vision
-from support import ALTERED, DENSE, DIVIDE, DIVIDE_CRASHES_AT_2, ENDLESS, RIG, Outcome, Project, need, parse
+from support import ALTERED, DENSE, DIVIDE, DIVIDE_CRASHES_AT_2, ENDLESS, RIG, ROOT, Outcome, Project, need, parse
 
 from suiterun.pools.cluster.bundling import Waiting
 from suiterun.pools.cluster.shipping import Sender, unpack
@@ -35,7 +38,7 @@ SEES_AMD = """
 
 def require_ray():
     need(find_spec("ray"), "the `ray` extra is not installed")
-    need(can_isolate(), "Ray runs only in a network namespace, which needs root and `ip`")
+    need(can_isolate(), "Ray runs only in a network namespace, which needs `ip`, and root or user namespaces")
 
 
 @pytest.fixture(scope="module")
@@ -208,6 +211,36 @@ def test_ray_local_and_a_target_that_no_node_can_serve(project):
     assert list(run("local").causes.values()) == [None, "unavailable"]
     refused = run("127.0.0.1:1")
     assert refused.status == 2 and "cannot use the Ray cluster" in refused.out
+
+
+@pytest.mark.whole_run
+def test_the_manuals_own_commands_start_a_cluster_and_run_on_it(project):
+    require_ray()
+    project.gpus(0)
+    project.model("dense.onnx", DENSE)
+    project.suite("""
+        targets: {cpu: {}, rig: {backend: rig, options: {blurts: run, token: "${TOKEN}"}}}
+        models: {m: {path: dense.onnx}}
+    """)
+    page = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/ray.md").read_text(), re.DOTALL))
+    lines = [line.partition("#")[0].replace("HEAD", "127.0.0.1") for line in page.splitlines() if "local" not in line]
+    [run], start = ([line for line in lines if line.startswith("suiterun") == wanted] for wanted in (True, False))
+    # The nodes never have the variable, and the last run has another home folder, with no token in it.
+    script = "\n".join(["set -e", *start, "export TOKEN=swordfish", "set +e", run, f"HOME=$PWD {run} --out refused"])
+    variables = project.env | QUIET_RAY | {"PATH": f"{os.path.dirname(sys.executable)}:{project.env['PATH']}"}
+    with tempfile.TemporaryDirectory() as scratch:  # Its name must be short, for Ray's sockets.
+        done = subprocess.run(
+            [*ISOLATED, "sh", "-c", script],
+            cwd=project.path,
+            env=variables | {"RAY_TMPDIR": scratch},
+            capture_output=True,
+            text=True,
+            timeout=400,
+        )
+    outcome = Outcome(done, project.path / "reports/suite")
+    assert outcome.causes == {"m::cpu::batch=1": None, "m::rig::batch=1": "run"}, outcome.out
+    assert "swordfish" not in (outcome.folder / "results.json").read_text().lower()
+    assert done.returncode == 2 and "token" in done.stderr.rpartition("cannot use the Ray cluster")[2]
 
 
 def test_a_file_travels_once_by_its_content(project):

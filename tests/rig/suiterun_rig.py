@@ -21,6 +21,7 @@ leak           bytes that each run keeps
 wrong_beyond   outputs are doubled where an input has a magnitude over this
 keeps_inputs   it keeps its last inputs, and fails if they have changed
 longer         outputs get a further axis
+blurts         where it quotes its settings, and any strings that it is fed: start, load, run, crash or remark
 dead_devices   a folder: a device named in it fails everything; a graph called `breaker` adds the first
 """
 
@@ -43,10 +44,22 @@ loaded = []
 
 class Rig(Backend):
     def describe(self):
-        return Runtime("rig", os.environ.get("RIG_VERSION", "1.0"))
+        options = self.target["options"]
+        if options.get("blurts") == "start":
+            raise RuntimeError(blurted(options))
+        return Runtime(
+            "rig", os.environ.get("RIG_VERSION", "1.0"), adapter=blurted(options) if "blurts" in options else ""
+        )
 
     def load(self, request):
         return RigSession(self.target["options"], request)
+
+
+def blurted(options, feeds=()):
+    """Plain, escaped and in capitals, and so long that suiterun must cut it."""
+    strings = [item for name in feeds if feeds[name].dtype == object for item in feeds[name].flat]
+    said = [*map(str, options.values()), os.environ.get("RIG_TOKEN", ""), *strings]
+    return f"refused {' '.join(said)} {said!r} {json.dumps(said).upper()} " * 60
 
 
 def session_of(model):
@@ -72,6 +85,9 @@ class RigSession(Session):
         self.trace = f"{request.profile_prefix}.json"
         if self.options.get("leaves_all"):
             self.provider, self.placement = "Rig", [("CPU", "product", "MatMul")]
+        if self.options.get("blurts") == "load":
+            raise RuntimeError(blurted(options))
+        self.warnings = [blurted(options)] if self.options.get("blurts") == "remark" else []
         if "load_sleep" in self.options:
             time.sleep(self.options["load_sleep"] if loaded else 0)
             loaded.append(self.graph)
@@ -141,6 +157,12 @@ class RigSession(Session):
                 (folder / self.device).touch()
             if (folder / self.device).exists():
                 raise RuntimeError("CUDA failure 700: an illegal memory access was encountered")
+        if "blurts" in options:
+            print(words := blurted(options, feeds), flush=True)
+            if options["blurts"] == "run":
+                raise RuntimeError(words)
+            if options["blurts"] == "crash":
+                os.abort()
         printed = 0
         while printed < options.get("flood", 0) or options.get("flood", 0) < 0:
             printed += sys.stderr.write("\x1b[31mnoise\0 [[ATTACHMENT|secret]] " * 1000 + "\n")

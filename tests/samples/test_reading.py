@@ -102,8 +102,17 @@ def test_text_and_labels_read_the_same_however_they_were_saved(project, saved):
     assert first.feeds["input_ids"].tolist() == [[2, 4, 6], [3, 5, 0]]
     assert first.feeds["attention_mask"].tolist() == [[1, 1, 1], [1, 1, 0]]
     assert [tuple(tag) for tag in (*first.rows.samples, *second.rows.samples)] == list(
-        zip((1, 2, 3), LINES, (1, 0, 3), strict=True)
+        zip((1, 2, 3), ("lines.txt:1", "lines.txt:2", "lines.txt:3"), (1, 0, 3), strict=True)
     )
+
+
+@pytest.mark.parametrize("name", ["deep.pgm", "deep.png", "deep.tiff"])
+def test_an_image_of_16_bits_keeps_every_step(project, name):
+    levels = np.arange(64, dtype=np.uint16).reshape(8, 8) ** 2 * 16
+    Image.fromarray(levels).save(project.path / name)
+    for keys in (f"samples: {name}", f"inputs: {{pixels: {{image: {name}}}}}"):
+        [step] = steps(project, "vision.onnx", keys)
+        np.testing.assert_allclose(step.feeds["pixels"][0], [levels / 65535] * 3, 1e-6)
 
 
 def test_dims_that_the_samples_overrule_are_a_warning(project):
@@ -127,7 +136,7 @@ def test_dims_cut_long_lines_with_a_warning(project):
     ("model", "keys", "words"),
     [
         ("dense", "{file: x.npz, labels: four.txt}", "has 4 labels for 5 samples"),
-        ("dense", "{file: x.npz, labels: header.txt}", "header.txt:1: expected one class number, from 0, not 'label'"),
+        ("dense", "{file: x.npz, labels: header.txt}", "header.txt:1: expected one class number, from 0"),
         ("dense", "{file: x.npz, labels: high.txt}", "has the label 2, but y has the classes 0 to 1"),
         ("dense", "{file: x.npz, labels: wide.txt}", "wide.txt is not UTF-8 text"),
         ("dense", "stray.npz", "the array xx in"),
@@ -148,6 +157,17 @@ def test_dims_cut_long_lines_with_a_warning(project):
         ("vision", "broken", "cannot read the image"),
         ("vision", "{images: photos, resize: 4}", "is less than the 8 by 8"),
         ("vision", "nowhere", "there is no folder"),
+        ("encoder", "{text: rows.csv, tokenizer: tokenizer.json}", "is a table"),
+        ("encoder", "{text: rows.JSONL, tokenizer: tokenizer.json}", "is a table"),
+        ("encoder", "rows.csv", "is a table"),
+        ("encoder", "{text: same.txt, tokenizer: tokenizer.json}", "all 2 of them give the model the same input"),
+        ("encoder", "{text: lines.txt, tokenizer: tokenizer.json, pad_token: '<none>'}", "<none> is not in"),
+        ("encoder", "{text: lines.txt, tokenizer: photos}", "photos/tokenizer.json: No such file"),
+        ("dense", "{file: same.npz, batch: 2}", "all 5 of them give the model the same input"),
+        ("dense", "sounds", "only a.wav; save any other kind of sample as arrays"),
+        ("vision", "glyphs", "all 2 of them give the model the same input"),
+        ("vision", "whole.tiff", "signed or 32-bit integers, so no value is known to be white"),
+        ("vision", "real.tiff", "holds floats"),
         ("encoder", "lines.txt", "needs its tokenizer"),
         ("encoder", "{text: lines.txt, tokenizer: lines.txt}", "is not a tokenizer.json"),
     ],
@@ -161,12 +181,21 @@ def test_bad_samples_are_a_mistake_in_the_suite(project, model, keys, words):
         "narrow": {"x": X[:, :2]},
         "whole-numbers": {"x": X.astype(int)},
         "empty": {"x": X[:0]},
+        "same": {"x": X * np.nan},
     }
     for name, content in (arrays | {"uneven": {"x": X, "z": X[1:]}, "pickled": {"x": X.astype(object)}}).items():
         np.savez(project.path / f"{name}.npz", **content)
     np.save(stream := io.BytesIO(), X)
     project.write("cut.npy", stream.getvalue()[:-8])
     project.write("pointer.npz", LFS_POINTER)
+    project.write("rows.csv", "text,label\nthe cat,0\na dog,1\n")
+    project.write("rows.JSONL", '{"text": "the cat"}\n{"text": "a dog"}\n')
+    project.write("same.txt", "unknown words\nother strangers\n")
+    project.write("sounds/a.wav", b"RIFF")
+    for name, dtype in {"whole": np.int32, "real": np.float32}.items():
+        Image.fromarray(X.astype(dtype)).save(project.path / f"{name}.tiff")
+    for opacity in (10, 200):  # Black ink, which differs only in a channel that no model gets.
+        Image.new("RGBA", (8, 8), (0, 0, 0, opacity)).save(project.write(f"glyphs/{opacity}.png", b""))
     project.write("rows.json", as_polygraphy_saves([{"x": X}, {"x": X}]))
     project.write("broken/last.png", (project.path / "photos/a.PNG").read_bytes()[:50])
     [(line, found)] = project.problems(f"models:\n  m: {{path: {model}.onnx, samples: {keys}}}")
@@ -175,7 +204,7 @@ def test_bad_samples_are_a_mistake_in_the_suite(project, model, keys, words):
 
 def test_reading_holds_one_batch_at_a_time(project):
     project.model("wide.onnx", "wide (float[n, 4096] x) => (float[n, 4096] y) { y = Neg (x) }")
-    np.savez(project.path / "wide.npz", x=np.ones((1000, 4096), np.float32))
+    np.savez(project.path / "wide.npz", x=np.eye(1000, 4096, dtype=np.float32))
     [batch] = project.plan("models: {m: {path: wide.onnx, samples: {file: wide.npz, batch: 4}}}").batches
     with Cache(None) as cache:
         feeds = feeds_of(batch.spec.inputs, batch.cases[0], cache.contents)

@@ -155,3 +155,15 @@ def test_a_cpu_is_its_model_and_the_instruction_sets_that_choose_kernels(tmp_pat
     (tmp_path / "arm").write_text("processor\t: 0\nFeatures\t: fp asimddp i8mm crc32\n")
     assert processor(tmp_path / "x86") == Processor("Chip 9", ("amx_int8", "avx2"))
     assert processor(tmp_path / "arm").instruction_sets == ("asimddp", "i8mm")
+
+
+def test_among_mixed_gpus_an_index_names_no_one_card_unless_the_order_is_known(tmp_path):
+    rows = "0, GPU-a, 580.1, 00000000:01:00.0, Slow\\n1, GPU-b, 580.1, 00000000:02:00.0, Fast\\n"
+    (smi := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{rows}'\n")
+    smi.chmod(0o755)
+
+    def name(listing, **more):
+        return devices.visible("nvidia", {"PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": listing, **more})[0].name
+
+    assert name("0") == "Fast or Slow, the driver's device 0"
+    assert name("0", CUDA_DEVICE_ORDER="PCI_BUS_ID") == name("GPU-a") == "Slow"

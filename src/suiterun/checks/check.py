@@ -220,8 +220,10 @@ class _Try:
         try:
             self._unjudged = draw, runner.finish(), session.resident_bytes() if self.check.weighs else 0
             outcome.seconds += session.run_seconds
-            outcome.log = session.take_log()
+            outcome.log = draw.step.publishable(session.take_log())
         except _FAILURES as error:
+            if isinstance(error, Fault) and error.phase == "run":
+                error.reword(draw.step.publishable)
             if not (isinstance(error, Fault) and error.cause == "run" and self.check.may_refuse(draw.number)):
                 self._blame(error)
                 outcome.draw = draw.number

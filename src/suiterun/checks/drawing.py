@@ -49,7 +49,7 @@ def _varied(
         random = _random(inputs, name, dims, style)
         tensors: list[Any] = feeds[name] if isinstance(feeds[name], list) else [feeds[name]]
         if rule.kind == "mask":
-            tensors = [np.flip(mask, -1).copy() for mask in tensors]
+            tensors = tensors if inputs.pads_on_right else [np.flip(mask, -1).copy() for mask in tensors]
         else:
             reach, asked = inputs.uses.reach.get(name, Reach()), demands.get(name, [])
             tensors = [_within_demands(style, usual, reach, inputs.in_fp16, asked, random) for usual in tensors]

@@ -21,6 +21,10 @@ class Step(NamedTuple):
     rows: Rows | None = None  # Of a batch of samples.
     for_reference: Values | None = None  # Where it has a state of its own.
 
+    def publishable(self, text: str) -> str:
+        """What a runtime said of this run, without what it quotes of private samples."""
+        return self.rows.without_quotes(text, self.feeds) if self.rows else text
+
     def as_reference(self) -> "Step":
         return self._replace(feeds=self.for_reference, for_reference=None) if self.for_reference else self
 

@@ -115,7 +115,7 @@ class _Timer:
             cause, message = "slow", f"{'; '.join(broken)} (over the limit in {_MEASUREMENTS} measurements running)"
         elif self.plan.max_slowdown and not self.rival and baseline is None:
             cause = "no-baseline"
-            message = "the history has no baseline for this job on this hardware; these figures become it"
+            message = "`max_slowdown` was not judged: the history has too few runs of this job on this hardware"
         device = self.slot.device
         return replace(
             batch.result(case, cause, message),

@@ -42,7 +42,6 @@ class SampleFeeds:
         self._contents.confirm([*(file.path for file in (*files, samples.labels) if file), *inputs.rule_paths()])
         declared = samples.inputs.get(PADDING_MASK) or next(iter(samples.inputs.values()))
         row_axis, token_axis, *_ = (*(declared.shape or ()), None, None)
-        rows = Rows(
-            stacked.samples, stacked.size, stacked.real, stacked.tokens, row_axis, token_axis, inputs.facts.outputs
-        )
+        layout = stacked.size, stacked.real, stacked.tokens, row_axis, token_axis
+        rows = Rows(stacked.samples, *layout, inputs.facts.outputs, inputs.has_private_samples)
         return Step(str(rows), dims, given | others, rows=rows)

@@ -4,7 +4,7 @@ import numpy as np
 
 from suiterun.checks.feeds import Feeds, Step, sizes_in
 from suiterun.errors import InputError
-from suiterun.models.decoders import CACHE_POSITIONS, MASK, POSITIONS, SCORES, TOKENS, USES_CACHE
+from suiterun.models.decoders import CACHE_POSITIONS, MASK, PACKING_ATTENTION, POSITIONS, SCORES, TOKENS, USES_CACHE
 from suiterun.models.description import axes_of
 from suiterun.plan.jobs import InputSpec
 from suiterun.plan.steps import Decoding
@@ -46,7 +46,10 @@ class SteppedFeeds:
         if decoding := self._steps.decoding:
             shared = self._for_next_token(step.feeds, decoding)
             if step.rows and step.rows.tokens is not None:
-                step = step._replace(rows=step.rows._replace(tokens=_with_a_one(step.rows.tokens)))
+                tokens = _with_a_one(step.rows.tokens)
+                if PACKING_ATTENTION in self._inputs.facts.operators:
+                    tokens = np.sort(tokens, axis=1)[:, ::-1]
+                step = step._replace(rows=step.rows._replace(tokens=tokens))
         else:
             shared = step.feeds if self._inputs.samples else self._starts.step(draw).feeds
         theirs = shared | self._state(expected, step.as_reference().feeds)

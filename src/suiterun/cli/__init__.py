@@ -1,18 +1,29 @@
 """The command line. It only parses, prints and handles signals. It imports the rest late, to keep `--help` quick."""
 
 import gc
+import io
 import os
 import sys
 from contextlib import suppress
 
 from suiterun.cli.dispatch import dispatch
+from suiterun.redaction import masked
+
+
+class _MaskedStream(io.TextIOWrapper):
+    """Libraries write to the standard error too, as when the hub's client retries a signed URL."""
+
+    def write(self, text: str) -> int:
+        super().write(masked(text))
+        return len(text)
 
 
 def main() -> None:
     gc.set_threshold(200_000, 50, 100)  # Plans and results are many objects and no cycles.
     _fill_closed_streams()
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    encoding = sys.stderr.encoding
+    sys.stderr = _MaskedStream(sys.stderr.detach(), encoding, "backslashreplace", line_buffering=True)  # type: ignore[union-attr]
     status = dispatch(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):

@@ -1,14 +1,16 @@
-"""Printing, with users' text kept from steering the terminal."""
+"""Printing, with secrets masked, and with users' text kept from steering the terminal."""
 
 from contextlib import suppress
 
 import click
 
 from suiterun.errors import UsageError
+from suiterun.redaction import masked
 from suiterun.report.text import printable
 
 
 def say(text: str, colour: str | None = None, error: bool = False) -> None:
+    text = masked(text)
     with suppress(OSError):  # A closed pipe must not cost the reports.
         click.echo(click.style(printable(text), fg=colour) if colour else printable(text), err=error)
 

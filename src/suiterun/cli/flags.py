@@ -148,6 +148,7 @@ running = _options(
     click.option("--runs", type=click.IntRange(1, 10**6), metavar="N", help="Also time N runs of each case."),
     click.option("--threads", "--workers", type=_COUNT, metavar="N", help="Concurrent callers while timing."),
     click.option("--print", "show", is_flag=True, help="Print each job's inputs and outputs."),
+    click.option("--publish-samples", is_flag=True, help="Let reports and reproducers hold the samples' content."),
     click.option("--profile", is_flag=True, help="Save ONNX Runtime's trace for each model and target."),
     click.option("--debug", is_flag=True, help="Print each worker's process id, and wait for Enter."),
     out,

@@ -3,6 +3,7 @@
 import os
 import re
 import zipfile
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +17,7 @@ RECORDING = "recording-in-progress"
 MODEL_SUFFIXES = (".onnx", ".onnxtxt")
 TENSOR_FILE = re.compile(r"(input|output)_(\d+)\.pb")
 _DIGITS = re.compile(r"([0-9]+)")
+_LIKE_OUTPUT = re.compile(r"(output|expected)[^.]*(\.(pb|npy|npz))?", re.IGNORECASE)
 _LIKE_DATA = re.compile(r"(input|output|test_data).*\.(pb|npy|npz)", re.IGNORECASE)
 
 
@@ -81,10 +83,10 @@ def list_folder(folder: str, inside: list[os.DirEntry[str]] | None = None) -> Li
             _add_folder(entry, listing)
         elif entry.name.startswith("test_data") and entry.name.endswith(".npz"):
             listing.data.append(DataSet(_as_text(entry.name.removesuffix(".npz")), archive=File(entry.path)))
+        elif entry.name.startswith("test_data") and leads_nowhere(entry):
+            listing.data.append(DataSet(_as_text(entry.name), problem=about_dead_link(entry.path)))
         else:
             listing.files.append(entry)
-            if entry.is_symlink() and not os.path.exists(entry.path) and not entry.name.endswith(MODEL_SUFFIXES):
-                listing.remarks.append(f"{entry.path} is a link to nothing, so it is left out")
     if len(listing.data) > 1:
         taken = {data.name for data in listing.data if not data.archive}
         listing.data[:] = [
@@ -93,6 +95,38 @@ def list_folder(folder: str, inside: list[os.DirEntry[str]] | None = None) -> Li
         ]
         listing.data.sort(key=lambda data: natural_key(data.name))
     return listing
+
+
+def leads_nowhere(entry: os.DirEntry[str]) -> bool:
+    return entry.is_symlink() and not os.path.exists(entry.path)
+
+
+def about_dead_link(path: str) -> str:
+    return _as_text(f"{path} is a link to nothing")
+
+
+def with_lost_outputs_as_problems(data: list[DataSet], recorded: Collection[str]) -> list[DataSet]:
+    """A set with no outputs is judged against the reference. That must not befall one that was meant to have them."""
+    lacking = [own for own in data if not (own.problem or own.has_outputs)]
+    if not lacking:
+        return data
+    # That `record` gave its own sets outputs says nothing of one that the user has added.
+    whole = next((own.name for own in data if own.name not in recorded and own.has_outputs and not own.problem), None)
+    problems = {}
+    for own in lacking:
+        where = own.archive.path if own.archive else os.path.dirname(own.inputs[0].path)
+        if unread := looking_like_outputs([*own.others, *unread_keys(own)]):
+            due = "the key `outputs`" if own.archive else "files named output_N.pb"
+            problems[own.name] = f"{where} has {os.path.basename(unread[0])}, but outputs are read only from {due}"
+        elif own.name in recorded:
+            problems[own.name] = f"{where} has lost the outputs that were recorded; restore them, or record again"
+        elif whole:
+            problems[own.name] = f"{where} has no outputs, though {whole} has; restore them, or remove the set"
+    return [replace(own, problem=_as_text(problems[own.name])) if own.name in problems else own for own in data]
+
+
+def looking_like_outputs(paths: Iterable[str]) -> list[str]:
+    return [path for path in paths if _LIKE_OUTPUT.fullmatch(os.path.basename(path))]
 
 
 def looks_like_data(name: str) -> bool:

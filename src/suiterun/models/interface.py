@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from suiterun.errors import some
 from suiterun.models.facts import Facts
 from suiterun.tensors.types import ValueType
 
@@ -22,12 +23,13 @@ def breaking_changes(old: Facts, new: Facts) -> Iterator[str]:
             yield _gone("output", name, declared, added_outputs)
         elif change := _change(declared, new.outputs[name], is_input=False):
             yield f"the output {name} went from {declared} to {new.outputs[name]}: {change}"
+    if old.outputs.keys() <= new.outputs.keys() and list(new.outputs)[: len(old.outputs)] != list(old.outputs):
+        orders = f"({some(new.outputs, 8)}) in place of ({some(old.outputs, 8)})"
+        yield f"the outputs are in another order, which breaks a caller that takes them by position: {orders}"
 
 
 def lesser_changes(old: Facts, new: Facts) -> Iterator[str]:
-    """Those that break only some callers."""
-    if old.outputs.keys() <= new.outputs.keys() and list(new.outputs)[: len(old.outputs)] != list(old.outputs):
-        yield "the outputs are in another order, which breaks a caller that takes them by position"
+    """Those that give no caller a wrong answer."""
     if lost := [name for name in old.feedable if name in old.initialized and name not in new.feedable]:
         yield f"{len(lost):,} of the optional inputs, such as {lost[0]}, can no longer be fed"
 

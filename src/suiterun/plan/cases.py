@@ -9,6 +9,7 @@ from suiterun.cautions import Caution, of_kind
 from suiterun.errors import InputError, Problem
 from suiterun.expressions import ExpressionError
 from suiterun.models.datasets import DataSet
+from suiterun.models.decoders import PACKING_ATTENTION
 from suiterun.models.description import free_dimensions
 from suiterun.models.facts import Facts, Model
 from suiterun.models.outlines import uses_of
@@ -72,7 +73,9 @@ class Cases:
         if (steps := self.inputs.steps) and steps.decoding:
             counted = tuple(name for name in steps.decoding.counted if name not in sampled.samples.inputs)
             self.inputs = replace(self.inputs, steps=replace(steps, decoding=replace(steps.decoding, counted=counted)))
-        self.inputs = replace(self.inputs, repeats=1, samples=sampled.samples, sizes=sizes)
+        self.inputs = replace(
+            self.inputs, repeats=1, samples=sampled.samples, sizes=sizes, publishes_samples=sampled.is_published
+        )
         low, high = ({name: getattr(span, end) for name, span in sampled.spans.items()} for end in ("low", "high"))
         try:
             low, high = sizes.given(low), sizes.given(high)
@@ -89,13 +92,15 @@ class Cases:
         steps = self.inputs.steps
         self.spans = spans_over_steps(steps, self.inputs.facts, self.rules, spans) if steps else spans
 
-    def consult(self, model: Model, cache: Cache) -> None:
-        """Learns from the graph which values are valid, and which further draws there are."""
+    def consult(self, model: Model, tested: Facts, cache: Cache) -> None:
+        """Learns from the reference's graph which values are valid, and which further draws there are."""
         if self.data:  # Only its branches matter, and only once a job has run.
             self.inputs = replace(self.inputs, model=model) if "If" in model.facts.operators else self.inputs
             return
         inputs, uses, kinds = self.inputs, uses_of(model, cache), self.settings.values or ()
         further = () if inputs.is_streamed else further_draws(kinds, inputs.rules, uses, inputs.repeats)
+        if further and any(PACKING_ATTENTION in facts.operators for facts in (model.facts, tested)):
+            inputs = replace(inputs, pads_on_right=True)
         self.inputs = replace(inputs, uses=uses, model=model if uses.ruled or uses.branching else None, further=further)
         self._in_fp16 = replace(self.inputs, in_fp16=True) if any(draw.style for draw in further) else self.inputs
 

@@ -11,7 +11,6 @@ from suiterun.models.sources import web
 from suiterun.models.sources.finding import find_members
 from suiterun.models.sources.local import Found, Member
 from suiterun.plan.diagnostics import Diagnostics, Reported
-from suiterun.results import WarningKind
 from suiterun.storage.cache import Cache
 from suiterun.suite import scalars
 from suiterun.suite.keys import Placed, Source
@@ -21,17 +20,17 @@ from suiterun.values.tolerance import Tolerance
 
 
 class Context:
-    def __init__(self, suite: Suite, cache: Cache, recording: bool) -> None:
-        self.suite, self.cache, self.recording = suite, cache, recording
+    def __init__(self, suite: Suite, cache: Cache, recording: bool, publishes_samples: bool = False) -> None:
+        self.suite, self.cache, self.recording, self.publishes_samples = suite, cache, recording, publishes_samples
         self.diagnostics = Diagnostics(suite.problems)
         self.remarks: dict[Caution, None] = {}  # Mostly on what the user supplied and the plan does not use.
         self.general_tolerances: dict[object, Tolerance] = {}  # By all that they follow from.
         self._open = functools.cache(functools.partial(open_model, cache=cache, with_outline=True))
         self.as_reference = functools.cache(lambda name: as_reference(suite.targets[name]))
 
-    def remark(self, *texts: str, kind: WarningKind = "unused") -> None:
+    def remark(self, *texts: str) -> None:
         for text in texts:
-            self.remarks[Caution(kind, text.encode(errors="backslashreplace").decode())] = None
+            self.remarks[Caution("unused", text.encode(errors="backslashreplace").decode())] = None
 
     def open_model(self, path: str) -> Model:
         # A text model is converted to a new file, so two spellings of its path must meet here to be seen as one.
@@ -60,9 +59,7 @@ class Context:
         elif os.path.isfile(member.path):
             actual = self.cache.checksum(member.path, "sha256")
             if actual != sha256.value.lower():
-                self.remark(
-                    f"{sha256.place}: {location} is not the file that `sha256` names: its own is {actual}", kind="input"
-                )
+                raise InputError(f"{sha256.place}: {location} is not the file that `sha256` names: its own is {actual}")
 
     def one_model(self, source: Source, key: str = "path") -> Model:
         members = self.find(source, key).members

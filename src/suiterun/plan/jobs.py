@@ -69,6 +69,13 @@ class InputSpec(Struct, frozen=True, repr_omit_defaults=True):
     samples: SampleSet | None = None
     sizes: OtherSizes = OtherSizes()
     steps: Steps | None = None
+    publishes_samples: bool = False
+    pads_on_right: bool = False  # The graph supports no other padding, so no further draw has any.
+
+    @property
+    def has_private_samples(self) -> bool:
+        """Their content stays out of the reports, and so does whatever would give it away."""
+        return self.samples is not None and not self.publishes_samples
 
     @property
     def is_streamed(self) -> bool:

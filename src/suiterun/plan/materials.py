@@ -4,7 +4,13 @@ import os
 from typing import NamedTuple
 
 from suiterun.errors import InputError, some
-from suiterun.models.datasets import DataSet, list_data_folder, looks_like_data, unread_keys
+from suiterun.models.datasets import (
+    DataSet,
+    list_data_folder,
+    looks_like_data,
+    unread_keys,
+    with_lost_outputs_as_problems,
+)
 from suiterun.models.facts import Model
 from suiterun.models.recordings import MODEL_COPY, Note, read_note
 from suiterun.models.sources.local import Member
@@ -49,16 +55,17 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
         _require_same_inputs(model, rival, "baseline")
     folder = data_folder(member, settings, context)
     data, stored = _stored_data(_unless_streamed(member, settings, context), folder, context)
+    note = read_note(folder) if folder and data else None
+    data = with_lost_outputs_as_problems(data, note.sets if note else ())
     cases = Cases(
         (reference or model).facts, data, settings, context.diagnostics, context.cache.contents, member.usual_size
     )
     if settings.samples:
         cases.take_samples(plan_samples(settings, _for_samples(cases, model), context))
-    cases.consult(reference or model, context.cache)
+    cases.consult(reference or model, model.facts, context.cache)
     if member.loose:
         used = {os.path.realpath(path) for path in cases.inputs.paths()}
         _remark_on_loose([path for path in member.loose if os.path.realpath(path) not in used], context)
-    note = read_note(folder) if folder and data else None
     expected_from: Model | None = reference or model
     if folder and note and note.model != (reference or model).digest:
         expected_from = _recorded_model(folder, note, context)

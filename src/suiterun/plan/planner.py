@@ -59,7 +59,7 @@ def make_plan(suite: Suite, selection: Selection, cache: Cache, previewer: Previ
 class _Planner:
     def __init__(self, suite: Suite, selection: Selection, cache: Cache, previewer: Previewer | None) -> None:
         self.suite, self.selection = suite, selection
-        self.context = Context(suite, cache, selection.recording)
+        self.context = Context(suite, cache, selection.recording, selection.publishes_samples)
         self.diagnostics = self.context.diagnostics
         self.preview = Preview(self.context, previewer)
         self.flags = [selection.keys] if selection.keys else []

@@ -1,7 +1,6 @@
 """`samples`: finds their files, fits them to the model's inputs, and checks all of them."""
 
 import os
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,12 +8,14 @@ from suiterun import globs, limits
 from suiterun.cautions import Caution, of_kind
 from suiterun.errors import InputError, count, some, unknown
 from suiterun.models.datasets import natural_key
+from suiterun.models.decoders import PACKING_ATTENTION
 from suiterun.models.facts import Facts
 from suiterun.models.sources.hub import from_hub
 from suiterun.plan.context import Context
 from suiterun.plan.diagnostics import Reported
 from suiterun.plan.input_rules import image_format
 from suiterun.plan.space import Dimension
+from suiterun.plan.text_samples import find_tokenizer, hides_padding, text_inputs
 from suiterun.results import WarningKind
 from suiterun.samples import pictures
 from suiterun.samples.arrays import Arrays
@@ -23,15 +24,15 @@ from suiterun.samples.lines import read_labels
 from suiterun.samples.polygraphy import SavedInputs
 from suiterun.samples.sample import Source
 from suiterun.samples.survey import Survey, survey
-from suiterun.samples.text import Text, settings_of
+from suiterun.samples.text import TABLE_SUFFIXES, Text
+from suiterun.samples.tokenizer import Truncation, read_settings
 from suiterun.storage.files import File
 from suiterun.suite import scalars
 from suiterun.suite.keys import EVERY_MODEL, ModelSettings, SampleKeys
-from suiterun.tensors.dtypes import is_integer
 from suiterun.values.inputs import InputRule
 
 _KINDS = ("file", "images", "text")
-_MASK, _TYPES = "attention_mask|input_mask|mask", "token_type_ids|segment_ids"
+_CACHES_DIFFER = f"only one of the two files has {PACKING_ATTENTION}, so no padding suits both of their caches"
 
 
 class Inputs(NamedTuple):
@@ -48,6 +49,7 @@ class Sampled(NamedTuple):
     samples: SampleSet
     spans: dict[str, Dimension]
     warnings: list[Caution]
+    is_published: bool
 
 
 def plan_samples(settings: ModelSettings, inputs: Inputs, context: Context) -> Sampled:
@@ -71,12 +73,16 @@ class _Sampling:
         self.keys, self.settings, self.inputs, self.context = keys, settings, inputs, context
         self.rules, self.facts = inputs.rules, inputs.models[0]
         self.paths = {key: self._path(key) for key in keys.paths}
+        self.is_published = keys.publish or context.publishes_samples
+        self.packing = [PACKING_ATTENTION in facts.operators for facts in inputs.models]
+        self.caches_differ = inputs.decodes and len(set(self.packing)) > 1
         self.padding: Padding | None = None
         self.warnings: list[Caution] = []
 
     def _path(self, key: str) -> str:
         location = self.context.diagnostics.locate(key, self.keys.paths[key])
-        return from_hub(location, self.context.cache) if location.startswith("hf://") else location
+        is_file_on_hub = location.startswith("hf://") and key != "tokenizer"  # That may be a folder.
+        return from_hub(location, self.context.cache) if is_file_on_hub else location
 
     def plan(self) -> Sampled:
         source = self._source()
@@ -89,12 +95,16 @@ class _Sampling:
         fixed = self._fixed_size(list(first), 0) if is_batch_of_one else None
         if fixed and self.keys.batch not in (None, fixed):
             self._warn("unused", f"`batch` is {self.keys.batch}, but the model's is fixed at {fixed}, which holds")
+        batch = fixed or self.keys.batch or 1
+        if self.caches_differ and self.padding and batch > 1 and not fixed:
+            batch = 1
+            self._warn("note", f"each prompt runs alone, because {_CACHES_DIFFER}")
         samples = SampleSet(
             source=source.first(taken),
             labels=self._labels(total, taken),
             count=taken,
             inputs={name: self.facts.inputs[name] for name in first},
-            batch=fixed or self.keys.batch or 1,
+            batch=batch,
             fills_batch=fixed is not None,
             padding=self.padding,
         )
@@ -103,9 +113,10 @@ class _Sampling:
                 f"a batch of {samples.batch:,} is over the limit of {limits.INPUT_BYTES >> 30} GiB for one input"
             )
         found = survey(samples, self.context.cache)
+        self._refuse_useless(samples, found)
         self._warn_of_cut_lines(source, found)
         spans = self._spans(found)
-        return Sampled(samples, spans, [*self.warnings, *of_kind("unused", self._overruled(spans))])
+        return Sampled(samples, spans, [*self.warnings, *of_kind("unused", self._overruled(spans))], self.is_published)
 
     def _overruled(self, spans: dict[str, Dimension]) -> Iterator[str]:
         """Sizes under `defaults` are there for other models."""
@@ -117,7 +128,9 @@ class _Sampling:
     def _source(self) -> Source:
         keys, paths = self.keys, self.paths
         if bare := paths.get("samples"):
-            if bare.lower().endswith((".txt", ".csv", ".tsv")):
+            if bare.lower().endswith(TABLE_SUFFIXES) and not _is_array_file(bare):
+                raise InputError(_about_table(bare))
+            if bare.lower().endswith(".txt"):
                 raise InputError(
                     "text needs its tokenizer, as in `samples: {text: lines.txt, tokenizer: tokenizer.json}`"
                 )
@@ -127,6 +140,8 @@ class _Sampling:
             raise InputError(f"give one of {' and '.join(kinds) or 'file, images and text'}")
         if ("text" in paths) != ("tokenizer" in paths):
             raise InputError("`text` and `tokenizer` go together")
+        if "text" not in paths and keys.pad_token is not None:
+            raise InputError("`pad_token` is for `text`")
         if "images" not in paths and (keys.mean, keys.std, keys.layout, keys.resize) != (None,) * 4:
             raise InputError("`mean`, `std`, `layout` and `resize` are for `images`")
         if "file" in paths:
@@ -148,7 +163,7 @@ class _Sampling:
         return Arrays((File(path),), {name: None if shape is None else len(shape) for name, shape in shapes.items()})
 
     def _pictures(self, location: str) -> Source:
-        keys, rules = self.keys, self.rules
+        keys, rules, found = self.keys, self.rules, self._image_files(location)
         names = [name for name in self._unruled() if len(rules[name].shape) >= 3]
         if len(names) != 1:
             raise InputError(
@@ -168,7 +183,6 @@ class _Sampling:
             raise InputError(
                 f"`resize` ({keys.resize}) is less than the {height} by {width} that is cut out for {name}"
             )
-        found = self._image_files(location)
         size = (height, width) if height and width else None
         files = tuple(map(File, found.values()))
         return pictures.Pictures(files, tuple(found), name, dtype, len(axes), channels or 3, size, keys.resize, wanted)
@@ -178,7 +192,8 @@ class _Sampling:
         every = pictures.find_files(location, scalars.folder_of(place))
         found = {name: path for name, path in every.items() if name.lower().endswith(pictures.SUFFIXES)}
         if not found:
-            raise InputError(f"there is no image in {location}")
+            instead = f", only {some(every, 3)}; save any other kind of sample as arrays in an .npz" if every else ""
+            raise InputError(f"there is no image in {location}{instead}")
         labels = os.path.realpath(self.paths.get("labels", ""))
         if others := [name for name, path in every.items() if name not in found and os.path.realpath(path) != labels]:
             self._warn("unused", f"not read as images: {some(others, 3)}")
@@ -190,21 +205,19 @@ class _Sampling:
         return found
 
     def _text(self, path: str, tokenizer: str) -> Source:
-        matrices = [name for name in self.facts.required if len(self.rules[name].shape) == 2]
-        mask, types = (next((name for name in matrices if re.fullmatch(kind, name)), None) for kind in (_MASK, _TYPES))
-        others = [name for name in matrices if name in self._unruled() and name not in (mask, types)]
-        whole = [name for name in others if is_integer(self.rules[name].type.dtype or "")]
-        ids = "input_ids" if "input_ids" in matrices else whole[0] if len(whole) == 1 else None
-        if ids is None:
-            raise InputError(
-                f"text needs input_ids, or one matrix of integers; the model has {some(self.facts.required)}"
-            )
-        own, length = settings_of(tokenizer), self._one_size([ids], 1)
-        self.padding = Padding({ids: own.padding.pad_id if own.padding else 0}, length, on_left=self.inputs.decodes)
-        span = self.inputs.declared.get(str(self.rules[ids].shape[1]))
-        most = length or (span.high if span else None)
-        is_tighter = most is not None and (own.truncation is None or most < own.truncation.max_length)
-        return Text((File(path), File(tokenizer)), ids, mask, types, most if is_tighter else None)
+        if path.lower().endswith(TABLE_SUFFIXES):
+            raise InputError(_about_table(path))
+        tokenizer, beside = find_tokenizer(tokenizer, self.context.cache)
+        own = read_settings(tokenizer, beside, self.keys.pad_token)
+        taking = text_inputs(self.facts, self.rules, self._unruled())
+        length, span = self._one_size([taking.ids], 1), self.inputs.declared.get(str(self.rules[taking.ids].shape[1]))
+        most = length or (span.high if span else own.most_tokens)
+        values = {taking.ids: own.pad_id or 0} | ({taking.types: own.pad_type_id} if taking.types else {})
+        is_known = own.pad_id is not None or hides_padding(taking, self.facts, self.inputs.decodes)
+        on_left = (self.inputs.decodes or own.pads_on_left) and not any(self.packing)
+        self.padding = Padding(values if is_known else None, None if self.caches_differ else length, on_left)
+        truncation = Truncation(most, own.truncation_direction) if most else None
+        return Text((File(path), File(tokenizer)), *taking, truncation, self.is_published)
 
     def _fixed_size(self, names: list[str], axis: int) -> int | None:
         """In either file, or by a `shape`."""
@@ -241,12 +254,22 @@ class _Sampling:
     def _warn(self, kind: WarningKind, text: str) -> None:
         self.warnings.append(Caution(kind, text))
 
-    def _warn_of_cut_lines(self, source: Source, found: Survey) -> None:
-        if isinstance(source, Text) and source.most_tokens == found.most_tokens:
-            lines = count(found.longest_lines, "line")
-            self._warn(
-                "input", f"the limit of {found.most_tokens:,} tokens is reached by {lines}, and cuts off any more"
+    def _refuse_useless(self, samples: SampleSet, found: Survey) -> None:
+        if samples.count > 1 and found.are_all_alike:
+            raise InputError(
+                f"all {samples.count:,} of them give the model the same input, so they would prove no more than one; "
+                "check how they were made"
             )
+        if any(self.packing) and found.pads_on_left:
+            raise InputError(f"they are padded on the left, which {PACKING_ATTENTION} does not support")
+        if self.caches_differ and found.has_padding:
+            raise InputError(f"they are padded, but {_CACHES_DIFFER}; give each prompt alone, with no padding")
+
+    def _warn_of_cut_lines(self, source: Source, found: Survey) -> None:
+        if isinstance(source, Text) and source.truncation and source.truncation.max_length == found.most_tokens:
+            lines = count(found.longest_lines, "line")
+            words = f"the limit of {found.most_tokens:,} tokens is reached by {lines}, and cuts off any more"
+            self._warn("input", f"{words}; `dims` sets it, or else the tokenizer")
 
     def _spans(self, found: Survey) -> dict[str, Dimension]:
         spans: dict[str, Dimension] = {}
@@ -259,6 +282,13 @@ class _Sampling:
         for name, sizes in found.shapes.items():
             axes = self.rules[name].shape if name in self.rules else ()
             yield from ((axis, *span) for axis, span in zip(axes, sizes, strict=False) if isinstance(axis, str))
+
+
+def _about_table(path: str) -> str:
+    return (
+        f"{path} is a table, whose header, quotes and labels would be taken for text; "
+        "save its column of text as a .txt file, with one sample a line"
+    )
 
 
 def _is_array_file(path: str) -> bool:

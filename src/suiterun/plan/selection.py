@@ -22,6 +22,7 @@ class Selection:
     required: tuple[str, ...] = ()
     shard: Shard | None = None
     keys: ModelKeys | None = None  # What flags stand for. They win over the suite's.
+    publishes_samples: bool = False
     recording: bool = False  # Plan from `dims`, whatever `data` holds.
 
     @property

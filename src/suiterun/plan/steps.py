@@ -1,7 +1,8 @@
 """`steps`: which outputs become which inputs, and how a decoder starts."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from suiterun.tensors.types import ValueType
 from suiterun.values.inputs import InputRule
 
 _USUAL_BATCH, _USUAL_PROMPT = 2, 4
+_NOT_CARRIED = "none"
 
 
 class Decoding(Struct, frozen=True):
@@ -36,13 +38,18 @@ class Steps(Struct, frozen=True):
 def plan_steps(keys: StepKeys, place: Place, facts: Facts, rules: InputRules, diagnostics: Diagnostics) -> Steps:
     """It changes `rules`, so that a decoder starts with an empty cache. Raises Reported."""
     problems = len(diagnostics.problems)
-    carry = _named_carry(keys.carry, facts, diagnostics) if keys.carry else decoders.usual_carry(facts)
-    if not carry and not keys.carry:
+    named = _named_carry(keys.carry, facts, diagnostics) if keys.carry else decoders.usual_carry(facts)
+    carry = {output: name for output, name in named.items() if name != _NOT_CARRIED or name in facts.required}
+    declined = named.keys() - carry.keys()
+    if not carry and len(diagnostics.problems) == problems:
         usual = f"{TOKENS}, {SCORES}, past_key_values.* and present.*"
         diagnostics.add(place, f"steps: this is no usual decoder, with {usual}; name its `carry`")
     for output, name in carry.items():
         if misfit := _misfit(facts.outputs[output], facts.inputs[name]):
             diagnostics.add(place, _cannot_carry(output, facts.outputs[output], name, facts, misfit))
+    if carry and len(diagnostics.problems) == problems:
+        for words in itertools.islice(_uncarried(facts, carry, declined), 1):
+            diagnostics.add(place, words)
     decodes = decoders.takes_and_gives_tokens(facts) and TOKENS not in carry.values()
     if decodes and isinstance(length := rules.rules[TOKENS].shape[1], int) and length != 1:
         diagnostics.add(place, f"steps: {TOKENS} takes exactly {length} tokens, but each later step gives it one")
@@ -62,16 +69,29 @@ def _named_carry(given: dict[str, Placed[str]], facts: Facts, diagnostics: Diagn
         pairs = dict(_pairs(pattern, written.value, facts))
         if not pairs:
             diagnostics.add(written.place, f"carry: {unknown('output', pattern, facts.outputs)}")
-        if missing := [name for name in pairs.values() if name not in facts.required]:
+        if missing := [name for name in pairs.values() if name not in (*facts.required, _NOT_CARRIED)]:
             diagnostics.add(written.place, f"carry: {unknown('input', missing[0], facts.required)}")
             continue
         carry |= pairs
     givers: dict[str, str] = {}
     for output, name in carry.items():
-        if givers.setdefault(name, output) != output:
+        if name != _NOT_CARRIED and givers.setdefault(name, output) != output:
             diagnostics.add(written.place, f"carry: both {givers[name]} and {output} would become {name}")
             break
     return carry
+
+
+def _uncarried(facts: Facts, carry: dict[str, str], declined: Collection[str]) -> Iterator[str]:
+    """A state that is not carried stays as it began, so no step would test it."""
+    taken = {*carry.values(), CACHE_POSITIONS, USES_CACHE}
+    free = [name for name in facts.required if name not in taken]
+    for output, kind in facts.outputs.items():
+        for name in free if output not in carry and output not in declined else ():
+            if decoders.look_like_one_state(output, name) and not _misfit(kind, facts.inputs[name]):
+                yield (
+                    f"steps: the output {output} looks like the next {name}, but is not carried; "
+                    f"give it under `carry`, as `{_NOT_CARRIED}` if it is no state"
+                )
 
 
 def _pairs(pattern: str, template: str, facts: Facts) -> Iterator[tuple[str, str]]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from suiterun.cautions import cautions_of
 from suiterun.errors import count, some
+from suiterun.report.history import FEWEST_NIGHTS
 from suiterun.report.overview import models_of
 from suiterun.report.text import agreeing, first_line, joined
 from suiterun.results import Result, Run, TargetInfo
@@ -30,7 +31,7 @@ class KnownReason(NamedTuple):
 
 
 def coverage(run: Run) -> list[Line]:
-    return [*_ran(run), *_skipped(run), *_limited(run), *_unproven(run)]
+    return [*_ran(run), *_skipped(run), *_speed_not_judged(run), *_limited(run), *_unproven(run)]
 
 
 def known_reasons(run: Run) -> list[KnownReason]:
@@ -70,7 +71,7 @@ def _ran(run: Run) -> Iterator[Line]:
 
 
 def _skipped(run: Run) -> Iterator[Line]:
-    skipped = [job for job in run.jobs if job.status == "skipped"]
+    skipped = [job for job in run.jobs if job.status == "skipped" and job.cause != "no-baseline"]
     by_reason: dict[str, Counter[str]] = {}
     for job in skipped:
         if job.cause != "known" or not job.known:  # Those stand among the known failures.
@@ -80,6 +81,18 @@ def _skipped(run: Run) -> Iterator[Line]:
         yield Line("Skipped", f"{some(names, 6)}: {first_line(reason, 500)}")
     if len(by_reason) > _MOST_TARGETS:
         yield Line("Skipped", f"more jobs, for {count(len(by_reason) - _MOST_TARGETS, 'other reason')}")
+
+
+def without_baseline(run: Run) -> list[Result]:
+    return [job for job in run.jobs if job.cause == "no-baseline"]
+
+
+def _speed_not_judged(run: Run) -> Iterator[Line]:
+    if jobs := without_baseline(run):
+        lacking = f"{count(len(jobs), 'job')} {agreeing(len(jobs), 'has', 'have')} no baseline"
+        needed = f"max_slowdown needs {FEWEST_NIGHTS} earlier runs on this hardware"
+        advice = "If each run starts in a clean workspace, keep the history outside it with --history FILE"
+        yield Line("Speed not judged", f"{lacking}, since {needed}. {advice}", "latency")
 
 
 def _limited(run: Run) -> Iterator[Line]:

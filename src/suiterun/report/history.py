@@ -17,6 +17,7 @@ from suiterun.results import Result, Run
 FORMAT = 1
 _APPLICATION = 0x5352554E
 _BASELINE_NIGHTS = 5
+FEWEST_NIGHTS = 3  # For a baseline. Their median outvotes one night that was fast or slow by luck.
 _TABLES = (
     "CREATE TABLE runs (number INTEGER PRIMARY KEY, suite TEXT, id TEXT, started TEXT, facts TEXT, UNIQUE (suite, id))",
     "CREATE TABLE results (suite TEXT, job TEXT, run INTEGER, status TEXT, cause TEXT, since INTEGER, before INTEGER,"
@@ -92,19 +93,26 @@ def baselines(path: Path, suite: str, jobs: Iterable[str]) -> dict[str, dict[str
     """For each job and hardware, the median of its first good nights since one was last accepted.
 
     The first nights and not the latest, or a slowdown of a few percent a night would never be caught.
+    Too few nights give no baseline, unless the user has vouched for one by accepting it.
     """
     found = {}
     with _transaction(path) as database:
         for job in jobs:
             nights: dict[str, list[float]] = {}
+            vouched_for = set()
             for hardware, median, slow, accepted in database.execute(_NIGHTS, (suite, job)):
                 if not trends.is_sound(median):
                     continue
                 if accepted:
                     nights[hardware] = [median]
+                    vouched_for.add(hardware)
                 elif not slow:
                     nights.setdefault(hardware, []).append(median)
-            found[job] = {hardware: statistics.median(ms[:_BASELINE_NIGHTS]) for hardware, ms in nights.items()}
+            found[job] = {
+                hardware: statistics.median(ms[:_BASELINE_NIGHTS])
+                for hardware, ms in nights.items()
+                if len(ms) >= FEWEST_NIGHTS or hardware in vouched_for
+            }
     return found
 
 

@@ -164,6 +164,7 @@ class _Site:
                 news=list(news(run)),
                 has_history=run.changes is not None or any(job.change for job in run.jobs),
                 cards=[self._card(group, "") for group in site.groups[:GROUPS_ON_INDEX]],
+                without_baseline=coverage.without_baseline(run),
                 streamed=[job for job in run.jobs if (job.samples or job.steps) and not job.cause],
                 closest=_closest(cell for row in site.matrix.values() for cell in row.values()),
                 timed=sorted((job for job in run.jobs if job.benchmark), key=lambda job: not job.red),

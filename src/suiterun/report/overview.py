@@ -4,6 +4,7 @@ import glob
 import os
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from suiterun.cautions import Caution, cautions_of
@@ -13,6 +14,7 @@ from suiterun.report.text import agreeing, joined, shortened, when
 from suiterun.results import Bug, Result, Run, Samples, Status
 
 WORST_FIRST: tuple[Status, ...] = ("failed", "error", "passed", "xfailed", "skipped")
+_ELSEWHERE = ("--out", "reports/replay")
 
 
 class Group(NamedTuple):
@@ -126,10 +128,13 @@ def onset(job: Result) -> str:
 def replay_command(run: Run, job: Result, reports: str = "") -> str:
     """`reports` is the way to the output folder. It writes elsewhere, so as to leave these and the history alone."""
     if job.triage and job.triage.repro:
-        words = ["suiterun", os.path.join(reports, job.triage.repro, "suite.yaml")]
-    else:
-        words = [*run.command, "-k", glob.escape(job.id)]
-    return shlex.join([*words, "--out", "reports/replay"])
+        return shlex.join(["suiterun", os.path.join(reports, job.triage.repro, "suite.yaml"), *_ELSEWHERE])
+    return (job.triage and job.triage.repro_command) or command_for(run.command, job.id)
+
+
+def command_for(command: Sequence[str], job: str) -> str:
+    """The command line that runs one job again."""
+    return shlex.join([*command, "-k", glob.escape(job), *_ELSEWHERE])
 
 
 def sample_figures(samples: Samples) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from suiterun import globs
+from suiterun.redaction import without_url_secrets
 from suiterun.report.folder import SOURCE_NOTE, OutputFolder
 from suiterun.storage.files import digest_of_bytes, safe_name
 
@@ -24,7 +25,7 @@ def output_folder(name: str, out: Path | None, several: bool) -> Path:
 def note_sources(folder: OutputFolder, sources: Iterable[str]) -> None:
     """So that the folder is found again when its sources can no longer be read, and their suite's name is unknown."""
     with folder.writing(SOURCE_NOTE) as stream:
-        stream.write(b"\0".join(os.fsencode(os.path.abspath(source)) for source in sources))
+        stream.write(b"\0".join(os.fsencode(os.path.abspath(without_url_secrets(source))) for source in sources))
 
 
 def sources_of(folder: Path) -> list[str]:

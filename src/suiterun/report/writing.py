@@ -11,9 +11,11 @@ from msgspec.structs import replace
 
 from suiterun.cautions import of_kind, warned, with_warnings_as_errors
 from suiterun.errors import UsageError
+from suiterun.redaction import masked
 from suiterun.report import junit, summary
 from suiterun.report.folder import REPORTS, OutputFolder
 from suiterun.report.layout import Layout, chunks
+from suiterun.report.redacted import redacted_run
 from suiterun.results import FORMAT, Run, RunError
 
 
@@ -40,7 +42,7 @@ def write_reports(run: Run, folder: OutputFolder) -> Run:
     try:
         pages, summary_name = folder.pages_folder(), folder.summary_name()
         folder.withdraw(filter(folder.is_foreign, REPORTS))
-        run = with_warnings_as_errors(warned(run, *of_kind("note", folder.remarks)))
+        run = with_warnings_as_errors(warned(redacted_run(run), *of_kind("note", folder.remarks)))
         with folder.writing("results.json") as stream:
             stream.writelines(_as_json(run))
         site = Layout(run, pages)
@@ -82,6 +84,7 @@ def _write_junit(site: Layout, folder: OutputFolder) -> None:
 
 def write_refusal(suite: str, message: str, folder: OutputFolder, keep_results: bool = False) -> None:
     """One failed case, in place of older reports that Jenkins would read as this run's."""
+    suite, message = masked(suite), masked(message)
     folder.withdraw_reports(keep_results)
     with folder.writing("junit.xml") as stream:
         stream.writelines(junit.render_refusal(suite, message))
@@ -99,7 +102,7 @@ def read_results(path: Path) -> Run:
         content = path.read_bytes()
         if (version := msgspec.json.decode(content, type=_Versioned).format) != FORMAT:
             raise UsageError(f"{path} is in format {version}, and this suiterun reads format {FORMAT}; upgrade it")
-        return msgspec.json.decode(content, type=Run)
+        return redacted_run(msgspec.json.decode(content, type=Run))  # An earlier release masked nothing.
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -1,4 +1,7 @@
-"""Owns the state of one suite's run. Tasks send it events from any thread, and it keeps one result for each job."""
+"""Owns the state of one suite's run. Tasks send it events from any thread, and it keeps one result for each job.
+
+Whatever it takes in is masked first, so the journal and the history hold no secret.
+"""
 
 import os
 import threading
@@ -17,6 +20,7 @@ from suiterun.errors import count
 from suiterun.identity import Circumstances
 from suiterun.plan.jobs import Batch, Plan
 from suiterun.report.folder import OutputFolder
+from suiterun.report.redacted import redacted
 from suiterun.report.writing import unwritable
 from suiterun.results import FORMAT, Finding, Origin, Profile, Result, Run, RunError, TargetInfo, nothing_ran
 from suiterun.run.events import Listener, TaskEvent
@@ -31,6 +35,7 @@ class Coordinator:
         self, plan: Plan, folder: OutputFolder, stop: Stop, listener: Listener, fail_fast: bool = False
     ) -> None:
         self.plan, self.folder = plan, folder
+        self._models = redacted(plan.models)
         self.results: dict[str, Result] = {}
         self.targets: dict[str, TargetInfo] = {}
         self.findings: dict[str, Finding] = {}  # By the job that was narrowed.
@@ -47,13 +52,13 @@ class Coordinator:
     def begin(self, targets: dict[str, TargetInfo], earlier: Earlier) -> None:
         """Takes in what an earlier run leaves to this one, and opens the journal."""
         plan, before = self.plan, earlier.header
-        self.targets = targets
+        self.targets = targets = redacted(targets)
         if before and self._stop.reason:
             untried = {name: info for name, info in before.circumstances.targets.items() if name not in targets}
             self.targets, self._unconfirmed = targets | untried, bool(untried)
         if before and not earlier.without_failures:
             self._run_id, self._started = before.run, before.started
-        now = Circumstances(self.targets, plan.models, own_build())
+        now = Circumstances(self.targets, self._models, own_build())
         kept = self._keep(earlier.still_valid(now), earlier.without_failures)
         if before and kept:
             words = f"{count(len(kept), 'result')} kept from the run that started at {before.started}"
@@ -102,7 +107,7 @@ class Coordinator:
                     case Results():
                         self._add_results(event.jobs)
                     case Finding():
-                        self.findings[event.job] = event
+                        self.findings[event.job] = redacted(event)
                     case Artifact():
                         self.folder.copy_in(event.relative, event.file.path)
                     case Trace():
@@ -124,7 +129,7 @@ class Coordinator:
     def _add_results(self, results: list[Result]) -> None:
         if not self._journal:
             return
-        due = [result for result in results if result.id not in self.results]
+        due = redacted([result for result in results if result.id not in self.results])
         for result in due:
             self.results[result.id] = judged = self._as_the_suite_judges(result)
             self._listener(judged)
@@ -160,7 +165,7 @@ class Coordinator:
             command=command,
             folder=os.fsencode(self.folder.path).decode(errors="replace"),
             targets=self.targets,
-            models=plan.models,
+            models=self._models,
             errors=(*pool_errors, *self._errors(jobs)),
             warnings=(),
             profiles=tuple(self._profiles),

@@ -124,5 +124,6 @@ def selection_for(request: Request, suite: Suite) -> Selection:
             request.seed,
             request.strict,
         ),
+        publishes_samples=request.publish_samples,
         recording=request.command == "record",
     )

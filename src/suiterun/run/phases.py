@@ -77,7 +77,7 @@ class Phases:
     def _triage(self) -> "TriageTasks":
         from suiterun.run.triage_tasks import TriageTasks  # It imports onnx.
 
-        return TriageTasks(self.coordinator, self.options.triage_budget)
+        return TriageTasks(self.coordinator, self.options.triage_budget, self.options.command)
 
     def _check(self) -> None:
         coordinator, plan = self.coordinator, self.coordinator.plan

@@ -36,6 +36,7 @@ class Request(NamedTuple):
     runs: int | None = None
     threads: int | None = None
     show: bool = False
+    publish_samples: bool = False
     profile: bool = False
     debug: bool = False
     force: bool = False
@@ -80,6 +81,8 @@ class Request(NamedTuple):
             words.append(f"--values={','.join(self.values) or 'none'}")
         if self.strict:
             words.append("--strict")
+        if self.publish_samples:
+            words.append("--publish-samples")
         return tuple(words)
 
     def _shaping(self) -> list[str]:

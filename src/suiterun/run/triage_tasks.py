@@ -5,6 +5,7 @@ import time
 
 from suiterun.plan.jobs import Batch
 from suiterun.pools.tasks import Task
+from suiterun.report.overview import command_for
 from suiterun.results import Finding, KnownBug, Result
 from suiterun.run.coordinator import Coordinator
 from suiterun.storage.files import safe_name
@@ -18,8 +19,8 @@ _GROUPS_WITH_OWN_REPRODUCERS = 50
 
 
 class TriageTasks:
-    def __init__(self, coordinator: Coordinator, budget: float | None) -> None:
-        self._coordinator, self._budget = coordinator, budget
+    def __init__(self, coordinator: Coordinator, budget: float | None, command: tuple[str, ...]) -> None:
+        self._coordinator, self._budget, self._command = coordinator, budget, command
         self._deadline = math.inf
         self._may_share = False
         self._batches: dict[tuple[str, str], list[Batch]] = {}
@@ -61,7 +62,9 @@ class TriageTasks:
 
         def work() -> TriageWork:
             shared = coordinator.reproduced(lead.target) if self._may_share else []
-            return TriageWork(batch, lead, min(allowed, self._deadline - time.monotonic()), passed, folder, shared)
+            budget = min(allowed, self._deadline - time.monotonic())
+            publishing = command_for([*self._command, "--publish-samples"], lead.id)
+            return TriageWork(batch, lead, budget, passed, folder, shared, publishing)
 
         def then(failure: str | None) -> list[Task]:
             if failure and lead.id not in coordinator.findings:

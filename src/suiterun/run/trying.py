@@ -46,7 +46,7 @@ class Tryout:
         """Raises Reported if the model cannot have these keys."""
         layer, cache = made_up_keys(keys), self._slot.cache
         cases = Cases(self.model.facts, [], ModelSettings.of([layer], layer.place), Diagnostics(), cache.contents)
-        cases.consult(self.model, cache)
+        cases.consult(self.model, self.model.facts, cache)
         return cases
 
     def runs(self, cases: Cases, choice: Sizes) -> bool:

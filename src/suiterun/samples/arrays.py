@@ -64,7 +64,10 @@ class Arrays(Source, frozen=True):
 
 
 def _header(name: str, stream: IO[bytes]) -> _Stored:
-    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+    try:
+        is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+    except ValueError:  # NumPy's own words quote the file.
+        raise ValueError(f"{name} is not an array as NumPy saves one") from None
     read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
     stored = _Stored(stream, *read(stream))
     if stored.dtype.hasobject:

@@ -25,7 +25,7 @@ PADDING_MASK = "attention_mask"
 class Padding(Struct, frozen=True):
     """How lines of text get one length."""
 
-    values: dict[str, int]  # By input; the others take 0.
+    values: dict[str, int] | None  # By input; the others take 0. None where the padding token is not known.
     length: int | None  # None for that of the batch's longest.
     on_left: bool
 
@@ -56,6 +56,7 @@ class Stacked(NamedTuple):
     size: int  # As in Rows, as are the next two.
     real: int
     tokens: Array | None
+    unpadded: list[Values]  # Each sample as it was read.
 
 
 def read_batches(samples: SampleSet, start: int = 0, stop: int | None = None) -> Iterator[Stacked]:
@@ -76,8 +77,8 @@ def _stacked(samples: SampleSet, tags: list[Tag], taken: list[Sample]) -> Stacke
     for tag, sample in zip(tags, taken, strict=True):
         if sample.values.keys() != samples.inputs.keys():
             raise InputError(f"{tag} has {some(sample.values)}, but the first sample has {some(samples.inputs)}")
-    rows = [sample.values for sample in taken]
-    rows += rows[-1:] * (samples.batch - len(rows) if samples.fills_batch else 0)
+    unpadded = [sample.values for sample in taken]
+    rows = unpadded + unpadded[-1:] * (samples.batch - len(unpadded) if samples.fills_batch else 0)
     tokens = None
     if samples.padding:
         rows, tokens = _padded(rows, samples.padding)
@@ -86,7 +87,7 @@ def _stacked(samples: SampleSet, tags: list[Tag], taken: list[Sample]) -> Stacke
     size = math.prod(first_axes.pop()) if len(first_axes) == 1 and first_axes != {()} else 0
     if tokens is None and size and PADDING_MASK in feeds and feeds[PADDING_MASK].ndim == 2:
         tokens = _marked_by(feeds[PADDING_MASK])
-    return Stacked(tags, feeds, size, len(taken) if len(rows) > 1 else size, tokens)
+    return Stacked(tags, feeds, size, len(taken) if len(rows) > 1 else size, tokens, unpadded)
 
 
 def _marked_by(mask: Array) -> Array | None:
@@ -98,10 +99,13 @@ def _padded(rows: list[Values], padding: Padding) -> tuple[list[Values], Array]:
     lengths = [next(iter(row.values())).shape[1] for row in rows]
     width = max(padding.length or 0, *lengths)
     positions = np.arange(width)[::-1] if padding.on_left else np.arange(width)
-    tokens = positions < np.array(lengths)[:, None]
+    tokens, values = positions < np.array(lengths)[:, None], padding.values or {}
+    if padding.values is None and not tokens.all():
+        alone = "" if padding.length else ", or leave out `batch`"
+        raise InputError(f"the lines need padding, but the tokenizer names no token for it; give `pad_token`{alone}")
 
     def padded(name: str, value: Array, real: Array) -> Array:
-        whole = np.full((1, width), padding.values.get(name, 0), value.dtype)
+        whole = np.full((1, width), values.get(name, 0), value.dtype)
         whole[0, real] = value[0]
         return whole
 

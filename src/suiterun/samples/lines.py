@@ -31,5 +31,5 @@ def read_labels(path: str) -> Iterator[int]:
         except ValueError:
             label = -1.0
         if not (label >= 0 and label.is_integer()):
-            raise InputError(f"{path}:{number}: expected one class number, from 0, not {line.strip()[:60]!r}")
+            raise InputError(f"{path}:{number}: expected one class number, from 0, and nothing else")
         yield int(label)

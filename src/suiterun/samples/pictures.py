@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from suiterun import globs
 from suiterun.errors import InputError
 from suiterun.samples.sample import Sample, Source
-from suiterun.storage.files import File
+from suiterun.storage.files import File, unreadable_folders
 from suiterun.tensors.dtypes import dtype_named
 from suiterun.tensors.images import ImageFormat, image_tensor
 
@@ -28,7 +28,7 @@ SUFFIXES = (
     ".tiff",
     ".webp",
 )
-_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini")
+_LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "lost+found")
 
 
 class Pictures(Source, frozen=True):
@@ -70,6 +70,8 @@ def find_files(location: str, literal_root: str) -> dict[str, str]:
         pattern = location[len(base) :].lstrip("/")
     else:
         raise InputError(f"there is no folder {location}")
+    if unreadable := [name for name in unreadable_folders(pattern, base) if name not in _LITTER]:
+        raise InputError(f"cannot read {os.path.join(base, unreadable[0])}: Permission denied")
     names = sorted(set(glob.glob(pattern, root_dir=base, recursive=True)))
     paths = {name: os.path.join(base, name) for name in names if set(name.split("/")).isdisjoint(_LITTER)}
     return {

@@ -1,6 +1,7 @@
 """References to files, safe file names, and writes that leave either the old file or the whole new one."""
 
 import functools
+import glob
 import os
 import re
 import shutil
@@ -111,3 +112,12 @@ def replacing(path: str | Path) -> Iterator[BinaryIO]:
 def copy_file(source: str | Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(source, destination)
+
+
+def unreadable_folders(pattern: str, base: str) -> list[str]:
+    """The folders, relative to `base`, that a glob leads into and this user may not read. `glob` passes them over."""
+    parts = pattern.rstrip("/").split("/")
+    prefixes = ["/".join(parts[:end]) for end in range(1, len(parts) + (parts[-1] == "**"))]
+    folders = {found for own in prefixes for found in glob.glob(own, root_dir=base, recursive=True)}
+    paths = {folder.rstrip("/"): os.path.join(base, folder) for folder in sorted({"", *folders})}
+    return [name for name, path in paths.items() if os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK)]

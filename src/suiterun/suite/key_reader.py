@@ -204,6 +204,8 @@ class KeyReader:
             mean=plain(keys.get("mean")),
             std=plain(keys.get("std")),
             layout=keys.get("layout"),
+            pad_token=_read(keys, "pad_token", text),
+            publish=keys.get("publish", False),
         )
 
     def _steps(self, given: Any) -> StepKeys:

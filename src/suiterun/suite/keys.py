@@ -94,6 +94,8 @@ class SampleKeys(Struct, frozen=True):
     mean: float | list[float] | None = None
     std: float | list[float] | None = None
     layout: Layout | None = None
+    pad_token: str | None = None
+    publish: bool = False
 
 
 class StepKeys(Struct, frozen=True):

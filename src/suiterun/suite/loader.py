@@ -9,6 +9,7 @@ from typing import Any
 
 from suiterun import limits
 from suiterun.errors import COMMAND_LINE, Place, Problem, SuiteError, UsageError
+from suiterun.redaction import make_public, without_url_secrets
 from suiterun.suite import document, scalars
 from suiterun.suite.document import Listing, Mapping, placed, text
 from suiterun.suite.key_reader import KeyReader
@@ -126,8 +127,10 @@ def build_suite(content: Any, place: Place, default_name: str, problems: list[Pr
             problems += target_problems(targets[name], keys)
         if "tolerance" in keys:
             tolerances[name] = for_all.tolerance(keys["tolerance"])
+    suite_name = text(content.get("name", default_name))
+    make_public([suite_name, *targets, *reading.models])
     return Suite(
-        name=text(content.get("name", default_name)),
+        name=suite_name,
         targets=targets,
         declared=list(reading.targets),
         target_tolerances=tolerances,
@@ -156,7 +159,7 @@ def model_names(sources: Sequence[str]) -> dict[str, str]:
         elif source.startswith("random://"):
             stem = "random"
         else:
-            stem = Path(source if "://" in source else os.path.abspath(source)).stem
+            stem = Path(without_url_secrets(source) if "://" in source else os.path.abspath(source)).stem
         stem = stem.replace("::", "_").encode(errors="replace").decode() or "model"
         names[stem if stem not in names else f"{stem}-{len(names) + 1}"] = source
     return names

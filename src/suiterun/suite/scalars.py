@@ -4,6 +4,7 @@ import os
 import re
 
 from suiterun.errors import Place
+from suiterun.redaction import keep_secret, secrets_in
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "": 1, "m": 60, "h": 3600}
 _BYTES = {"": 1, "B": 1} | {
@@ -48,10 +49,17 @@ def expand(written: str) -> str:
     return VARIABLE.sub(value, written)
 
 
+def variables_in(written: str) -> dict[str, str]:
+    """The values that `expand` takes from the environment."""
+    names = (found[1] for found in VARIABLE.finditer(written))
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
 def locate(written: str, place: Place) -> str:
-    """A path as seen from the file that holds it. Addresses are only expanded."""
+    """A path as seen from the file that holds it. An address is only expanded, and its secrets are noted."""
     path = expand(written)
     if "://" in path:
+        keep_secret(secrets_in([path], variables_in(written)))
         return path
     return os.path.join(folder_of(place), os.path.expanduser(path.replace("\\", "/")))
 

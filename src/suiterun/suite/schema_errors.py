@@ -7,6 +7,7 @@ from typing import Any
 import jsonschema
 
 from suiterun.errors import Place, Problem, unknown
+from suiterun.redaction import masked
 from suiterun.suite.document import PASTED_SPACE, Mapping, text
 
 _PASTED = re.compile("(^|:)\xa0")  # YAML has taken it for a letter, and made text of an indent or a pair.
@@ -74,7 +75,7 @@ def _worded(document: Mapping, error: Any) -> Iterator[Problem]:
     steps, value, rule = _steps(document, error), error.instance, error.validator_value
     place: Place = steps[-1][0].places[steps[-1][1]] if steps else document.place
     key = next((key for _, key in reversed(steps) if isinstance(key, str)), "the suite")
-    shown = "a mapping" if isinstance(value, dict) else "a list" if isinstance(value, list) else f"'{text(value)[:80]}'"
+    shown = _shown(value)
     if error.validator == "additionalProperties":
         for extra in _extra_keys(error):
             message = unknown("key", extra, error.schema["properties"])
@@ -99,3 +100,9 @@ def _worded(document: Mapping, error: Any) -> Iterator[Problem]:
         yield Problem(place, f"{key}: expected {wanted}, " + ("but it is empty" if value is None else f"not {shown}"))
     else:
         yield Problem(place, f"{key}: {_BOUNDS[error.validator].format(rule)}")
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return f"'{masked(text(value))[:80]}'"

@@ -8,11 +8,14 @@ from typing import Any
 from suiterun.backends import registry
 from suiterun.backends.spec import RUNTIME_KEYS, Spec, TargetSettings
 from suiterun.errors import COMMAND_LINE, Place, Problem, unknown
+from suiterun.redaction import keep_secret, secrets_in, without_url_secrets
 from suiterun.storage.files import digest_of
 from suiterun.suite import scalars
 from suiterun.suite.document import Mapping, placed, plain, text
 
-_MERGED_BY_KEY = ("options", "session", "env", "tolerance")
+#: The keys that hold settings for the runtime. Their values may be secret.
+SETTING_GROUPS = ("options", "session", "env")
+_MERGED_BY_KEY = (*SETTING_GROUPS, "tolerance")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,8 +25,11 @@ class Target(TargetSettings):
     jobs_per_device: int = 1
     optional: bool = False
     unset: str = ""  # Why it is unavailable, if a variable that it needs is not set.
-    #: Its keys for a reproducer's suite, with variables unexpanded, so that no secret reaches one.
+    #: Its keys for a reproducer's suite, with variables unexpanded and URLs masked, so that no secret reaches one.
     written: dict[str, Any] = field(default_factory=dict)
+    #: The values of the variables in its settings and libraries. A cluster's node has them only from here.
+    variables: dict[str, str] = field(default_factory=dict)
+    secrets: dict[str, str] = field(default_factory=dict)  # As `secrets_in` gives them.
     #: Of what the suite writes, less paths: agents have different workspaces, and the runtime's build is checked apart.
     digest: str = ""
 
@@ -86,6 +92,9 @@ def build_target(name: str, keys: Mapping) -> Target:
         fields |= {"unset": str(unset), "env": {}}
     pathless = {key: value for key, value in written.items() if key not in ("python", "libraries")}
     digest = digest_of(name, pathless, plain(keys.get("tolerance")))
+    fields |= _private_parts(written, fields)
+    keep_secret(fields["secrets"])
+    written |= {group: _publishable(written[group]) for group in SETTING_GROUPS if group in written}
     target = Target(name=name, written=written, digest=digest, **fields)
     return target if "vendor" in keys else replace(target, vendor=target.runtime_spec.vendor(target))
 
@@ -104,6 +113,19 @@ def _expand(keys: Mapping, fields: dict[str, Any], written: dict[str, Any]) -> N
     if "libraries" in keys:
         fields["libraries"] = tuple(scalars.locate(path, keys.places["libraries"]) for path in keys["libraries"])
         written["libraries"] = list(map(_portable, keys["libraries"], fields["libraries"]))
+
+
+def _private_parts(written: dict[str, Any], fields: dict[str, Any]) -> dict[str, dict[str, str]]:
+    def settings(keys: dict[str, Any]) -> str:
+        return "\n".join(str(value) for group in SETTING_GROUPS for value in keys.get(group, {}).values())
+
+    variables = scalars.variables_in(settings(written))
+    in_libraries = scalars.variables_in("\n".join(written.get("libraries", ())))
+    return {"variables": variables | in_libraries, "secrets": secrets_in([settings(fields)], variables)}
+
+
+def _publishable(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: without_url_secrets(value) if isinstance(value, str) else value for key, value in settings.items()}
 
 
 def _portable(as_written: str, located: str) -> str:

@@ -37,7 +37,7 @@ def layout_of(shape: Shape) -> Layout | None:
 
 
 def image_shape(path: str, layout: Layout) -> tuple[int, int, int]:
-    height, width, _ = _pixels(path, "RGB", None, None).shape
+    height, width = _pixels(path, "RGB", None, None).shape[:2]
     return (3, height, width) if layout == "NCHW" else (height, width, 3)
 
 
@@ -58,20 +58,32 @@ def image_tensor(
 ) -> Array:
     """With `shorter_side`, it keeps its proportions, and `size` is cut out of its centre."""
     pixels = np.atleast_3d(_pixels(path, "RGB" if channels == 3 else "L", size, shorter_side))
-    if is_float(dtype):  # An integer input takes the pixels as they are.
-        pixels = (pixels / 255 - np.asarray(wanted.mean)) / np.asarray(wanted.std)
+    pixels = np.broadcast_to(pixels, (*pixels.shape[:2], channels))
+    if is_float(dtype):
+        pixels = (pixels.astype(np.float64) / 255 - np.asarray(wanted.mean)) / np.asarray(wanted.std)
+    else:
+        pixels = pixels.round()
     return pixels.transpose(2, 0, 1) if wanted.layout == "NCHW" else pixels
 
 
 def _pixels(path: str, mode: str, size: tuple[int, int] | None, shorter_side: int | None) -> Array:
+    """From 0 to 255. A grey image of 16 bits has one channel in any `mode`, and keeps its finer steps as fractions."""
     from PIL import Image, ImageOps
 
     try:
         with Image.open(path) as stored:
             image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I;16"):  # Converting would clip it to white.
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = image.convert("RGB").convert(mode)
+            # Pillow's own conversion would clip all of these to black or white.
+            if image.mode.startswith("I;16") or (image.mode == "I" and stored.format in ("PNG", "PPM")):
+                image = Image.fromarray(np.asarray(image).astype(np.float32) / 257)
+            elif image.mode in ("I", "F"):
+                kind = "floats" if image.mode == "F" else "signed or 32-bit integers"
+                raise ValueError(
+                    f"it holds {kind}, so no value is known to be white; "
+                    "save it with 8 or 16 unsigned bits, or give the model's own values in an .npy or .npz"
+                )
+            else:
+                image = image.convert("RGB").convert(mode)
     except (*archives.DAMAGE, Image.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read the image {path}{lfs_hint(path)}: {reason}") from None

@@ -44,6 +44,7 @@ class TriageWork(Struct, frozen=True):
     passed: list[dict[str, int]]  # The batch's shapes that passed.
     folder: str  # For the reproducer, within the output folder.
     reproduced: list[tuple[Origin, str]] = []  # Bugs of this target, each with a reproducer that may be shared.
+    repro_command: str = ""  # It runs the job again with its samples published.
 
 
 def narrow(work: TriageWork, slot: WorkerSlot, emit: Callable[[Finding | Artifact], None]) -> None:
@@ -280,6 +281,10 @@ class _Triage:
                 account.note(repro=shared, shares_repro=True)
                 account.sentences.append("it shares the reproducer of another model")
                 return
+        if self.lab.spec.inputs.has_private_samples:
+            account.note(repro_command=self.work.repro_command)
+            account.sentences.append("a reproducer would hold the sample, so only the replay command writes one")
+            return
         folder = self.lab.slot.cache.new_folder() / "reproducer"
         load, runs = reproducer.write_reproducer(pieces, specimen, folder)
         tries = (reproducer.failure_of(self.lab, folder) for _ in (several_tries() if self.lab.insists else [0]))

@@ -49,7 +49,12 @@ def listing(lines: list[str]) -> str:
 
 
 def compare(
-    actual: Values, expected: Values, tolerances: dict[str, Tolerance], feeds: Values, any_float_width: bool = False
+    actual: Values,
+    expected: Values,
+    tolerances: dict[str, Tolerance],
+    feeds: Values,
+    any_float_width: bool = False,
+    hides_strings: bool = False,
 ) -> Comparison:
     outcome = Comparison()
     if actual.keys() != expected.keys():
@@ -63,7 +68,8 @@ def compare(
             tolerance = tolerances.get(name, _EXACT)
             if name in actual and tolerance.mode != "ignore":
                 outcome.compared += 1
-                if problem := _Judge(name, tolerance, feeds, any_float_width, outcome).value(name, actual[name], want):
+                judge = _Judge(name, tolerance, feeds, any_float_width, hides_strings, outcome)
+                if problem := judge.value(name, actual[name], want):
                     outcome.wrong[name] = problem
     return outcome
 
@@ -73,6 +79,7 @@ class _Judge(Struct):
     tolerance: Tolerance
     feeds: Values
     any_float_width: bool
+    hides_strings: bool  # They may repeat a private sample.
     outcome: Comparison
 
     def value(self, label: str, got: Any, want: Any) -> str | None:
@@ -165,9 +172,10 @@ class _Judge(Struct):
         if not found.wrong:
             return None
         self.outcome.histogram = self.outcome.histogram or found.histogram
-        message = (
-            f"{label}: {found.wrong:,} of {want.size:,} values differ; {worst_value(got, want, found.worst_index)}"
-        )
+        differing = f"{label}: {found.wrong:,} of {want.size:,} values differ"
+        if want.dtype.kind == "O" and self.hides_strings:
+            return f"{differing}; one is at {_position(found.worst_index, want.shape)}"
+        message = f"{differing}; {worst_value(got, want, found.worst_index)}"
         if want.dtype.kind == "O":
             return message
         if not math.isfinite(found.needed_atol):

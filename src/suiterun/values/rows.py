@@ -1,5 +1,6 @@
 """Compares a batch of samples one by one, without the rows that fill it up and the tokens that pad it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from suiterun.values.compare import Comparison, compare
 from suiterun.values.tolerance import Tolerance
 
 _NAME_IN_MESSAGES = 60
+_SHORTEST_PART = 4  # Of a word that a runtime has cut or split.
 
 
 class Tag(NamedTuple):
@@ -40,10 +42,25 @@ class Rows(NamedTuple):
     row_axis: int | str | None  # As the model's inputs declare them.
     token_axis: int | str | None
     outputs: dict[str, ValueType]
+    is_private: bool = False  # No message may quote the samples.
 
     def __str__(self) -> str:
         first, last = self.samples[0], self.samples[-1]
         return str(first) if first is last else f"samples {first.number} to {last.number}"
+
+    def without_quotes(self, text: str, feeds: Values) -> str:
+        """A runtime's words, less any that stand in private samples which it was given as strings."""
+        if not (self.is_private and text):
+            return text
+        tensors = [value for value in feeds.values() if isinstance(value, np.ndarray) and value.dtype.kind in "OU"]
+        given = "\n".join(f"{item}\n{item!a}" for tensor in tensors for item in tensor.flat).lower()
+        words = set(re.findall(r"\w+", given))
+
+        def shown(found: re.Match[str]) -> str:
+            word = found[0].lower()
+            return "***" if word in words or (len(word) >= _SHORTEST_PART and word in given) else found[0]
+
+        return re.sub(r"\w+", shown, text) if given else text
 
     def without_padding(self, got: Values, want: Values) -> Values:
         """`got`, with the expected values wherever it is padding."""
@@ -129,7 +146,7 @@ def compare_rows(
     """What is wrong with an output is told of its worst sample."""
     whole = Comparison(by_sample=[(0.0, 0.0)] * len(rows.samples))
     found = [
-        (part.sample, compare(part.got, part.want, tolerances, part.feeds, any_float_width))
+        (part.sample, compare(part.got, part.want, tolerances, part.feeds, any_float_width, rows.is_private))
         for part in rows.parts(got, want, tolerances, feeds)
     ]
     for sample, own in sorted(found, key=lambda item: (bool(item[1].malformed), _margin(item[1]))):

@@ -82,13 +82,13 @@ def visible(vendor: str, variables: Mapping[str, str], root: Path = Path("/")) -
         raise NoDevice(f"no {brand} GPU was found")
     for name in filters:
         if name in variables:
-            found = _chosen(found, variables[name])
+            found = _chosen(found, variables[name], variables.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID")
             if not found:
                 raise NoDevice(f"{name}={variables[name]} hides every {brand} GPU")
     return found
 
 
-def _chosen(devices: list[Device], listing: str) -> list[Device]:
+def _chosen(devices: list[Device], listing: str, is_in_bus_order: bool) -> list[Device]:
     """As the drivers read it: indices or UUID prefixes, up to the first entry that names nothing."""
     chosen: dict[str, Device] = {}
     for entry in (part.strip() for part in listing.split(",")):
@@ -103,6 +103,9 @@ def _chosen(devices: list[Device], listing: str) -> list[Device]:
         device = matches[0]
         # The driver may number GPUs otherwise than nvidia-smi does, so the agent's own word for it is handed on.
         pin = {"CUDA_VISIBLE_DEVICES": entry} if device.vendor == "nvidia" else device.pin
+        names = sorted({own.name for own in devices})
+        if device.vendor == "nvidia" and entry.isdecimal() and len(names) > 1 and not is_in_bus_order:
+            device = replace(device, name=f"{' or '.join(names)}, the driver's device {entry}")
         chosen.setdefault(device.key, replace(device, pin=pin))
     return list(chosen.values())
 

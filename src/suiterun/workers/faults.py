@@ -1,7 +1,9 @@
 """Each way in which a request to a worker can fail."""
 
+from collections.abc import Callable
 from typing import Literal
 
+from suiterun.redaction import masked
 from suiterun.results import Cause
 
 Phase = Literal["start", "load", "run"]
@@ -15,9 +17,16 @@ class Fault(Exception):
     def __init__(
         self, cause: Cause, message: str, phase: Phase, log: str = "", signal: str | None = None, lacks: str = ""
     ) -> None:
-        super().__init__(message)
+        super().__init__(message := masked(message))
         self.cause, self.phase, self.log, self.signal, self.lacks = cause, phase, log, signal, lacks
         self.message = message[:_MESSAGE_CHARACTERS]
+
+    def reword(self, change: Callable[[str], str]) -> None:
+        """Applies `change` to all of the runtime's own words."""
+        self.log = change(self.log)
+        if self.cause in ("run", "unsupported"):
+            self.args = (change(str(self)),)
+            self.message = str(self)[:_MESSAGE_CHARACTERS]
 
     @property
     def from_outside(self) -> bool:

@@ -4,9 +4,12 @@ import os
 import re
 from contextlib import suppress
 
+from suiterun.redaction import masked
+
 KEPT_BYTES = 4000
 _MARK = re.compile(rb"\0suiterun (\d{1,18})\0")  # As `backends.serve` prints it.
 _ALL_BUT_LAST_MARK = re.compile(b"(?:%b)+(?=%b)" % (_MARK.pattern, _MARK.pattern))
+_FIRST_WORD = re.compile(r"^\S+")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -15,7 +18,11 @@ def without_escapes(text: str) -> str:
 
 
 def readable(printed: bytes) -> str:
-    return without_escapes(printed[-KEPT_BYTES:].decode(errors="replace")).strip() if printed else ""
+    """The end of a log, masked. A word that was cut in two is dropped, since half a secret would not be recognized."""
+    if not printed:
+        return ""
+    text = without_escapes(printed[-KEPT_BYTES:].decode(errors="replace"))
+    return masked(_FIRST_WORD.sub("", text) if len(printed) >= KEPT_BYTES else text).strip()
 
 
 class Log:

@@ -12,6 +12,7 @@ from suiterun.backends.registry import BUILT_IN
 from suiterun.cautions import Caution, of_kind
 from suiterun.models.weight_copies import loadable_path
 from suiterun.plan.jobs import LoadSpec
+from suiterun.redaction import keep_secret
 from suiterun.storage.contents import FileChanged, Stamp
 from suiterun.storage.files import digest_of
 from suiterun.tensors.raw import Values
@@ -41,6 +42,8 @@ class RemoteSession:
         shares_cores: bool = False,
     ) -> None:
         self.slot, self.spec, self.label = slot, spec, label
+        if spec.target.secrets:  # This may be a cluster's node, which has read no suite.
+            keep_secret(spec.target.secrets)
         self.worker: Worker | None = None
         self.earlier_models: list[str] = []  # What the worker had loaded before this session.
         self.deadline: float | None = None  # On the monotonic clock. It cuts every limit short.

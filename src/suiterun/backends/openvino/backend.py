@@ -51,7 +51,7 @@ def _readable_errors() -> Iterator[None]:
             raise Unsupported(missing[0]) from None
         place = "".join(f" ({found})" for found in _TRAIL.findall(text)[-1:])
         reason = " ".join(_PREAMBLE.sub("", _TRAIL.sub("", text)).split()).removeprefix("-- ")
-        raise RuntimeError(reason[:2000] + place) from None
+        raise RuntimeError(reason + place) from None
 
 
 def absence(device: str, why: str, root: Path = Path("/")) -> Exception:

@@ -50,7 +50,9 @@ _CONVOLUTION = os.path.join(os.path.dirname(__file__), "convolution.onnx")  # y 
 
 def _readable(error: Exception) -> str:
     """ONNX Runtime puts a path and a C++ signature of hundreds of characters before its reason."""
-    message = _PREAMBLE.sub("", str(error)[:4000])
+    text = str(error)
+    # It is cut between words, since the parent would not recognize half of a secret.
+    message = _PREAMBLE.sub("", text if len(text) <= 4000 else text[: max(text.rfind(" ", 0, 4000), 0)])
     places = [found[1] for found in _SIGNATURE.finditer(message)]
     return nvidia.explained(_SIGNATURE.sub("", message).strip() + "".join(f" ({place})" for place in places), ort)
 

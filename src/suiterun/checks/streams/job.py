@@ -77,7 +77,9 @@ class StreamedJob:
             self._tell(Advanced(self._job, answer.draw + 1, inputs.draws, "steps"))
 
     def _latest_tokens(self) -> tuple[tuple[int, ...], ...]:
-        chosen = self._feeds.tokens if isinstance(self._feeds, SteppedFeeds) else []
+        """None after private prompts, which a decoder may repeat or translate."""
+        is_shown = not self._inputs.has_private_samples
+        chosen = self._feeds.tokens if is_shown and isinstance(self._feeds, SteppedFeeds) else []
         rows = min(self._rows.real or _ROWS_OF_TOKENS, _ROWS_OF_TOKENS) if self._rows else _ROWS_OF_TOKENS
         return tuple(map(tuple, np.transpose(chosen)[:rows].tolist())) if chosen else ()
 

@@ -13,13 +13,24 @@ from suiterun.storage.cache import Cache
 _ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@((?>refs/pr/\d+(?![^/])|refs/convert/[^/]+|[^/]+)))?/(.+)")
 
 
+class _NoSuchFile(InputError):
+    pass
+
+
+def if_present(location: str, cache: Cache) -> str | None:
+    try:
+        return from_hub(location, cache)
+    except _NoSuchFile:
+        return None
+
+
 def from_hub(location: str, cache: Cache) -> str:
     """The hub's own client keeps these files, in its own cache."""
     found = _ADDRESS.fullmatch(location)
     if not found:
         raise InputError(f"{location} is not of the form hf://owner/repo[@revision]/file")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import errors, hf_hub_download
 
     repo, revision, name = found[1], found[2] and unquote(found[2]), found[3]
     try:
@@ -33,7 +44,8 @@ def from_hub(location: str, cache: Cache) -> str:
     except InputError:
         raise
     except Exception as error:  # The client passes on whatever its HTTP library raises.
-        raise InputError(f"cannot download {location}: {' '.join(str(error).split())}") from None
+        kind = _NoSuchFile if isinstance(error, errors.EntryNotFoundError) else InputError
+        raise kind(f"cannot download {location}: {' '.join(str(error).split())}") from None
     return path
 
 

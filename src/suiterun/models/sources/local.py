@@ -4,13 +4,26 @@ import functools
 import glob
 import operator
 import os
+import re
 from typing import NamedTuple
 
 from suiterun import globs
 from suiterun.errors import InputError
-from suiterun.models.datasets import MODEL_SUFFIXES, TENSOR_FILE, DataSet, list_folder, looks_like_data, natural_key
+from suiterun.models.datasets import (
+    MODEL_SUFFIXES,
+    TENSOR_FILE,
+    DataSet,
+    about_dead_link,
+    leads_nowhere,
+    list_folder,
+    looking_like_outputs,
+    looks_like_data,
+    natural_key,
+)
 from suiterun.models.tolerance_files import tolerance_files
+from suiterun.storage.files import unreadable_folders
 
+_FILE_SUFFIX = re.compile(r"\.[A-Za-z]+")
 _NAME = operator.attrgetter("name")
 
 
@@ -46,15 +59,15 @@ def find_local(path: str, literal_root: str) -> Found:
 
 
 def _add_matches(pattern: str, base: str, found: Found) -> None:
-    loose_in = functools.cache(_loose_in)
-    for match in glob.glob(pattern[len(base) :].lstrip("/"), root_dir=base, recursive=True):
+    loose_in, below_base = functools.cache(_loose_in), pattern[len(base) :].lstrip("/")
+    for match in [*glob.glob(below_base, root_dir=base, recursive=True), *unreadable_folders(below_base, base)]:
         full, name = os.path.join(base, match), match.rstrip("/")
         if os.path.isdir(full):
             walk(full.rstrip("/"), name, found)
         elif match.endswith(MODEL_SUFFIXES):
             found.members.append(Member(name, full, [], loose=loose_in(os.path.dirname(full))))
         elif not os.path.exists(full):
-            found.remarks.append((name, f"{full} is a link to nothing, so it is left out"))
+            _add_dead_link(name, full, found)
         elif match.lower().endswith(MODEL_SUFFIXES):
             found.remarks.append((name, _upper_case(full)))
     distinct: dict[str, Member] = {}
@@ -64,11 +77,27 @@ def _add_matches(pattern: str, base: str, found: Found) -> None:
     found.members[:] = sorted(distinct.values(), key=lambda member: natural_key(member.relative))
 
 
+def _add_dead_link(name: str, path: str, found: Found) -> None:
+    """One that may have been a folder of tests is an error, or those tests would vanish from a green run."""
+    if _FILE_SUFFIX.fullmatch(os.path.splitext(path)[1]):
+        found.remarks.append((name, f"{about_dead_link(path)}, so it is left out"))
+    else:
+        found.members.append(Member(name, path, [], problem=about_dead_link(path)))
+
+
 def _loose_in(folder: str) -> tuple[str, ...]:
     try:
         return tuple(sorted(os.path.join(folder, name) for name in os.listdir(folder) if TENSOR_FILE.fullmatch(name)))
     except OSError:
         return ()
+
+
+def _for_loose(paths: list[str]) -> list[DataSet]:
+    """For a folder with no data set. Generated inputs would pass its model, whatever these outputs say."""
+    if not (outputs := looking_like_outputs(paths)):
+        return []
+    words = f"{outputs[0]} is not read: move it into test_data_set_0, or name the model's file to draw inputs"
+    return [DataSet("default", problem=words.encode(errors="backslashreplace").decode())]
 
 
 def _upper_case(path: str) -> str:
@@ -83,7 +112,7 @@ def walk(
     except OSError as error:
         found.members.append(Member(relative, folder, [], problem=f"cannot read {error.filename}: {error.strerror}"))
         return
-    models, loose = [], []
+    models, loose, dead = [], [], []
     for entry in sorted(files, key=_NAME):
         if entry.name.endswith(MODEL_SUFFIXES):
             models.append(entry)
@@ -91,6 +120,8 @@ def walk(
             remarks.append(_upper_case(entry.path))
         elif looks_like_data(entry.name):
             loose.append(entry.path)
+        elif leads_nowhere(entry):
+            dead.append(entry)
     for text in remarks:
         found.remarks.append((relative, text))
     prefix = f"{relative}/" if relative else ""
@@ -99,7 +130,9 @@ def walk(
     tolerances = tolerance_files(files)
     for model in models:
         name = relative if len(models) == 1 and (data or relative) else prefix + model.name
-        found.members.append(Member(name, model.path, data, tolerances, loose=tuple(loose)))
+        found.members.append(Member(name, model.path, data or _for_loose(loose), tolerances, loose=tuple(loose)))
+    for entry in dead:
+        _add_dead_link(prefix + entry.name, entry.path, found)
     for entry, below in sorted(folders, key=lambda inner: natural_key(inner.entry.name)):
         if not entry.is_symlink():
             walk(entry.path, prefix + entry.name, found, trail, below)

@@ -8,7 +8,6 @@ from suiterun.results import Result
 from suiterun.triage.lab import several_tries
 from suiterun.triage.upstream.evidence import Evidence, NoScript
 from suiterun.triage.upstream.script import FELL_BACK, FINISHED, LOADING, RUNNING, SCRIPT, WRONG
-from suiterun.triage.upstream.variables import values_of
 from suiterun.workers.scripts import Ending, run_script
 from suiterun.workers.slot import WorkerSlot
 
@@ -28,7 +27,7 @@ def confirm(evidence: Evidence, slot: WorkerSlot, seconds: float) -> None:
     deadline, script = time.monotonic() + seconds, (str(evidence.folder / SCRIPT),)
     try:
         for _ in several_tries():
-            ending = run_script(slot, target, script, deadline - time.monotonic(), values_of(target))
+            ending = run_script(slot, target, script, deadline - time.monotonic(), target.variables)
             if ending.status != 0 or not evidence.comes_and_goes:
                 break
     except (OSError, ValueError):

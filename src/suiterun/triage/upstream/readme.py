@@ -14,11 +14,11 @@ import suiterun
 from suiterun.backends.weights import all_tensors
 from suiterun.errors import count, some
 from suiterun.markdown import block, prose
+from suiterun.redaction import masked
 from suiterun.tensors.dtypes import describe
 from suiterun.tensors.raw import Values
 from suiterun.triage.upstream.evidence import Evidence, NoScript
 from suiterun.triage.upstream.script import SCRIPT, Script
-from suiterun.triage.upstream.variables import values_of, without_secrets
 from suiterun.triage.upstream.versions import Versions
 
 # GitHub takes 65,536 characters in an issue, and a reader far fewer.
@@ -38,7 +38,7 @@ _SETTINGS = ("provider", "device", "precision", "optimization", "options", "sess
 
 def readme(evidence: Evidence, versions: Versions, script: Script | NoScript) -> str:
     paragraphs = [
-        f"# {prose(_title(evidence, versions))}",
+        f"# {prose(masked(_title(evidence, versions)))}",
         prose(_shareable(evidence.finding, evidence)),
         *("## Versions", "\n".join(_version_table(evidence, versions))),
         *("## Model", *_model(evidence)),
@@ -79,7 +79,7 @@ def _version_table(evidence: Evidence, versions: Versions) -> Iterator[str]:
         "Found by": f"suiterun {suiterun.__version__}",
     }
     yield from ("| | |", "|---|---|")
-    yield from (f"| {label} | {prose(value)} |" for label, value in rows.items() if value)
+    yield from (f"| {label} | {prose(masked(value))} |" for label, value in rows.items() if value)
 
 
 def _model(evidence: Evidence) -> Iterator[str]:
@@ -147,7 +147,7 @@ def _instructions(evidence: Evidence, script: Script | NoScript) -> Iterator[str
         yield "It was run, and failed as above. It exits with 0 once the fault is fixed."
         if evidence.comes_and_goes:
             yield "The fault does not show every time, so run it several times."
-        if names := list(values_of(evidence.load.target)):
+        if names := list(evidence.load.target.variables):
             yield prose(f"It reads these variables from the environment: {', '.join(names)}.")
         if names := [name for name in evidence.load.target.env if name.startswith(("LD_", "PYTHON"))]:
             yield prose(f"These take effect only if they are set before Python starts: {', '.join(names)}.")
@@ -166,8 +166,7 @@ def _listing(values: Values) -> str:
 
 def _shareable(text: str, evidence: Evidence) -> str:
     """Without secrets or this machine's folders. Other paths stay, since a tensor's name may look like one."""
-    text = without_secrets(text, evidence.load.target)
-    text = re.sub(r"/[^\s'\"]*/(?=site-packages/)", "", text)
+    text = re.sub(r"/[^\s'\"]*/(?=site-packages/)", "", masked(text))
     places = {str(evidence.folder): "", sys.prefix: "", os.getcwd(): "", os.path.expanduser("~"): "~/"}
     for place in sorted(places.keys() - {"/"}, key=len, reverse=True):
         text = re.sub(rf"(?<![\w/]){re.escape(place)}/", places[place], text)
