@@ -51,15 +51,21 @@ def test_weights_that_a_runtime_cannot_reach_are_copied(project, needs_target, k
     needs_target("openvino-cpu")
     model, content = with_weights()
     real = [project.model("store/m", model), project.write("store/w", content)]
-    (project.path / "weights").mkdir()
+    (project.path / "snapshot/weights").mkdir(parents=True)
     if kind == "text":
         graph = DENSE.replace("{0.5, -1, 2, 0.25, -0.75, 1.5}", '["location": "weights/w.bin"]')
-        real = [project.write("m.onnxtxt", model_text(graph)), project.write("weights/w.bin", content)]
+        real = [
+            project.write("snapshot/m.onnxtxt", model_text(graph)),
+            project.write("snapshot/weights/w.bin", content),
+        ]
     else:
-        (project.path / "weights/w.bin").symlink_to(real[1])
-        (project.path / "m.onnx").symlink_to(real[0]) if kind == "hub's cache" else project.model("m.onnx", model)
+        (project.path / "snapshot/weights/w.bin").symlink_to(real[1])
+    if kind == "linked weights":
+        project.model("snapshot/m.onnx", model)
+    elif kind == "hub's cache":
+        (project.path / "snapshot/m.onnx").symlink_to(real[0])
     untouched = never_linked(*real)
-    project.suite("models: {m: {path: 'm.onnx*', targets: [cpu, openvino-cpu]}}")
+    project.suite("models: {m: {path: 'snapshot/m.onnx*', targets: [cpu, openvino-cpu]}}")
     assert len(project.run().green().jobs) == 2 and untouched()
 
 
