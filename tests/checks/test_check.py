@@ -61,7 +61,7 @@ def test_each_check_gets_its_own_outcome_whatever_its_neighbours_do(session):
 @pytest.mark.parametrize(("target", "overlaps"), [("", True), ("shapes: static", False)])
 def test_an_answer_is_judged_during_the_next_run_but_before_the_next_load(session, target, overlaps):
     opened, busy = session(DENSE, target), []
-    watching = Observer(lambda _: busy.append(opened.worker.owes_answer))
+    watching = Observer(lambda _: busy.append(bool(opened.worker._unanswered)))
     steps = [Step("", {"batch": rows}, {"x": np.ones((rows, 3), np.float32)}) for rows in (1, 2)]
     list(run_checks([Check(GivenFeeds([step]), judges=[watching]) for step in steps], Runner(opened)))
     assert busy == [overlaps, False]

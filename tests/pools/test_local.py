@@ -3,14 +3,11 @@
 import itertools
 import json
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 from support import DENSE, NEGATE
 
-from suiterun.pools import local
 from suiterun.pools.local import LocalPool
-from suiterun.pools.tasks import Task
 from suiterun.stop import Stop
 from suiterun.storage.cache import Cache
 from suiterun.suite.targets import Target
@@ -103,26 +100,6 @@ def test_a_long_sweep_on_the_cpu_gives_results_before_all_of_its_references_are_
         return [entry["at"] for entry in entries if (entry["event"], entry["graph"]) == ("start", "negate")]
 
     assert min(starts("tested")) < max(starts("trusted"))
-
-
-@pytest.mark.parametrize(("seconds", "takes_early"), [(0, True), (0.2, False)])
-def test_a_slot_takes_batches_before_their_turn_only_while_they_are_quick(monkeypatch, seconds, takes_early):
-    clock, sent = itertools.count(0, seconds), []
-    monkeypatch.setattr(local, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    target = Target(name="cpu", backend="onnxruntime", provider="cpu")
-
-    def begin(work, _slot, _emit):
-        return SimpleNamespace(
-            send_ahead=lambda: not sent.append(work), look_ahead=list, finish=lambda: done.append(work)
-        )
-
-    done = []
-    with Cache(None) as cache, closing(LocalPool(cache, Stop(), 1)) as pool:
-        pool.start([target])
-        pool.run(
-            [Task(target, lambda work, *_: done.append(work), lambda n=n: n, print, begin=begin) for n in range(60)]
-        )
-    assert done == list(range(60)) and bool(sent) == takes_early
 
 
 def test_targets_that_can_share_a_worker_are_tried_in_one():

@@ -55,19 +55,20 @@ def test_two_runs_share_a_cache_that_may_keep_nothing(project):
         assert len(project.finish(process, out).green().jobs) == 300
 
 
-@pytest.mark.parametrize("asked", [10, 1000])
-def test_the_next_night_finds_a_sweeps_references_whether_packed_or_not(tmp_path, asked):
-    keys = [f"key{number}" for number in range(asked)]
+def test_the_next_night_finds_a_sweeps_references_whether_packed_or_not(tmp_path):
+    def found(writer):
+        return {key for key in ("key0", "key1", "key2", "key3") if writer.has(key)}
+
     with Cache(tmp_path) as cache:
         writer = ReferenceWriter(cache, "pack")
-        assert writer.has_among(keys) == set()
-        for key, seconds in {"key1": 0, "key2": 1, "key3": 1, "unasked": 1}.items():
+        assert found(writer) == set()
+        for key, seconds in {"key1": 0, "key2": 1, "key3": 1}.items():
             writer.put(key, [b"outputs"], seconds)
-        assert ReferenceWriter(cache, "another pack").has_among(keys) == {"key2", "key3"}
+        assert found(ReferenceWriter(cache, "another pack")) == {"key2", "key3"}
         writer.close({})
     (tmp_path / "entries-1/key3").write_bytes(b"damaged")
     with Cache(tmp_path) as cache:
-        assert ReferenceWriter(cache, "pack").has_among(keys) == {"key1", "key2"}
+        assert found(ReferenceWriter(cache, "pack")) == {"key1", "key2"}
 
 
 def test_eviction_takes_the_oldest_and_spares_what_is_in_use(tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from suiterun.tensors.rankings import Ranking, in_usual_order
+from suiterun.tensors.rankings import Ranking, in_one_order, in_usual_order
 from suiterun.values.allowance import Allowance, Moves, excess, ranking_excess
 
 seeds = st.integers(0, 2**32)
@@ -91,3 +91,12 @@ def test_any_order_is_the_same_if_each_value_stays_with_its_index(seed, axis, la
     order = random.random((4, 4)).argsort(axis)
     shuffled = {name: np.take_along_axis(value, order, axis) for name, value in outputs.items()}
     np.testing.assert_equal(in_usual_order(shuffled, (ranking,)), in_usual_order(outputs, (ranking,)))
+
+
+def test_nearly_equal_entries_of_an_unsorted_top_keep_their_indices():
+    ranking = Ranking("i", "i", "v", -1, in_any_order=True)
+    expected = {"v": np.array([[1, 2.000001, 2], [3, 2, 1]], "f4"), "i": np.array([[4, 7, 5], [0, 1, 2]])}
+    outputs = {"v": np.array([[2, 2.000001, 1], [1, 2, 3]], "f4"), "i": np.array([[7, 5, 4], [9, 1, 0]])}
+    got, want = in_one_order(outputs, expected, (ranking,))
+    assert got["i"].tolist() == [[7, 5, 4], [0, 1, 9]] and want["i"].tolist() == [[7, 5, 4], [0, 1, 2]]
+    np.testing.assert_allclose(got["v"], want["v"], rtol=1e-6)

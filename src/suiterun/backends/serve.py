@@ -11,7 +11,6 @@ import sys
 import time
 import weakref
 from collections import Counter
-from collections.abc import Iterator
 from concurrent import futures
 from contextlib import suppress
 from typing import Any
@@ -97,19 +96,11 @@ class Server:
     def end_profile(self, _: dict[str, Any], __: Values) -> Reply:
         return {"trace": self.session.end_profile() if self.session else None}, {}
 
-    def answers(self, message: memoryview) -> Iterator[list[bytes | memoryview]]:
-        """Each leaves before the next run begins, so that a crash takes no answer with it."""
+    def answer(self, message: memoryview) -> list[bytes | memoryview]:
         request, values = wire.decode(message)
-        if request["op"] == "runs":
-            names, tensors = request["names"], values["tensors"]
-            for number, places in enumerate(request["runs"], request["first"]):
-                _mark_log(number)
-                feeds = {name: tensors[place].copy() for name, place in zip(names, places, strict=True)}
-                yield self._perform({"op": "run"}, feeds)
-            return
         if "mark" in request:
             _mark_log(request["mark"])
-        yield self._with_tray(request, values) if "tray" in request else self._perform(request, values)
+        return self._with_tray(request, values) if "tray" in request else self._perform(request, values)
 
     def _with_tray(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
         """Inputs are read where they lie. A backend that keeps them costs the tray, or they would change under it."""
@@ -180,9 +171,9 @@ def serve() -> None:
     server, inbox = Server(), wire.Inbox(channel.recv_into)
     try:
         while True:
-            for reply in server.answers(inbox.receive()):
-                sys.stdout.flush()
-                while reply:
-                    channel.sendall(reply.pop(0))
+            reply = server.answer(inbox.receive())
+            sys.stdout.flush()
+            while reply:  # It leaves before the next run begins, so that a crash takes no answer with it.
+                channel.sendall(reply.pop(0))
     except (EOFError, ConnectionError):
         os._exit(0)

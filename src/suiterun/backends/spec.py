@@ -133,10 +133,6 @@ class BuiltInSpec(Spec):
         """The one spelling of a provider that has several."""
         return written
 
-    def errors_leave_no_trace(self, target: TargetSettings) -> bool:
-        """Whether a model that was sent behind one that fails can be trusted. On a device, errors are sticky."""
-        return False
-
     def script_parts(self, request: ScriptRequest) -> ScriptParts:
         """Its lines of a script that does what its worker does, without suiterun. It may raise Unsupported."""
         raise NotImplementedError

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from suiterun.checks.bulk import Made, made_in_bulk
 from suiterun.checks.check import Check, Retries, run_checks
 from suiterun.checks.choosing import feeds_of
 from suiterun.checks.coverage import Coverage
-from suiterun.checks.feeds import Feeds, Step
+from suiterun.checks.feeds import Feeds
 from suiterun.checks.further import ByKindOfDraw, JudgesFurther
 from suiterun.checks.judges import AllOf, Answer, HasProperties, Judge, MatchesExpected, Observer, lacks_rank_0
 from suiterun.checks.opinions import Doubting, Panel
@@ -26,7 +25,6 @@ from suiterun.checks.summing_up import result_of
 from suiterun.checks.witnesses import Witnesses, on_another
 from suiterun.plan.jobs import Batch, Case, LoadSpec
 from suiterun.results import ANSWERED, Result
-from suiterun.values.clear_passes import can_be_clear
 from suiterun.workers.slot import WorkerSlot
 
 
@@ -51,7 +49,6 @@ class BatchChecks:
         is_watched = work.profile or spec.load.limits.memory or spec.stable
         self.runs_once = len(work.batch.cases) * spec.inputs.draws == 1 and not is_watched
         self.references = ReferenceReader(work.references, slot.cache)
-        self._made: dict[str, Step] = {}  # First draws that have been sent already, by case.
         if self.references.has_stand_in:
             rounding = replace(rounding, gives_expected=False)
         self.measurer = Measurer(rounding, spec.load, slot, runs_once=self.runs_once)
@@ -69,30 +66,8 @@ class BatchChecks:
         self.coverage.close()
         self.slot.close_companions(keep=self.spec.rounding.runtimes)  # The others may hold a GPU's memory.
 
-    def first_step(self) -> Step:
-        [case] = self.work.batch.cases
-        return self._made.get(case.name) or self._made.setdefault(case.name, self._feeds(case).step(0))
-
-    def made_in_bulk(self) -> list[Made] | None:
-        if not self._can_pass_plainly(compares=self.spec.reference is not None):
-            return None
-        return made_in_bulk(self.work.batch.cases, self.spec.inputs, self.spec.load, self.slot.cache.contents)
-
-    def only_oracle(self) -> Oracle | None:
-        """Of its one case, if comparing with that is all that there is to do."""
-        if self.spec.checks or self.spec.inputs.model or not self._can_pass_plainly(compares=True):
-            return None
-        return self._oracle(self.work.batch.cases[0])
-
-    def _can_pass_plainly(self, compares: bool) -> bool:
-        work, spec = self.work, self.spec
-        if work.show or work.profile or spec.stable or spec.retries or spec.ranked or self.references.has_stand_in:
-            return False
-        return not compares or all(map(can_be_clear, spec.tolerances.values()))
-
-    def results(self, runner: Runner, only: list[Made] | None = None) -> Iterator[Result]:
-        self._made.update((made.case.name, made.step()) for made in only or ())
-        for result in self._results(runner, self.work.batch.cases if only is None else [made.case for made in only]):
+    def results(self, runner: Runner) -> Iterator[Result]:
+        for result in self._results(runner, self.work.batch.cases):
             gaps = self.coverage.gaps() if result.cause in ANSWERED else ()
             yield replace(result, gaps=gaps) if gaps else result
 
@@ -114,9 +89,8 @@ class BatchChecks:
 
     def _check(self, case: Case, feeds: Feeds) -> Check:
         spec, oracle = self.spec, self._oracle(case)
-        made = {0: self._made.pop(case.name)} if case.name in self._made else {}
         if isinstance(oracle, NoAnswers):
-            return Check(feeds, oracle, made=made)
+            return Check(feeds, oracle)
         finite_from, unordered = None if case.data else oracle.name, spec.inputs.facts.unordered
         fixed = MatchesExpected(
             self.tolerances, spec.variant, finite_from, not spec.checks, unordered, lacks_rank_0(spec.load, oracle.load)
@@ -126,7 +100,7 @@ class BatchChecks:
         rounding = WithinRounding(fixed, self.measurer, other_step)
         properties = [HasProperties(spec.checks)] if spec.checks else []
         judges = [*self._observers(case), *self._judges(feeds, oracle, rounding, properties)]
-        check = Check(feeds, oracle, judges, range(spec.inputs.draws), made=made)
+        check = Check(feeds, oracle, judges, range(spec.inputs.draws))
         if not spec.stable:
             check.may_run_ahead = not (spec.inputs.is_streamed or self.runs_once)
             return check

@@ -15,7 +15,7 @@ from suiterun.checks.oracles import ReferenceFailed
 from suiterun.errors import InputError
 from suiterun.plan.jobs import LoadSpec
 from suiterun.results import Cause, ErrorMap
-from suiterun.tensors.rankings import Ranking, in_usual_order
+from suiterun.tensors.rankings import Ranking, in_one_order
 from suiterun.tensors.raw import Values
 from suiterun.values.compare import Comparison, compare, shown_positions
 from suiterun.values.error_map import error_map
@@ -117,7 +117,7 @@ class MatchesExpected(NamedTuple):
 
     def _in_one_order(self, answer: Answer) -> Answer:
         assert answer.expected is not None
-        outputs, expected = (in_usual_order(side, self.unordered) for side in (answer.outputs, answer.expected))
+        outputs, expected = in_one_order(answer.outputs, answer.expected, self.unordered)
         return answer._replace(outputs=outputs, expected=expected)
 
     def _compare(self, answer: Answer) -> Comparison:

@@ -5,7 +5,6 @@ run, so they share a pack: one entry for the batch, in which the next night find
 """
 
 import itertools
-from collections.abc import Collection
 from contextlib import suppress
 
 import msgspec
@@ -62,10 +61,6 @@ class ReferenceWriter:
         else:
             return False
         return True
-
-    def has_among(self, keys: Collection[str]) -> set[str]:
-        likely = {*self._cache.likely_among(keys), *self._packed, *self._earlier}
-        return set(filter(self.has, likely.intersection(keys)))
 
     def put(self, key: str, parts: list[bytes | memoryview], seconds: float) -> None:
         size = sum(map(len, parts))

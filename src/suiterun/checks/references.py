@@ -1,20 +1,15 @@
 """Computes reference outputs once, into the cache, for every target to be judged against."""
 
-import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-import msgspec
-import xxhash
 from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.checks.advice import advice_on
-from suiterun.checks.bulk import Made, made_in_bulk, run_in_bulk
 from suiterun.checks.check import Check, Outcome, Retries, run_check, run_checks
 from suiterun.checks.choosing import feeds_of
-from suiterun.checks.feeds import GeneratedFeeds, Step
+from suiterun.checks.feeds import Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.checks.reference_store import Expected, References, ReferenceWriter
@@ -28,7 +23,6 @@ from suiterun.storage.contents import FileChanged
 from suiterun.storage.files import digest_of, digest_of_bytes, own_build
 from suiterun.suite.targets import Target
 from suiterun.tensors import wire
-from suiterun.tensors.dtypes import Array
 from suiterun.tensors.raw import Values
 from suiterun.values.compare import compare
 from suiterun.values.tolerance import Tolerance
@@ -36,7 +30,6 @@ from suiterun.workers.faults import Aborted, Fault
 from suiterun.workers.probe import identity_of
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
-from suiterun.workers.worker import Ticket
 
 NEEDS_STAND_IN = ("unsupported", "crash")
 _NO_INPUTS = "its inputs could not be made"
@@ -96,44 +89,17 @@ class _Computation:
             for case in work.cases:
                 for expected, fault in self._plain([case], runner):
                     yield expected if expected.problem else self._with_further(expected, case), fault
-        elif not (work.retries or work.load.model.facts.random) and (
-            made := made_in_bulk(work.cases, work.inputs, work.load, self.slot.cache.contents)
-        ):
-            yield from self._in_bulk(made, runner)
         else:
             yield from self._plain(work.cases, runner)
         self.session.give_up_ahead()
 
-    def _in_bulk(self, every: list[Made], runner: RecoveringRunner) -> Iterator[tuple[Expected, Fault | None]]:
-        keys = _keys_of_small(self.prefix, every)
-        at_hand = self.store.has_among(keys.values())
-        cached = {name for name, key in keys.items() if key in at_hand}
-        yield from ((Expected(name, (keys[name],)), None) for name in cached)
-
-        def keep(some: list[Made], tickets: list[Ticket]) -> list[tuple[Expected, Fault | None]]:
-            for (case, _), ticket in zip(some, tickets, strict=True):
-                assert ticket.answer
-                self.store.put(keys[case.name], [ticket.message], ticket.answer[0]["seconds"])
-            return [(Expected(case.name, (keys[case.name],)), None) for case, _ in some]
-
-        def alone(some: list[Made]) -> Iterator[tuple[Expected, Fault | None]]:
-            return self._plain([made.case for made in some], runner, {made.case.name: made.step() for made in some})
-
-        due = [made for made in every if made.case.name not in cached]
-        source = functools.partial(GeneratedFeeds, self.work.inputs, contents=self.slot.cache.contents)
-        yield from itertools.chain.from_iterable(run_in_bulk(due, runner, source, keep, alone))
-
-    def _plain(
-        self, cases: Sequence[Case], runner: Runner, steps: dict[str, Step] | None = None
-    ) -> Iterator[tuple[Expected, Fault | None]]:
+    def _plain(self, cases: Sequence[Case], runner: Runner) -> Iterator[tuple[Expected, Fault | None]]:
         work, entries, ready = self.work, {}, []
 
         def uncached() -> Iterator[Check]:
             for case in cases:
                 try:
-                    check, entries[case.name] = self._missing(
-                        case, range(work.inputs.repeats), steps[case.name] if steps else None
-                    )
+                    check, entries[case.name] = self._missing(case, range(work.inputs.repeats))
                 except InputError:
                     ready.append(Expected(case.name, problem=_NO_INPUTS))
                     continue
@@ -162,7 +128,7 @@ class _Computation:
                 refused[draw] = f"{self.work.load.target.name} refuses them: {outcome.verdict.message}"
         return replace(plain, draws=tuple(entries), refused=refused)
 
-    def _missing(self, case: Case, draws: Sequence[int], given: Step | None = None) -> tuple[Check, tuple[str, ...]]:
+    def _missing(self, case: Case, draws: Sequence[int]) -> tuple[Check, tuple[str, ...]]:
         """A check that puts those that the cache lacks into it, and the key of every draw."""
         if self.slot.aborted.is_set():
             raise Aborted
@@ -172,9 +138,9 @@ class _Computation:
         missing: list[int] = []
         made: dict[int, Step] = {}
         for draw in draws:
-            step = given or feeds.step(draw)
+            step = feeds.step(draw)
             keys[draw] = key_of(self.prefix, step.feeds)
-            if given or not self.store.has(keys[draw]):
+            if not self.store.has(keys[draw]):
                 made = made or {draw: step}
                 missing += [draw, draw] if is_random else [draw]
         judges = [_Caching(self.store, self.session, keys, is_random)]
@@ -208,24 +174,7 @@ def key_prefix(load: LoadSpec, runtime: str) -> str:
 
 def key_of(prefix: str, feeds: Values) -> str:
     """By the inputs' own bytes, so that no change of rule, file or generator can go unnoticed."""
-    if wire.is_small_and_plain(feeds):
-        return digest_of_bytes([prefix.encode(), *itertools.starmap(_spelt_out, feeds.items())])
     return digest_of_bytes([prefix.encode(), *wire.encode({}, feeds)])
-
-
-def _keys_of_small(prefix: str, sweep: list[Made]) -> dict[str, str]:
-    """`key_of` each case, by its name. Most of their tensors are the same objects."""
-    start, spelt, keys = prefix.encode(), dict[tuple[str, int], bytes](), {}
-    for case, feeds in sweep:
-        parts = [start]
-        for name, tensor in feeds.items():
-            parts.append(spelt.get(same := (name, id(tensor))) or spelt.setdefault(same, _spelt_out(name, tensor)))
-        keys[case.name] = xxhash.xxh3_128_hexdigest(b"".join(parts))
-    return keys
-
-
-def _spelt_out(name: str, tensor: Array) -> bytes:
-    return msgspec.msgpack.encode((name, tensor.dtype.char, tensor.shape, tensor.tobytes()))
 
 
 class _Caching:

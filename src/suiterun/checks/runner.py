@@ -83,18 +83,10 @@ class RecoveringRunner(Runner):
             self._last_fault = fault
             self._after(fault)
             raise
-        self._note_answered(draw.source, draw.number)
-        return outputs
-
-    def pass_over(self, source: Feeds) -> None:
-        """The first run that is ahead was its first draw, and has been dealt with."""
-        self.session.ahead.popleft()
-        self._note_answered(source, 0)
-
-    def _note_answered(self, source: Feeds, number: int) -> None:
         if self.session.earlier_models:  # Only then is a fault tried again.
-            self._history.append((source, number))
+            self._history.append((draw.source, draw.number))
         self._timeouts = self._kills = 0
+        return outputs
 
     def may_retry(self, fault: Fault | None) -> bool:
         if fault is not None and fault is not self._last_fault:  # It was an earlier case's.

@@ -20,7 +20,6 @@ from suiterun.plan.jobs import Batch, InterfaceCheck, Plan, StructureCheck, Work
 from suiterun.plan.materials import Materials, data_folder, gather
 from suiterun.plan.members import layers_by_member, members_of
 from suiterun.plan.names import STRUCTURE_TARGET, all_layers, check_names
-from suiterun.plan.preview import Preview, Previewer
 from suiterun.plan.selection import Selection, in_shard
 from suiterun.plan.standards import standard_of
 from suiterun.plan.unused import idle_devices, idle_known_failures
@@ -50,18 +49,17 @@ class _Draft(NamedTuple):
     target: Target
 
 
-def make_plan(suite: Suite, selection: Selection, cache: Cache, previewer: Previewer | None = None) -> Plan:
+def make_plan(suite: Suite, selection: Selection, cache: Cache) -> Plan:
     """Raises SuiteError with every mistake in the suite."""
     with cache.notebook(ascii([os.getcwd(), suite.name])):
-        return _Planner(suite, selection, cache, previewer).plan()
+        return _Planner(suite, selection, cache).plan()
 
 
 class _Planner:
-    def __init__(self, suite: Suite, selection: Selection, cache: Cache, previewer: Previewer | None) -> None:
+    def __init__(self, suite: Suite, selection: Selection, cache: Cache) -> None:
         self.suite, self.selection = suite, selection
         self.context = Context(suite, cache, selection.recording, selection.publishes_samples)
         self.diagnostics = self.context.diagnostics
-        self.preview = Preview(self.context, previewer)
         self.flags = [selection.keys] if selection.keys else []
         self.drafts: list[_Draft | WorkerlessJob] = []
         self.effort = 0
@@ -194,7 +192,6 @@ class _Planner:
                     self.fail_on[model.name, target] = materials.settings.fail_on
                 self.drafts.append(_Draft(model, materials, self.suite.targets[target]))
                 self._count(materials.cases.effort * (2 if own.benchmark else 1), own)
-                self.preview.add(model.name, materials, self.suite.targets[target])
 
     def _count(self, jobs: int, settings: ModelSettings) -> None:
         self.effort += jobs
@@ -253,8 +250,7 @@ class _Planner:
 
     def _batch(self, draft: _Draft) -> Batch:
         materials = draft.materials
-        made = self.preview.batches.get((draft.model.name, draft.target.name))
-        batch = made or build_batch(draft.model.name, materials, draft.target, self.context)
+        batch = build_batch(draft.model.name, materials, draft.target, self.context)
         reference = batch.spec.reference
         targets = [load.target.digest for load in (batch.spec.load, reference) if load]
         judged_by = reference and reference.model.digest, materials.stored_tolerance.given
@@ -294,5 +290,4 @@ class _Planner:
         for batch in whole:
             if isinstance(batch, Batch) and id(batch.spec) in tested:
                 model, target = batch.spec.name, batch.target.name
-                known = self.preview.identities.get((model, target))
-                self.models[model].identities[target] = known or identity_of(batch, self.context.cache.contents)
+                self.models[model].identities[target] = identity_of(batch, self.context.cache.contents)

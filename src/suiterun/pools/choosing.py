@@ -23,7 +23,8 @@ class PoolChoice(NamedTuple):
 
     def open(self, cache: Cache, stop: Stop) -> Pool:
         if not self.ray:
-            return self.open_local(cache, stop)
+            workers = 1 if self.on_start else self.workers or min(cores(), _MOST_WORKERS)
+            return LocalPool(cache, stop, workers, self.on_start)
         if self.on_start:
             raise UsageError("--debug needs the workers on this machine; leave out --ray")
         if find_spec("ray") is None:
@@ -33,7 +34,3 @@ class PoolChoice(NamedTuple):
         from suiterun.pools.cluster.pool import RayPool
 
         return RayPool(self.ray, cache, stop, self.workers)
-
-    def open_local(self, cache: Cache, stop: Stop) -> LocalPool:
-        workers = 1 if self.on_start else self.workers or min(cores(), _MOST_WORKERS)
-        return LocalPool(cache, stop, workers, self.on_start)

@@ -2,16 +2,13 @@
 
 import heapq
 import itertools
-import math
 import threading
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
-from suiterun.backends.registry import BUILT_IN
-from suiterun.pools.tasks import NO_DEVICE_LEFT, Begun, Task, explain, in_turn, probe_task
+from suiterun.pools.tasks import NO_DEVICE_LEFT, Task, explain, in_turn, probe_task
 from suiterun.results import RunError, TargetInfo, combine_targets
 from suiterun.stop import Stop
 from suiterun.storage.cache import Cache
@@ -21,8 +18,6 @@ from suiterun.workers.faults import Aborted, DeviceLost
 from suiterun.workers.slot import WorkerSlot, worker_key
 
 _CPU = "cpu"
-_CROWD = 8  # Waiting batches for each slot.
-MOST_BEHIND, _QUICK_SECONDS = 192, 0.1  # Of the small batches that a worker is given before their turn.
 _LAST_WORDS = 2  # Seconds, after a stop, for judging the answers that have come.
 
 
@@ -33,18 +28,6 @@ class _PoolSlot(WorkerSlot):
         super().__init__(cache, device, on_start)
         self.device_key = device.key if device else _CPU
         self.task: Task | None = None
-        self.begun: Begun | None = None  # Of that task.
-        self.behind: deque[tuple[Task, Begun]] = deque()  # Those that its worker has been sent already.
-        self.crowded = False  # Many batches wait for each slot.
-        self.usual_seconds = math.inf  # Of its last tasks.
-
-    @property
-    def wants_more(self) -> bool:
-        """Only quick batches are taken early, or other slots would end while this one has long ones in hand."""
-        return self.crowded and self.usual_seconds < _QUICK_SECONDS and len(self.behind) <= MOST_BEHIND // 2
-
-    def note_task(self, seconds: float) -> None:
-        self.usual_seconds = (3 * min(self.usual_seconds, 10 * _QUICK_SECONDS) + seconds) / 4
 
 
 class _Queued(NamedTuple):
@@ -69,12 +52,6 @@ class LocalPool:
         self._changed = threading.Condition()
         self._unfinished = 0
         self._alone = False
-
-    def lend_slot(self) -> WorkerSlot:
-        """For beginning tasks before there is a run. The last one, since the first is the first to try a target."""
-        slot = self._slots[self._cpu_slots - 1]
-        slot.threads = max(1, self._cores // self._cpu_slots)
-        return slot
 
     def start(self, targets: list[Target]) -> dict[str, TargetInfo]:
         found: dict[str, dict[str, TargetInfo]] = {target.name: {} for target in targets}
@@ -150,10 +127,7 @@ class LocalPool:
 
     def _add(self, tasks: list[Task]) -> None:
         for task in tasks:
-            if task.begun:
-                self._unfinished += 1
-                self._slots[self._cpu_slots - 1].behind.append((replace(task, begun=None), task.begun))
-            elif self._usable[task.target.name]:
+            if self._usable[task.target.name]:
                 self._unfinished += 1
                 entry = _Queued(not task.urgent, -task.weight, next(self._order), task)
                 heapq.heappush(self._queues[task.target.name, task.device], entry)
@@ -169,7 +143,7 @@ class LocalPool:
                         return
                     self._changed.wait()
             following: list[Task] = []
-            lost, started = None, time.monotonic()
+            lost = None
             try:
                 following = task.then(self._attempt(task, slot))
             except DeviceLost as error:
@@ -181,7 +155,6 @@ class LocalPool:
                 raise
             with self._changed:
                 slot.task = None
-                slot.note_task(time.monotonic() - started)
                 self._unfinished -= 1
                 if lost:
                     self._retire(slot.device_key, lost)
@@ -191,49 +164,13 @@ class LocalPool:
 
     def _attempt(self, task: Task, slot: _PoolSlot) -> str | None:
         try:
-            begun, slot.begun = slot.begun, None
-            if task.begin and slot.wants_more and leaves_no_trace(task.target):
-                begun = self._send_more(task, begun, slot)
-            if begun:
-                begun.look_ahead(later for _, later in slot.behind)
-                begun.finish()
-            else:
-                task.function(task.work(), slot, task.emit)
+            task.function(task.work(), slot, task.emit)
         except (Aborted, DeviceLost):
             raise
         except Exception as error:  # A full disk, or a bug of ours: it must cost this task, not the night.
             slot.close()
             return explain(error)
         return None
-
-    def _send_more(self, task: Task, begun: Begun | None, slot: _PoolSlot) -> Begun | None:
-        """Among many small batches, the worker loads and runs the next ones while this one is judged."""
-        if not begun and task.begin and not (begun := task.begin(task.work(), slot, task.emit)).send_ahead():
-            return begun
-        while len(slot.behind) < MOST_BEHIND and (following := self._next_small(task.target, slot)):
-            assert following.begin
-            try:
-                started = following.begin(following.work(), slot, following.emit)
-                has_room = started.send_ahead()
-            except Exception:  # It will meet that again in its turn, and it will cost only itself.
-                with self._changed:
-                    self._unfinished -= 1
-                    self._add([replace(following, begin=None)])
-                break
-            slot.behind.append((following, started))
-            if not has_room:
-                break
-        if slot.current:
-            slot.current.flush()
-        return begun
-
-    def _next_small(self, target: Target, slot: _PoolSlot) -> Task | None:
-        """Only while enough are left for the other slots."""
-        with self._changed:
-            queue = self._queues[target.name, None]
-            are_enough = len(queue) > max(_CROWD, len(slot.behind) // 2) * self._cpu_slots
-            is_due = are_enough and queue[0].task.begin and not self._stop.reason
-            return heapq.heappop(queue).task if is_due else None
 
     def _retire(self, key: str, reason: str) -> None:
         self._report(key, reason)
@@ -246,9 +183,6 @@ class LocalPool:
     def _take(self, slot: _PoolSlot) -> Task | None:
         if self._stop.reason or (self._alone and any(other.task for other in self._slots)):
             return None
-        if slot.behind:
-            slot.task, slot.begun = slot.behind.popleft()
-            return slot.task
         neighbours = [other for other in self._slots if other.device_key == slot.device_key and other is not slot]
         running = [other.task for other in neighbours if other.task]
         queues = [queue for queue in self._queues.values() if queue and self._fits(queue[0].task, slot, running)]
@@ -268,7 +202,6 @@ class LocalPool:
                 other.close()
         slots = self._cpu_slots if slot.device_key == _CPU else len(self._slots)
         busy = min(slots, len(running) + 1 + sum(map(len, queues)))
-        slot.crowded = len(best) > _CROWD * self._cpu_slots and not self._alone
         slot.threads = self._cores if self._alone else max(1, self._cores // busy)
         return task
 
@@ -277,7 +210,3 @@ class LocalPool:
         if slot.device_key not in (usable[:1] if self._alone else usable) or task.device not in (None, slot.device_key):
             return False
         return slot.device_key == _CPU or all(len(running) < other.target.jobs_per_device for other in (task, *running))
-
-
-def leaves_no_trace(target: Target) -> bool:
-    return target.backend in BUILT_IN and BUILT_IN[target.backend].errors_leave_no_trace(target)

@@ -1,8 +1,8 @@
 """What a pool runs, and what every kind of pool offers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from suiterun.errors import InputError
 from suiterun.results import RunError, TargetInfo
@@ -14,18 +14,6 @@ from suiterun.workers.slot import WorkerSlot
 
 def _no_more(_: str | None) -> list["Task"]:
     return []
-
-
-class Begun(Protocol):
-    """A task's function in two steps, so that a slot's worker can be given several small ones at once."""
-
-    def send_ahead(self) -> bool:
-        """False if no further task should be sent behind it."""
-
-    def look_ahead(self, behind: Iterable[Self]) -> None:
-        """Before `finish`, with those that were sent behind it, for what is quicker done for many at once."""
-
-    def finish(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -44,8 +32,6 @@ class Task:
     weight: float = 0.0  # Heavier tasks start first...
     urgent: bool = False  # ...after those that others wait for.
     device: str | None = None  # The key of the one device that it must run on.
-    begin: Callable[[Any, WorkerSlot, Any], Begun] | None = None
-    begun: Begun | None = None  # On the slot that the pool lent out.
     is_relayed: bool = False  # It emits one thing, which only goes into later tasks' work, and may be a handle for it.
 
 

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from suiterun import __version__
 from suiterun.cautions import Caution, failed_if_warned, of_kind, warned
-from suiterun.checks.batch import Results
 from suiterun.checks.batch_checks import Shown
 from suiterun.checks.profiles import Remark, Trace
 from suiterun.checks.streams.job import Advanced
@@ -103,9 +102,7 @@ class Coordinator:
             try:
                 match event:
                     case Result():
-                        self._add_results([event])
-                    case Results():
-                        self._add_results(event.jobs)
+                        self._add_result(event)
                     case Finding():
                         self.findings[event.job] = redacted(event)
                     case Artifact():
@@ -126,16 +123,15 @@ class Coordinator:
     def _with_fail_on(self, job: Result) -> Result:
         return failed_if_warned(job, self.plan.jobs_fail_on.get((job.model, job.target), ())) if job.warnings else job
 
-    def _add_results(self, results: list[Result]) -> None:
-        if not self._journal:
+    def _add_result(self, result: Result) -> None:
+        if not (self._journal and self.is_due(result.id)):
             return
-        due = redacted([result for result in results if result.id not in self.results])
-        for result in due:
-            self.results[result.id] = judged = self._as_the_suite_judges(result)
-            self._listener(judged)
-            if self._fail_fast and judged.red:
-                self._stop.request(f"--fail-fast stopped the run after {result.id}")
-        self._journal.add(due)
+        result = redacted(result)
+        self.results[result.id] = judged = self._as_the_suite_judges(result)
+        self._listener(judged)
+        if self._fail_fast and judged.red:
+            self._stop.request(f"--fail-fast stopped the run after {result.id}")
+        self._journal.add(result)
 
     def _add_trace(self, trace: Trace) -> None:
         name = self.folder.free_name("profiles", safe_name(f"{trace.model}-{trace.target}"), ".json")

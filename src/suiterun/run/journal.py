@@ -77,11 +77,11 @@ class Journal:
         folder.claim(folder.journal, growing=True)
         self._descriptor = os.open(folder.path / folder.journal, os.O_WRONLY | os.O_APPEND)
 
-    def add(self, results: list[Result]) -> None:
+    def add(self, result: Result) -> None:
         """Not synced: the kernel has it even if we are killed, and a sync a line adds a third to a fast run."""
-        lines = self._encoder.encode_lines(results)
-        while lines:
-            lines = lines[os.write(self._descriptor, lines) :]
+        line = self._encoder.encode(result) + b"\n"
+        while line:
+            line = line[os.write(self._descriptor, line) :]
 
     def close(self) -> None:
         os.close(self._descriptor)

@@ -13,7 +13,6 @@ from suiterun.errors import Problem, SuiteError, UsageError
 from suiterun.globs import is_glob
 from suiterun.plan.jobs import Plan
 from suiterun.plan.planner import make_plan
-from suiterun.plan.preview import Previewer
 from suiterun.plan.selection import Selection
 from suiterun.plan.space import SHARED
 from suiterun.report.places import as_path
@@ -72,16 +71,16 @@ def _read_suites(sources: Sequence[str]) -> list[Loaded]:
     return found
 
 
-def plan_suites(request: Request, suites: list[Loaded], cache: Cache, previewer: Previewer | None = None) -> list[Plan]:
+def plan_suites(request: Request, suites: list[Loaded], cache: Cache) -> list[Plan]:
     """Raises SuiteError with the mistakes of them all."""
     plans = []
     problems: list[Problem] = []
     for _, suite in suites:
         try:
             plans.append(
-                _plan_bare(request, suite, cache, previewer)
+                _plan_bare(request, suite, cache)
                 if request.bare_models
-                else make_plan(suite, selection_for(request, suite), cache, previewer)
+                else make_plan(suite, selection_for(request, suite), cache)
             )
         except SuiteError as error:
             problems += error.problems
@@ -90,10 +89,10 @@ def plan_suites(request: Request, suites: list[Loaded], cache: Cache, previewer:
     return plans
 
 
-def _plan_bare(request: Request, suite: Suite, cache: Cache, previewer: Previewer | None) -> Plan:
+def _plan_bare(request: Request, suite: Suite, cache: Cache) -> Plan:
     selection = selection_for(request, suite)
     whole = replace(selection, patterns=(), shard=None)  # A pattern may name a job that only the new sizes make.
-    plan = make_plan(suite, whole, cache, previewer)
+    plan = make_plan(suite, whole, cache)
     suite, remarks = with_sizes_that_run(suite, plan, cache)
     if remarks or selection != whole:
         plan = make_plan(suite, selection, cache)

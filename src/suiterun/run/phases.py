@@ -19,7 +19,6 @@ from suiterun.results import Run, RunError
 from suiterun.run import narrowing
 from suiterun.run.coordinator import Coordinator
 from suiterun.run.events import Listener, Narrowing
-from suiterun.run.head_start import HeadStart
 from suiterun.run.journal import Earlier
 from suiterun.run.tasks import TaskMaker, targets_of
 from suiterun.stop import Stop
@@ -52,7 +51,6 @@ class Phases:
     pool: Pool
     stop: Stop
     contents: Contents
-    head_start: HeadStart | None = None
 
     def run(self, earlier: Earlier, listener: Listener) -> Run:
         coordinator, options = self.coordinator, self.options
@@ -85,11 +83,7 @@ class Phases:
             if isinstance(unit, WorkerlessJob) and not self.stop.reason:
                 coordinator.handle(run_workerless(unit, self.contents))
         maker = TaskMaker(
-            coordinator,
-            self.options.profile,
-            self.options.show,
-            lambda *work: self._triage.proving(*work),
-            self.head_start,
+            coordinator, self.options.profile, self.options.show, lambda *work: self._triage.proving(*work)
         )
         tasks = maker.answer_tasks()
         prepare_reports()

@@ -53,15 +53,6 @@ class Request(NamedTuple):
     def bare_models(self) -> list[str]:
         return [source for source in (*self.sources, *self.models) if not source.lower().endswith(SUITE_SUFFIXES)]
 
-    @property
-    def runs_all_afresh(self) -> bool:
-        """No flag leaves a job of the suite out."""
-        return not (self.patterns or self.tags or self.targets or self.shard or self.resume or self.rerun_failed)
-
-    @property
-    def is_watched(self) -> bool:
-        return self.show or self.profile or self.debug
-
     def replay_prefix(self, source: str) -> tuple[str, ...]:
         """The words that, with `-k ID`, run one job of this run again."""
         sources = map(_from_here, self.bare_models or [source])

@@ -21,7 +21,6 @@ from suiterun.report.writing import unwritable
 from suiterun.run import journal
 from suiterun.run.coordinator import Coordinator
 from suiterun.run.events import Began, Ended, Listener, Unreported
-from suiterun.run.head_start import HeadStart
 from suiterun.run.loading import Loaded, load_suites, open_cache, plan_suites
 from suiterun.run.phases import Options, Phases
 from suiterun.run.request import Request
@@ -35,7 +34,6 @@ class SuiteRuns:
     def __init__(self, request: Request, pools: PoolChoice, stop: Stop, listener: Listener) -> None:
         self.request, self.pools, self.stop, self.listener = request, pools, stop, listener
         self.started = time.monotonic()
-        self._head_start: HeadStart | None = None
 
     def run(self, interruptible: Callable[[], AbstractContextManager[None]]) -> bool:
         """Whether all were green. Every suite is planned before any runs, so that a refusal means that no job did.
@@ -57,11 +55,8 @@ class SuiteRuns:
             if request.bare_models and not request.targets:
                 targets, notes = self._targets_that_start(suites[0].suite, cache)
                 suites = load_suites(request, targets)
-            if len(suites) == 1 and request.runs_all_afresh and not (request.ray or request.is_watched):
-                pool = stack.enter_context(closing(self.pools.open_local(cache, self.stop)))
-                self._head_start = HeadStart(pool, suites[0].suite.known)
             with interruptible(), _never_collected():
-                plans = plan_suites(request, suites, cache, self._head_start.offer if self._head_start else None)
+                plans = plan_suites(request, suites, cache)
                 earlier = [self._earlier(plan, folder) for plan, folder in zip(plans, folders, strict=True)]
             in_use = [*cache.contents.pinned(), *(os.path.abspath(loaded.source) for loaded in suites)]
             green = True
@@ -118,13 +113,10 @@ class SuiteRuns:
             url=self._url_of(folder),
         )
         coordinator = Coordinator(plan, folder, self.stop, self.listener, request.fail_fast)
-        head_start = self._head_start
-        with closing(head_start.pool if head_start else self.pools.open(cache, self.stop)) as pool:
+        with closing(self.pools.open(cache, self.stop)) as pool:
             self.listener(Began(plan.job_count))
             try:
-                run = Phases(coordinator, options, pool, self.stop, cache.contents, head_start).run(
-                    earlier, self.listener
-                )
+                run = Phases(coordinator, options, pool, self.stop, cache.contents).run(earlier, self.listener)
             except OSError as error:
                 self.listener(Unreported(unwritable(folder, error).message))
                 return False

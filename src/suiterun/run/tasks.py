@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from suiterun.checks.batch import BatchEvent, BatchRun, run_batch
+from suiterun.checks.batch import BatchEvent, run_batch
 from suiterun.checks.batch_checks import BatchWork
 from suiterun.checks.latency import LatencyWork, time_batch
 from suiterun.checks.reference_store import References
@@ -15,7 +15,6 @@ from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
 from suiterun.pools.tasks import NO_DEVICE_LEFT, Task
 from suiterun.results import Cause, KnownBug, Result, TargetInfo
 from suiterun.run.coordinator import Coordinator
-from suiterun.run.head_start import HeadStart
 from suiterun.storage.files import digest_of, own_build
 from suiterun.suite.targets import Target
 
@@ -77,14 +76,9 @@ Suspected = list[tuple[Result, list[KnownBug]]]
 
 class TaskMaker:
     def __init__(
-        self,
-        coordinator: Coordinator,
-        profile: bool,
-        show: bool,
-        proving: Callable[[Batch, Suspected], Task],
-        head_start: HeadStart | None,
+        self, coordinator: Coordinator, profile: bool, show: bool, proving: Callable[[Batch, Suspected], Task]
     ) -> None:
-        self.proving, self.head_start = proving, head_start
+        self.proving = proving
         self._uses_no_gpu = all(batch.target.vendor == "none" for batch in coordinator.plan.batches)
         self.plan, self.coordinator, self.profile, self.show = coordinator.plan, coordinator, profile, show
 
@@ -134,11 +128,9 @@ class TaskMaker:
                 self.coordinator.handle(job)
             return self._closing(batch)(failure)
 
-        begin = BatchRun if len(batch.cases) == 1 else None
-        begun = self.head_start.claim(batch, take) if self.head_start else None
         # Or a long sweep would give no result until all of its references were made, though no GPU waits for them.
         urgent = batch.part > 0 and self._uses_no_gpu
-        return Task(batch.target, run_batch, work, take, then, _weight(batch), urgent, begin=begin, begun=begun)
+        return Task(batch.target, run_batch, work, take, then, _weight(batch), urgent)
 
     def _known_bugs(self, batch: Batch, failure: Result) -> list[KnownBug]:
         """The entries with `op` that may be at work, if one of them may explain it and no other entry does."""

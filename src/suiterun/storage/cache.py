@@ -11,7 +11,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
@@ -28,7 +28,6 @@ from suiterun.storage.sharing import Sharing
 
 DEFAULT_SIZE = 20 << 30
 _WORTH_AN_ENTRY = 256 << 10
-_WORTH_A_LISTING = 200  # Keys.
 _ENTRIES = "entries-1"
 _LEASE = b"This folder is scratch space of a suiterun run. It is removed once the run has ended.\n"
 
@@ -43,7 +42,6 @@ class Cache:
         self.contents = Contents(self._digest)
         self._earlier_notes: dict[str, bytes] = {}
         self._notes: dict[str, bytes] | None = None  # Within a `notebook`.
-        self._listed: set[str] | None = None
         self._grew = size != DEFAULT_SIZE
         self.root.mkdir(parents=True, exist_ok=True)
         self._sharing = Sharing(self.root)
@@ -92,14 +90,6 @@ class Cache:
                 return False
         return True
 
-    def likely_among(self, keys: Collection[str]) -> Collection[str]:
-        """Those worth asking for. Of many, that is told by one listing for the whole run."""
-        if len(keys) < _WORTH_A_LISTING:
-            return keys
-        if self._listed is None:
-            self._listed = set(os.listdir(self._entries))
-        return self._listed.intersection(keys)
-
     def get(self, key: str) -> memoryview | None:
         return cache_entries.read_file(self.path(key)) if self.claim(key) else None
 
@@ -107,8 +97,6 @@ class Cache:
         self._grew = True
         cache_entries.write_file(self.path(key), parts)
         self._sharing.open_up(self.path(key))
-        if self._listed is not None:
-            self._listed.add(key)
 
     def folder(self, key: str, fill: Callable[[Path], object]) -> Path:
         """An entry that is a folder. It is filled once, and again if a file in it was changed, lost or added."""

@@ -60,9 +60,6 @@ class Contents:
             self._pins[path] = _Pin(xxhash.xxh3_128_hexdigest(content), None)
         return self.digest(path)
 
-    def is_held(self, path: str) -> bool:
-        return path in self._held
-
     def read(self, path: str) -> bytes:
         """Raises FileChanged unless it can give the bytes that were pinned."""
         if path in self._held:

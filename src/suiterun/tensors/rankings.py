@@ -37,3 +37,22 @@ def in_usual_order(outputs: Values, rankings: tuple[Ranking, ...]) -> Values:
         order = np.lexsort(keys[::-1], ranking.axis)
         ordered |= {name: np.take_along_axis(outputs[name], order, ranking.axis) for name in names}
     return ordered
+
+
+def in_one_order(outputs: Values, expected: Values, rankings: tuple[Ranking, ...]) -> tuple[Values, Values]:
+    """Both sides, best first. Where they picked the same entries, the outputs follow the expected indices.
+
+    Sorting each side by its own values would put two nearly equal entries in opposite orders.
+    """
+    outputs, expected = in_usual_order(outputs, rankings), in_usual_order(expected, rankings)
+    for ranking in rankings:
+        axis, names = ranking.axis, (ranking.indices or "", ranking.values or "")
+        got, want, values = outputs.get(names[0]), expected.get(names[0]), outputs.get(names[1])
+        if not (isinstance(got, np.ndarray) and isinstance(want, np.ndarray) and isinstance(values, np.ndarray)):
+            continue
+        if got.shape == want.shape == values.shape and -got.ndim <= axis < got.ndim:
+            order = np.take_along_axis(got.argsort(axis), want.argsort(axis).argsort(axis), axis)
+            same_picks = (np.take_along_axis(got, order, axis) == want).all(axis, keepdims=True)
+            for name in names:
+                outputs[name] = np.where(same_picks, np.take_along_axis(outputs[name], order, axis), outputs[name])
+    return outputs, expected

@@ -78,13 +78,6 @@ class _Body:
         return [name, array.shape, offset]
 
 
-def is_small_and_plain(values: Values) -> bool:
-    for own in values.values():  # A generator would take twice as long.
-        if type(own) is not np.ndarray or own.nbytes >= _SMALL or own.dtype not in _NAMES:
-            return False
-    return True
-
-
 def decode(message: memoryview, rare: Callable[[str, Any], Any] = RawTensor) -> tuple[dict[str, Any], Values]:
     """The tensors are views of `message`. `rare` wraps those of a type that NumPy lacks."""
     start = _SIZES.size + _SIZES.unpack_from(message)[0]

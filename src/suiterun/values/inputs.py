@@ -2,8 +2,7 @@
 
 import functools
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
@@ -60,23 +59,6 @@ def make_inputs(rules: dict[str, InputRule], dims: Mapping[str, int], seed: int,
         except (InputError, ValueError, OverflowError, MemoryError) as error:
             raise InputError(f"input {name}: {error}") from None
     return feeds
-
-
-def inputs_of_sweep(rules: dict[str, InputRule], sweep: Iterable[Mapping[str, int]], seed: int) -> Iterator[Values]:
-    """The first draw of each shape. An input that keeps its own shape is made once. The rules must be random."""
-    inputs = [(name, rule, _free_sizes(rule), dict[object, Any]()) for name, rule in rules.items()]
-    for dims in sweep:
-        feeds = {}
-        for name, rule, free_sizes, made in inputs:
-            if (sizes := free_sizes(dims)) not in made:
-                made[sizes] = make_inputs({name: rule}, dims, seed, 0)[name]
-            feeds[name] = made[sizes]
-        yield feeds
-
-
-def _free_sizes(rule: InputRule) -> Callable[[Mapping[str, int]], object]:
-    names = [axis for axis in rule.shape if isinstance(axis, str)]
-    return operator.itemgetter(*names) if names else lambda _: ()
 
 
 def _wrapped(

@@ -1,10 +1,8 @@
 """One model on one target, as seen from outside the worker. It loads when it must, and again after a fault."""
 
-import itertools
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from suiterun.backends.api import Runtime
@@ -13,7 +11,6 @@ from suiterun.cautions import Caution, of_kind
 from suiterun.models.weight_copies import loadable_path
 from suiterun.plan.jobs import LoadSpec
 from suiterun.redaction import keep_secret
-from suiterun.storage.contents import FileChanged, Stamp
 from suiterun.storage.files import digest_of
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Aborted, Fault, Phase
@@ -58,7 +55,6 @@ class RemoteSession:
         self._loaded_for: object = None
         self.run_bytes = 0  # Of the last run's inputs and outputs.
         self.ahead: deque[tuple[Values, Ticket]] = deque()  # The runs that were sent before their turn.
-        self._early_load: tuple[Ticket, list[Stamp]] | None = None
         self._running: Ticket | None = None
         self._printed = b""
 
@@ -78,9 +74,6 @@ class RemoteSession:
 
     def load(self, feeds: Values, dims: dict[str, int]) -> bool:
         """Make ready for these inputs, and say whether that took a load."""
-        early, self._early_load = self._early_load, None
-        if early and self._finish_early_load(*early):
-            return True
         self.give_up_ahead(until=feeds)
         if self.ahead or self.is_loaded_for(feeds):
             return False
@@ -88,66 +81,17 @@ class RemoteSession:
         request = {"op": "load", "backend": self._take_worker(), "model": self._load_request(shapes, dims)}
         assert self.worker
         self.worker.loaded = None
-        if not self._finish_load(*self._start_load(request)):  # It may have read other bytes in between.
-            self._finish_load(*self._start_load(request))
+        if not self._load(request):  # It may have read other bytes in between.
+            self._load(request)
         self.worker.loaded = self._loaded_for = shapes
         self.loads += 1
         return True
-
-    def load_and_run_ahead(self, feeds: Values, dims: dict[str, int]) -> int:
-        """For a session's only run, behind whatever the slot's worker has to do.
-
-        Returns the bytes of the model and the inputs, or 0 if there is no such worker.
-        """
-        if not (ready := self.slot.worker_behind(self.spec.target)):
-            return 0
-        self._adopt(ready[0])
-        ready[0].loaded = None
-        request = {"op": "load", "backend": ready[1], "model": self._load_request(self._shapes(feeds), dims)}
-        self._early_load = self._start_load(request, ahead=True)
-        return self.send_ahead(feeds) + sum(size for _, _, size, _, _ in self._early_load[1])
-
-    def await_early_run(self) -> None:
-        """That of `load_and_run_ahead`. The answers that have come behind it are taken in too."""
-        if self.worker and self.ahead:
-            self.worker.await_answer(self.ahead[0][1])
-            self.worker.take_in_buffered()
-
-    @property
-    def early_run(self) -> Ticket | None:
-        return self.ahead[0][1] if self._early_load and self.ahead else None
-
-    def take_early_run(self) -> bool:
-        """Its answer has been judged where it lay. False if that does not count, and `load` must be called."""
-        early, self._early_load = self._early_load, None
-        with suppress(Fault, FileChanged):
-            if early and self._finish_early_load(*early):
-                self.send(self.ahead[0][0])
-                self.receive()
-                return True
-        return False
 
     def send_ahead(self, feeds: Values) -> int:
         """A run that `load` and `send` take up when they get the same object. Returns its bytes."""
         ticket = self._send("run", {"op": "run"}, self.spec.limits.timeout, cast_for(self.spec, feeds), ahead=True)
         self.ahead.append((feeds, ticket))
         return ticket.size
-
-    def send_all_ahead(self, runs: list[Values]) -> None:
-        """In one message. They must be plain tensors, as the model takes them."""
-        assert self.worker
-        self.ahead += zip(runs, self.worker.send_runs(runs, self.slot.patience(self.spec.limits.timeout)), strict=True)
-
-    def answers_at_hand(self) -> list[Ticket]:
-        """Waits for the first run that is ahead. Gives it and those behind it, as far as they have plainly answered."""
-        assert self.worker
-        self.worker.await_answer(self.ahead[0][1])
-        self.worker.take_in_buffered()
-        try:
-            self._confirm_weights()
-        except FileChanged:  # `receive` will say so, for each.
-            return []
-        return list(itertools.takewhile(lambda ticket: ticket.answer, (ticket for _, ticket in self.ahead)))
 
     def may_send_ahead(self, feeds: Values) -> bool:
         """A limit on memory is watched for one run at a time."""
@@ -243,25 +187,12 @@ class RemoteSession:
         if self.spec.model.file.companions:
             self.slot.cache.contents.confirm(self.spec.model.file.companion_paths())
 
-    def _start_load(self, request: dict[str, Any], ahead: bool = False) -> tuple[Ticket, list[Stamp]]:
-        stamps = self.slot.cache.contents.stamps(self.spec.model.file.paths())
-        return self._send("load", request, self.spec.limits.load_timeout, ahead=ahead), stamps
-
-    def _finish_early_load(self, ticket: Ticket, stamps: list[Stamp]) -> bool:
-        """False if it must be done again."""
-        assert self.worker
-        self.worker.await_answer(ticket)
-        runs, self.ahead = self.ahead, deque()  # Unless the load is good, nobody wants that run.
-        if ticket.is_lost or not self._finish_load(ticket, stamps) or runs[0][1].is_lost:
-            return False
-        self.loads, self.ahead = self.loads + 1, runs
-        return True
-
-    def _finish_load(self, ticket: Ticket, stamps: list[Stamp]) -> bool:
+    def _load(self, request: dict[str, Any]) -> bool:
         """Raises FileChanged unless the files are those that were planned. False if they were touched meanwhile."""
         contents, paths = self.slot.cache.contents, self.spec.model.file.paths()
+        stamps = contents.stamps(paths)
         try:
-            reply, _ = self._receive(ticket)
+            reply, _ = self._receive(self._send("load", request, self.spec.limits.load_timeout))
         except Fault:
             contents.confirm(paths)
             raise

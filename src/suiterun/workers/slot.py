@@ -41,13 +41,7 @@ class WorkerSlot:
         self.probed: dict[str, TargetInfo] = {}  # What its work has learnt of targets, by their settings.
         self.common: WorkerSlot | None = None  # One that the slots of a pool take turns in.
         self._turn = threading.Lock()
-        self._ready: dict[str, tuple[Target, Worker, int]] = {}  # The last answer of `worker` for each target's name.
         self._companions: dict[tuple[str, object], WorkerSlot] = {}
-
-    def worker_behind(self, target: Target) -> tuple[Worker, int] | None:
-        """The one that has this target open, however busy it is."""
-        ready = self._ready.get(target.name)
-        return ready[1:] if ready and ready[0] is target and ready[1] is self.current and ready[1].alive else None
 
     def worker(self, target: Target) -> tuple[Worker, int]:
         """An idle worker that has this target open, and the backend's number in it."""
@@ -55,8 +49,6 @@ class WorkerSlot:
             raise Aborted
         if self.current:
             self.current.settle()
-        if ready := self.worker_behind(target):
-            return ready
         key = worker_key(target)
         if not (self.current and self.current.alive and self.current.key == key):
             self.drop_worker()
@@ -69,7 +61,6 @@ class WorkerSlot:
         worker, settings = self.current, target.for_backend()
         if (name := msgspec.json.encode(settings)) not in worker.backends:
             worker.backends[name] = worker.open(settings, self.patience(_START_TIMEOUT))
-        self._ready[target.name] = target, worker, worker.backends[name]
         return worker, worker.backends[name]
 
     def variables_for(self, target: Target) -> dict[str, str]:
@@ -125,7 +116,6 @@ class WorkerSlot:
         if self.current:
             self.current.close()
             self.current = None
-        self._ready.clear()
 
     def close(self) -> None:
         self.drop_worker()

@@ -37,14 +37,9 @@ class Ticket(Struct, eq=False):
     size: int = 0  # In bytes, with the answer's once that has come.
     tray: int | None = None
     answer: tuple[dict[str, Any], Values] | None = None
-    message: bytes | memoryview = b""  # The answer as it came.
     fault: Fault | None = None
     printed: bytes = b""
     is_lost: bool = False
-
-    @property
-    def has_ended(self) -> bool:
-        return bool(self.answer or self.fault or self.is_lost)
 
 
 class Worker:
@@ -66,10 +61,6 @@ class Worker:
         self._poll = select.poll()
         self._poll.register(process.log, select.POLLIN)
         self._poll.register(process.channel, select.POLLIN)
-
-    @property
-    def owes_answer(self) -> bool:
-        return bool(self._unanswered)
 
     def open(self, settings: dict[str, Any], timeout: float) -> int:
         """Returns the backend's number."""
@@ -97,7 +88,7 @@ class Worker:
             request["mark"] = ticket.number
         parts = wire.encode(request, values)
         ticket.size = sum(map(len, parts))
-        if phase == "load" and not ahead:
+        if phase == "load":
             self._answers_are_large = None
         is_large = ticket.size >= shared.WORTH_A_TRAY or self._answers_are_large is not False
         # A tray's pages would count as the worker's memory.
@@ -110,19 +101,6 @@ class Worker:
         if not ahead:
             self._send_all()
         return ticket
-
-    def send_runs(self, runs: list[Values], timeout: float) -> list[Ticket]:
-        """Ahead, in one message, which holds a tensor once however many of them have it."""
-        first, self._requests = self._requests + 1, self._requests + len(runs)
-        tensors = {id(tensor): tensor for feeds in runs for tensor in feeds.values()}
-        places = {key: place for place, key in enumerate(tensors)}
-        listed = [[places[id(tensor)] for tensor in feeds.values()] for feeds in runs]
-        request = {"op": "runs", "first": first, "names": list(runs[0]), "runs": listed}
-        self._unsent += wire.encode(request, {"tensors": list(tensors.values())})
-        tickets = [Ticket(number, "run", timeout, None, True) for number in range(first, self._requests + 1)]
-        self._unanswered += tickets
-        self.flush()
-        return tickets
 
     def flush(self) -> None:
         """Sends what the socket takes now. The rest follows while an answer is awaited."""
@@ -143,7 +121,7 @@ class Worker:
         self.await_answer(ticket)
         if ticket.fault:
             raise ticket.fault
-        answer, ticket.answer, ticket.message = ticket.answer, None, b""
+        answer, ticket.answer = ticket.answer, None
         assert answer, "a lost request must be sent again"
         return answer
 
@@ -155,17 +133,6 @@ class Worker:
                 work = len(self._unanswered) * self._usual_seconds
                 time.sleep(min(max(work / 3, _SHORT_NAP), _LONG_NAP, work))
             self._answer_oldest()
-
-    def take_in_buffered(self) -> None:
-        while self._unanswered and self._inbox.has_message():
-            self._answer_oldest()
-
-    def take_in_arrived(self) -> int:
-        """Without waiting for any. Returns how many answers it still owes."""
-        self.flush()
-        while self._unanswered and (self._inbox.has_message() or self._has_sent_more()):
-            self._answer_oldest()
-        return len(self._unanswered)
 
     def settle(self) -> None:
         """Leaves it idle, or closed. The answers to what was sent ahead are kept for their tickets' holders."""
@@ -210,7 +177,7 @@ class Worker:
         if "error" in reply:
             ticket.fault = refusal_in(reply, ticket.phase, ticket.printed)
             return
-        ticket.answer, ticket.message = (reply, outputs), message
+        ticket.answer = reply, outputs
         if ticket.is_ahead:
             self._usual_seconds += (min(reply["seconds"], _SHORT_NAP) - self._usual_seconds) / 32
         if outputs:

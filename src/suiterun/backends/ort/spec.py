@@ -59,9 +59,6 @@ class OrtSpec(BuiltInSpec):
     def compiles(self, target: TargetSettings) -> bool:
         return target.provider == "tensorrt"
 
-    def errors_leave_no_trace(self, target: TargetSettings) -> bool:
-        return target.provider == "cpu" and not target.libraries
-
     def inherited(self, variables: dict[str, str]) -> dict[str, str]:
         kept = {name: value for name, value in variables.items() if not name.startswith(_OVERRIDING)}
         return {"ORT_DISABLE_TELEMETRY": "1", **kept}
