@@ -19,6 +19,7 @@ WarningKind = Literal[
     "other", "note",
 ]  # fmt: skip
 
+Blame = Literal["model", "runtime"]
 Change = Literal["new", "fixed", "relaxed", "known", "same"]
 
 _FAILED = {"mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass", "warning"}
@@ -256,6 +257,7 @@ class Result(Record, frozen=True, gc=False):
     `earlier_cause` is the cause that suiterun 0.1.0 gave such a job. A known failure that expects it still holds.
     `draw` numbers the further draw that failed, `judged` is the share of the further draws' values that was judged,
     and `gaps` are the branches that it did not take and the outputs that were empty.
+    `blame` says whose fault a mismatch is, where that is known. For `model`, `files` names the new file and the old.
     """
 
     id: str
@@ -302,10 +304,17 @@ class Result(Record, frozen=True, gc=False):
     since: Onset | None = None
     before: Before | None = None
     error_map: ErrorMap | None = None
+    blame: Blame | None = None
+    files: tuple[str, ...] = ()
 
     @property
     def red(self) -> bool:
         return self.status == "failed" or self.status == "error"
+
+
+def traced_cause(failure: Result) -> Cause | None:
+    """The cause that a known failure with `op` must name. A mismatch counts as one even where nobody is blamed."""
+    return "mismatch" if failure.earlier_cause == "mismatch" else failure.cause
 
 
 class Processor(Record, frozen=True):

@@ -84,6 +84,10 @@ class Spec:
         """The values of `precision` that it offers. None leaves it unchecked."""
         return None
 
+    def rough_operators(self, target: TargetSettings) -> Mapping[str, float]:
+        """The operators that its vendor documents as approximate. A result may be off by so much times 1 + its size."""
+        return {}
+
     def mistakes(self, target: TargetSettings) -> Iterable[tuple[str, str]]:
         """Whatever else is wrong with a target: the key at fault, and words for the user."""
         return ()

@@ -11,7 +11,7 @@ from suiterun.checks.coverage import Coverage
 from suiterun.checks.feeds import Feeds
 from suiterun.checks.further import ByKindOfDraw, JudgesFurther
 from suiterun.checks.judges import AllOf, Answer, HasProperties, Judge, MatchesExpected, Observer, lacks_rank_0
-from suiterun.checks.opinions import Doubting, Panel
+from suiterun.checks.opinions import BlamingFiles, Doubting, Panel
 from suiterun.checks.oracles import NO_ORACLE, NoAnswers, Oracle, ReferenceOutputs, StoredOutputs
 from suiterun.checks.ranked import Ranked
 from suiterun.checks.reference_store import ReferenceReader, References
@@ -23,7 +23,7 @@ from suiterun.checks.streams.job import Advanced, StreamedJob
 from suiterun.checks.streams.live import LiveReference
 from suiterun.checks.summing_up import result_of
 from suiterun.checks.witnesses import Witnesses, on_another
-from suiterun.plan.jobs import Batch, Case, LoadSpec
+from suiterun.plan.jobs import Batch, Case, JobSpec, LoadSpec
 from suiterun.results import ANSWERED, Result
 from suiterun.workers.slot import WorkerSlot
 
@@ -55,9 +55,7 @@ class BatchChecks:
         self.witnesses = Witnesses(slot, spec.load.target if self.runs_once else None)
         self.coverage = Coverage(spec, self.witnesses, slot.cache)
         self.live = LiveReference(spec, slot) if spec.reference and spec.inputs.is_streamed else None
-        self.tolerances = spec.tolerances
-        if spec.ranked:
-            self.tolerances = spec.tolerances | {spec.ranked: spec.tolerances[spec.ranked].uncounted()}
+        self._as_judged: dict[bool, JobSpec] = {}  # By whether a case has stored outputs.
 
     def close(self) -> None:
         if self.live:
@@ -88,12 +86,20 @@ class BatchChecks:
         return feeds_of(self.spec.inputs, case, self.slot.cache.contents)
 
     def _check(self, case: Case, feeds: Feeds) -> Check:
-        spec, oracle = self.spec, self._oracle(case)
+        if case.has_outputs not in self._as_judged:
+            self._as_judged[case.has_outputs] = self.spec.as_judged(case)
+        spec, oracle = self._as_judged[case.has_outputs], self._oracle(case)
         if isinstance(oracle, NoAnswers):
             return Check(feeds, oracle)
         finite_from, unordered = None if case.data else oracle.name, spec.inputs.facts.unordered
+        uncounted = {spec.ranked: spec.tolerances[spec.ranked].uncounted()} if spec.ranked else {}
         fixed = MatchesExpected(
-            self.tolerances, spec.variant, finite_from, not spec.checks, unordered, lacks_rank_0(spec.load, oracle.load)
+            spec.tolerances | uncounted,
+            spec.variant,
+            finite_from,
+            not spec.checks,
+            unordered,
+            lacks_rank_0(spec.load, oracle.load),
         )
         has_no_others = bool(case.data) or spec.inputs.is_streamed
         other_step = None if has_no_others else lambda draw: feeds.step(spec.inputs.draws + draw)
@@ -117,13 +123,22 @@ class BatchChecks:
         self, feeds: Feeds, oracle: Oracle, rounding: WithinRounding, properties: Sequence[Judge]
     ) -> list[Judge]:
         spec, fixed = self.spec, rounding.fixed
-        panel = Panel(spec.load.target.name, oracle, lambda: self._second_opinion(oracle.load), self.witnesses)
+        panel = Panel(
+            target=spec.load.target.name,
+            oracle=oracle,
+            second=lambda: self._second_opinion(oracle.load),
+            witnesses=self.witnesses,
+            noisy=self.measurer.noisy_outputs,
+            files=spec.files,
+            new_file=self._new_file(oracle.load) if spec.files else None,
+        )
+        doubting = Doubting(rounding, fixed, panel)
         ranked = None
         if spec.ranked and (spec.inputs.samples or spec.tolerances[spec.ranked].by_rank):
             ranked = Ranked(spec.ranked, spec.tolerances[spec.ranked], spec.inputs)
         if isinstance(feeds, StreamedJob):
-            return [*feeds.judges(rounding, panel, ranked), *properties]
-        judges: list[Judge] = [Doubting(rounding, fixed, panel), *([ranked] if ranked else []), *properties]
+            return [*(BlamingFiles(judge, doubting) for judge in feeds.judges(rounding, panel, ranked)), *properties]
+        judges: list[Judge] = [doubting, *([BlamingFiles(ranked, doubting)] if ranked else []), *properties]
         if not spec.inputs.further:
             return judges
         further = Doubting(JudgesFurther(rounding, panel, spec.inputs.in_fp16), fixed, panel)
@@ -144,7 +159,7 @@ class BatchChecks:
     def _oracle(self, case: Case) -> Oracle:
         spec, reference = self.spec, self.spec.reference
         if case.data and case.has_outputs:
-            return StoredOutputs(case.data, spec.inputs.facts, self.slot.cache.contents)
+            return StoredOutputs(case.data, spec.inputs.facts, self.slot.cache.contents, spec.rounding.is_recorded)
         if reference is None or self.live:
             return self.live or NO_ORACLE
         expected = self.references.of(case.name)
@@ -156,6 +171,11 @@ class BatchChecks:
                 return NoAnswers(reference.target.name, problem, "")
             reference = on_another(reference, spec.stand_in)
         return ReferenceOutputs(reference, expected, self.references)
+
+    def _new_file(self, reference: LoadSpec | None) -> LoadSpec | None:
+        """The tested file, on the runtime that gave the expected outputs or would have recorded them."""
+        reference = reference or self.spec.reference
+        return on_another(self.spec.load, reference.target) if reference else None
 
     def _second_opinion(self, reference: LoadSpec | None) -> LoadSpec | None:
         """It runs the file that gave the expected outputs."""

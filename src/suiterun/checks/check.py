@@ -254,7 +254,7 @@ class _Try:
         outcome = self.outcome
         outcome.error = error.with_traceback(None)  # Its frames would keep the tensors.
         if isinstance(error, Fault):
-            failure = self.check.oracle.failure()
+            failure = self.check.oracle.failure() or self.check.oracle.doubt_about(error)
             outcome.verdict = _verdict_on(error, failure)
             outcome.log = failure.log if failure and outcome.cause == "reference" else error.log
         elif isinstance(error, ReferenceFailed):

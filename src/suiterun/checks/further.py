@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from suiterun.checks.judges import NO_OBJECTION, AllOf, Answer, Judge, MatchesExpected, Verdict
+from suiterun.checks.judges import NO_OBJECTION, AllOf, Answer, Judge, Verdict
 from suiterun.checks.opinions import Panel
 from suiterun.checks.oracles import LeftOut, ReferenceFailed
-from suiterun.checks.rounding.judge import SUSPICIOUS, WithinRounding
+from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.errors import InputError
 from suiterun.plan.jobs import InputSpec
 from suiterun.tensors.dtypes import Array, is_float, name_of
@@ -93,17 +93,15 @@ class JudgesFurther(NamedTuple):
 
     def _measured(self, answer: Answer) -> Verdict:
         given = self.plain.fixed._replace(finite_from=None)
-        tolerances = {name: own.for_further_draws() for name, own in given.tolerances.items()}
         try:
-            verdict = self.plain._replace(fixed=given._replace(tolerances=tolerances)).judge(answer)
+            verdict = self.plain._replace(fixed=given).judge(answer)
         except ReferenceFailed as error:
-            if not (verdict := _by_numbers(given).judge(answer)).cause:
+            if not (verdict := given.in_numbers().judge(answer)).cause:
                 return verdict
             raise LeftOut(str(error).partition("\n")[0]) from None
-        # As in a second look, a tolerance that nobody asked for fails no rough function that the default passes.
-        is_slight = 1 < (verdict.rounding or 0) <= SUSPICIOUS
-        is_unasked = all(name in given.tolerances and given.tolerances[name].is_default for name in verdict.wrong)
-        return NO_OBJECTION if is_slight and is_unasked and not _by_numbers(given).judge(answer).cause else verdict
+        if verdict.cause and verdict.unmeasured:  # Where values cancel, no fixed number fits.
+            raise LeftOut(verdict.unmeasured.partition("\n")[0])
+        return verdict
 
     def _disputed(self, answer: Answer) -> dict[str, Array]:
         """Where a second opinion differs from the reference: beyond the default, or about as much as the target."""
@@ -120,12 +118,6 @@ class JudgesFurther(NamedTuple):
             if other.shape == want.shape == got.shape:
                 found[name] = differing(other, want, self._tolerance(name)) | as_far_off(other, got, want)
         return {name: places for name, places in found.items() if places.any()}
-
-
-def _by_numbers(fixed: MatchesExpected) -> MatchesExpected:
-    return fixed._replace(
-        tolerances={name: own.default() if own.measured else own for name, own in fixed.tolerances.items()}
-    )
 
 
 def _tensors(values: Values) -> dict[str, Any]:

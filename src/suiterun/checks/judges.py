@@ -14,7 +14,7 @@ from suiterun.checks.feeds import Step
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.errors import InputError
 from suiterun.plan.jobs import LoadSpec
-from suiterun.results import Cause, ErrorMap
+from suiterun.results import Blame, Cause, ErrorMap
 from suiterun.tensors.rankings import Ranking, in_one_order
 from suiterun.tensors.raw import Values
 from suiterun.values.compare import Comparison, compare, shown_positions
@@ -48,6 +48,8 @@ class Verdict(Struct, frozen=True):
     earlier_cause: Cause | None = None  # As in a Result.
     draw: int | None = None  # For a verdict on all of them, the one to look at first.
     error_map: ErrorMap | None = None
+    blame: Blame | None = None
+    unmeasured: str = ""  # Why the fixed default gave this objection, in place of a measurement.
 
 
 NO_OBJECTION = Verdict()
@@ -68,6 +70,10 @@ class MatchesExpected(NamedTuple):
 
     def judge(self, answer: Answer) -> Verdict:
         return NO_OBJECTION if answer.expected is None else self.compared(answer)[2]
+
+    def in_numbers(self) -> "MatchesExpected":
+        """With the fixed default in place of `measured`."""
+        return self._replace(tolerances={name: own.in_numbers() for name, own in self.tolerances.items()})
 
     def compared(self, answer: Answer) -> tuple[Answer, Comparison, Verdict]:
         """The answer comes back with both sides in one order, and with the same padding."""

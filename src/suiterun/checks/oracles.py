@@ -13,6 +13,7 @@ from suiterun.suite.keys import NO_REFERENCE
 from suiterun.tensors import wire
 from suiterun.tensors.dtypes import from_bits
 from suiterun.tensors.raw import Values
+from suiterun.workers.faults import Fault
 
 
 class ReferenceFailed(Exception):
@@ -25,15 +26,27 @@ class LeftOut(Exception):
     """A further draw cannot be judged."""
 
 
+def why_stood_in(reference: LoadSpec, fault: Fault) -> str:
+    return f"{reference.target.name} failed with `{fault.cause}`: {fault.message}"
+
+
 class Oracle:
     """This one expects nothing."""
 
     name = NO_REFERENCE  # What the reports say that the job was judged against.
     notes: Sequence[str] = ()
     load: LoadSpec | None = None  # What computes the outputs, unless they are stored.
+    is_own = True  # suiterun computed or recorded the outputs, and so knows which file gave them.
+    stood_in = ""  # Why the job's reference did not give the outputs, but its `stand_in`.
 
     def failure(self) -> ReferenceFailed | None:
         """Why it has no answer for the draw that was prepared last."""
+        return None
+
+    def doubt_about(self, fault: Fault) -> ReferenceFailed | None:
+        """Where the reference and the target both refuse some inputs, one stand-in does not prove them valid."""
+        if fault.cause == "run" and self.stood_in.partition(": ")[0].endswith("`run`"):
+            return ReferenceFailed(f"only a stand-in ({self.name}) takes these inputs, so they may not be valid")
         return None
 
     def correct(self, draw: int, step: Step, outputs: Values) -> None:
@@ -56,8 +69,8 @@ NO_ORACLE = Oracle()
 class StoredOutputs(Oracle):
     name = "stored data"
 
-    def __init__(self, data: DataSet, facts: Facts, contents: Contents) -> None:
-        self._data, self._facts, self._contents = data, facts, contents
+    def __init__(self, data: DataSet, facts: Facts, contents: Contents, is_own: bool = False) -> None:
+        self._data, self._facts, self._contents, self.is_own = data, facts, contents, is_own
         self._outputs: Values | None = None
 
     def prepare(self, draw: int, step: Step) -> None:
@@ -85,6 +98,7 @@ class NoAnswers(Oracle):
 class ReferenceOutputs(Oracle):
     def __init__(self, load: LoadSpec, expected: Expected, reader: ReferenceReader) -> None:
         self.name, self.load, self._expected, self._reader = load.target.name, load, expected, reader
+        self.stood_in = expected.stood_in
 
     def wants(self, draw: int) -> bool:
         return draw not in self._expected.refused

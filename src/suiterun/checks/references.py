@@ -11,14 +11,17 @@ from suiterun.checks.check import Check, Outcome, Retries, run_check, run_checks
 from suiterun.checks.choosing import feeds_of
 from suiterun.checks.feeds import Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict
-from suiterun.checks.oracles import ReferenceFailed
+from suiterun.checks.oracles import ReferenceFailed, why_stood_in
 from suiterun.checks.reference_store import Expected, References, ReferenceWriter
 from suiterun.checks.runner import RecoveringRunner, Runner
 from suiterun.checks.witnesses import on_another
 from suiterun.errors import InputError
 from suiterun.models.baked import baked_batch_in
+from suiterun.models.facts import Facts
+from suiterun.models.outlines import complaint_about
 from suiterun.plan.job_specs import ALWAYS_RETRIED
 from suiterun.plan.jobs import Case, InputSpec, LoadSpec
+from suiterun.storage.cache import Cache
 from suiterun.storage.contents import FileChanged
 from suiterun.storage.files import digest_of, digest_of_bytes, own_build
 from suiterun.suite.targets import Target
@@ -31,7 +34,7 @@ from suiterun.workers.probe import identity_of
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
-NEEDS_STAND_IN = ("unsupported", "crash")
+_RUNS_FOR_A_RACE = 6
 _NO_INPUTS = "its inputs could not be made"
 
 
@@ -54,7 +57,7 @@ def compute_references(work: ReferenceWork, slot: WorkerSlot, emit: Callable[[Re
 def _expected(work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> Iterator[Expected]:
     beyond_it: dict[str, tuple[Expected, Fault]] = {}
     for expected, fault in _Computation(work, slot, store).results():
-        if work.stand_in and fault and fault.cause in NEEDS_STAND_IN:
+        if work.stand_in and fault and needs_stand_in(fault, work.load, slot.cache):
             beyond_it[expected.case] = expected, fault
         else:
             yield expected
@@ -72,7 +75,19 @@ def _expected(work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> 
         if expected.problem:
             yield replace(first, problem=f"{first.problem}\nstanding in, {expected.problem}")
         else:
-            yield replace(expected, stood_in=f"{work.load.target.name} failed with `{fault.cause}`: {fault.message}")
+            yield replace(expected, stood_in=why_stood_in(work.load, fault))
+
+
+def needs_stand_in(fault: Fault, reference: LoadSpec, cache: Cache) -> bool:
+    """A reference that refuses an invalid model is right to."""
+    if fault.cause in ("load", "run"):
+        return not complaint_about(reference.model, cache)
+    return fault.cause in ("unsupported", "crash")
+
+
+def runs_to_agree(facts: Facts) -> int:
+    """How many runs of a reference must give the same outputs, before they are believed."""
+    return _RUNS_FOR_A_RACE if facts.accumulates else 2 if facts.random else 1
 
 
 class _Computation:
@@ -81,6 +96,7 @@ class _Computation:
     def __init__(self, work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> None:
         self.work, self.slot, self.store, self.prefix = work, slot, store, key_prefix(work.load, work.runtime)
         self.session = RemoteSession(slot, work.load, work.label)
+        self.session.least_threads = 2 if work.load.model.facts.accumulates else 1  # Or a race would show by chance.
 
     def results(self) -> Iterator[tuple[Expected, Fault | None]]:
         """One for each case, as soon as it is known."""
@@ -132,7 +148,7 @@ class _Computation:
         """A check that puts those that the cache lacks into it, and the key of every draw."""
         if self.slot.aborted.is_set():
             raise Aborted
-        cache, is_random = self.slot.cache, self.work.load.model.facts.random
+        cache, runs = self.slot.cache, runs_to_agree(self.work.load.model.facts)
         feeds = feeds_of(self.work.inputs, case, cache.contents)
         keys: dict[int, str] = {}
         missing: list[int] = []
@@ -142,9 +158,9 @@ class _Computation:
             keys[draw] = key_of(self.prefix, step.feeds)
             if not self.store.has(keys[draw]):
                 made = made or {draw: step}
-                missing += [draw, draw] if is_random else [draw]
-        judges = [_Caching(self.store, self.session, keys, is_random)]
-        check = Check(feeds, judges=judges, draws=missing, name=case.name, made=made, may_run_ahead=not is_random)
+                missing += [draw] * runs
+        judges = [_Caching(self.store, self.session, keys, runs)]
+        check = Check(feeds, judges=judges, draws=missing, name=case.name, made=made, may_run_ahead=runs == 1)
         return check, tuple(keys.values())
 
     def _problem(self, outcome: Outcome) -> str:
@@ -178,25 +194,32 @@ def key_of(prefix: str, feeds: Values) -> str:
 
 
 class _Caching:
-    """A model with random operators runs each draw twice, and must repeat itself."""
+    """Stores each draw's outputs, once so many `runs` of it have agreed."""
 
-    def __init__(self, store: ReferenceWriter, session: RemoteSession, keys: dict[int, str], must_repeat: bool) -> None:
-        self._store, self._session, self._keys, self._must_repeat = store, session, keys, must_repeat
-        self._first: dict[int, Values] = {}
+    def __init__(self, store: ReferenceWriter, session: RemoteSession, keys: dict[int, str], runs: int) -> None:
+        self._store, self._session, self._keys, self._runs = store, session, keys, runs
+        self._last: Answer | None = None
+        self._agreeing = 0
 
     def judge(self, answer: Answer) -> Verdict:
-        if self._must_repeat:
-            if answer.draw not in self._first:
-                self._first[answer.draw] = answer.outputs
-                return NO_OBJECTION
-            require_repeat(self._first.pop(answer.draw), answer.outputs)
-        self._store.put(self._keys[answer.draw], wire.encode({}, answer.outputs), self._session.run_seconds)
+        if self._last and self._last.draw == answer.draw:
+            require_repeat(self._last.outputs, answer.outputs, self._session.spec.model.facts)
+            self._agreeing += 1
+        else:
+            self._agreeing = 1
+        self._last = answer if self._agreeing < self._runs else None
+        if not self._last:
+            self._store.put(self._keys[answer.draw], wire.encode({}, answer.outputs), self._session.run_seconds)
         return NO_OBJECTION
 
 
-def require_repeat(first: Values, second: Values) -> None:
-    if differing := compare(second, first, dict.fromkeys(first, Tolerance()), {}).wrong:
-        raise ReferenceFailed(
-            f"gives another {', '.join(differing)} each time, because the model has random operators. Under `inputs`, "
-            "set whatever scales its noise to 0; or use `reference: none` with `checks`"
-        )
+def require_repeat(first: Values, second: Values, facts: Facts) -> None:
+    if not (differing := compare(second, first, dict.fromkeys(first, Tolerance()), {}).wrong):
+        return
+    words = f"gives another {', '.join(differing)} each time"
+    if not facts.random:
+        raise ReferenceFailed(f"does not repeat itself: it {words}, so it may have a race; choose another `reference`")
+    raise ReferenceFailed(
+        f"{words}, because the model has random operators. Under `inputs`, "
+        "set whatever scales its noise to 0; or use `reference: none` with `checks`"
+    )

@@ -1,6 +1,7 @@
 """A check's outcome as a job's result."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -8,7 +9,9 @@ from suiterun.backends.registry import BUILT_IN
 from suiterun.cautions import of_kind, warned
 from suiterun.checks.check import Outcome
 from suiterun.checks.stability import describe_run
+from suiterun.errors import InputError
 from suiterun.identity import cpu_difference
+from suiterun.models.outlines import complaint_about
 from suiterun.plan.jobs import Batch, Case, JobSpec
 from suiterun.results import Cause, Result
 from suiterun.workers.processor import processor
@@ -17,8 +20,9 @@ from suiterun.workers.slot import WorkerSlot
 
 def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stand_in_note: str) -> Result:
     spec, judged, draw = batch.spec, _share_judged(outcome, batch.spec), outcome.draw
+    lines = _message(outcome, spec), stand_in_note, _checkers_word(outcome, spec, slot)
     result = replace(
-        batch.result(case, outcome.cause, "\n".join(filter(None, [_message(outcome, spec), stand_in_note]))),
+        batch.result(case, outcome.cause, "\n".join(filter(None, lines))),
         reference=outcome.check.oracle.name if outcome.had_inputs else None,
         margin=outcome.margin,
         rounding=outcome.rounding,
@@ -28,6 +32,8 @@ def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stan
         judged=judged,
         histogram=outcome.verdict.histogram,
         error_map=outcome.verdict.error_map,
+        blame=outcome.verdict.blame,
+        files=spec.files if outcome.verdict.blame == "model" else (),
         log=outcome.log if outcome.cause else "",
         retries=outcome.earlier_tries,
         flaky=bool(outcome.earlier_tries) and not outcome.cause,
@@ -68,10 +74,20 @@ def _message(outcome: Outcome, spec: JobSpec) -> str:
     return f"{message} (draw {draw // (inputs.steps.count if inputs.steps else 1) + 1} of {inputs.repeats})"
 
 
+def _checkers_word(outcome: Outcome, spec: JobSpec, slot: WorkerSlot) -> str:
+    """A runtime that refuses an invalid model is not at fault."""
+    may_be_invalid = outcome.cause in ("load", "run", "reference")
+    with suppress(InputError):
+        if may_be_invalid and (complaint := complaint_about(spec.load.model, slot.cache)):
+            return f"ONNX's checker refuses this model: {complaint}"
+    return ""
+
+
 def _earlier_cause(outcome: Outcome, spec: JobSpec, stood_in: bool) -> Cause | None:
     """Never for a wrong answer or a crash, which an entry that was written for less must not hide."""
     if outcome.cause:
-        return "reference" if stood_in and outcome.cause == "unsupported" else outcome.verdict.earlier_cause
+        is_refusal = outcome.cause in ("unsupported", "load", "run")
+        return "reference" if stood_in and is_refusal else outcome.verdict.earlier_cause
     runtime = BUILT_IN.get(spec.load.target.backend)
     types = (kind.dtype or "" for kind in spec.load.model.facts.inputs.values())
     if runtime and runtime.once_not_carried and any(name.startswith(runtime.once_not_carried) for name in types):

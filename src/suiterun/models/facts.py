@@ -25,6 +25,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     external: tuple[str, ...] = ()
     unordered: tuple[Ranking, ...] = ()  # Outputs that may come in any order.
     random: bool = False
+    accumulates: bool = False  # A Scatter reduces into places that may repeat, where a runtime's threads can race.
     open_loops: bool = False
     open_scans: bool = False
 

@@ -52,6 +52,11 @@ def branching_of(model: Model, cache: Cache) -> dict[int, str]:
     return _remembered(model, cache, "branching", lambda outline: Uses(branching=outline.branching())).branching
 
 
+def complaint_about(model: Model, cache: Cache) -> str:
+    """Why ONNX's checker refuses it, or nothing."""
+    return _remembered(model, cache, "complaint", lambda outline: Uses(complaint=outline.complaint() or "")).complaint
+
+
 def _remembered(model: Model, cache: Cache, topic: str, find: Callable[["Outline"], Uses]) -> Uses:
     def read() -> bytes:
         try:

@@ -87,6 +87,7 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
         external=_external_files(model, source) if b"location" in data else (),
         unordered=tuple(found for found in rankings if found.in_any_order),
         random=bool(present & _RANDOM) or any(node.op_type == "Dropout" and len(node.input) > 2 for node in nodes),
+        accumulates=any(_accumulates(node) for node in nodes if node.op_type.startswith("Scatter")),
         open_loops=bool(open_loops),
         open_scans=any(len(node.output) > len(node.input) - 2 for node in open_loops),
     )
@@ -175,3 +176,7 @@ def _lookups(nodes: list[onnx.NodeProto], inputs: Iterable[str]) -> Iterator[tup
         carried = operands if op == "Concat" else operands[:1] if op in _MOVERS else ()
         if reached := {name for operand in carried for name in origins.get(operand, ())}:
             origins.update(dict.fromkeys(node.output, reached))
+
+
+def _accumulates(scatter: onnx.NodeProto) -> bool:
+    return any(item.name == "reduction" and item.s != b"none" for item in scatter.attribute)

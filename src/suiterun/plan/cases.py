@@ -14,6 +14,7 @@ from suiterun.models.description import free_dimensions
 from suiterun.models.facts import Facts, Model
 from suiterun.models.outlines import uses_of
 from suiterun.models.stored import read_stored
+from suiterun.models.validity.uses import Reach, Uses
 from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.plan.dimensions import Dimensions
 from suiterun.plan.further import further_draws
@@ -25,7 +26,7 @@ from suiterun.plan.steps import plan_steps, spans_over_steps
 from suiterun.storage.cache import Cache
 from suiterun.storage.contents import Contents
 from suiterun.suite.keys import ModelSettings
-from suiterun.tensors.dtypes import dtype_named
+from suiterun.tensors.dtypes import dtype_named, integer_bounds, is_integer
 
 DEFAULT_SEED = 2022
 
@@ -98,6 +99,7 @@ class Cases:
             self.inputs = replace(self.inputs, model=model) if "If" in model.facts.operators else self.inputs
             return
         inputs, uses, kinds = self.inputs, uses_of(model, cache), self.settings.values or ()
+        inputs = _about_zero_points(inputs, uses)
         further = () if inputs.is_streamed else further_draws(kinds, inputs.rules, uses, inputs.repeats)
         if further and any(PACKING_ATTENTION in facts.operators for facts in (model.facts, tested)):
             inputs = replace(inputs, pads_on_right=True)
@@ -197,3 +199,15 @@ class Cases:
             if (span := declared.get(name)) and not span.low <= size <= span.high:
                 raise InputError(f"{data.name} has {name}={size}, outside the {span.low}..{span.high} of `dims`")
         return sizes
+
+
+def _about_zero_points(inputs: InputSpec, uses: Uses) -> InputSpec:
+    """Bytes that all lie far to one side of their zero point saturate whatever is computed from them."""
+    moved = {}
+    for name, rule in inputs.rules.items():
+        dtype, zero_point = rule.type.dtype or "", uses.reach.get(name, Reach()).zero_point
+        if zero_point and rule.kind == "range" and is_integer(dtype) and not rule.given:
+            low, high = integer_bounds(dtype)
+            span = (high - low + 1) // 4
+            moved[name] = replace(rule, argument=(max(low, zero_point - span), min(high, zero_point + span)))
+    return replace(inputs, rules=inputs.rules | moved) if moved else inputs

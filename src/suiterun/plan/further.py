@@ -6,13 +6,15 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from suiterun.models.validity.uses import Reach, Uses
-from suiterun.tensors.dtypes import is_integer
+from suiterun.tensors.dtypes import is_float, is_integer
 from suiterun.values.further import STYLES, Room, Style
 from suiterun.values.inputs import InputRule
 
 BRANCH = "branch"
 _SMALLEST, _LARGEST = 1e-8, 1e4
 _SMALLEST_IN_FP16, _LARGEST_IN_FP16 = 1e-3, 16.0
+_LEAST_WIDE = 2.5  # The largest of the ties.
+_SPREAD = 4  # How far values with a large mean lie around it.
 
 
 class Further(Struct, frozen=True, repr_omit_defaults=True):
@@ -56,6 +58,10 @@ def varies(style: Style, name: str, rule: InputRule, uses: Uses) -> bool:
     reach, dtype = uses.reach.get(name, Reach()), rule.type.dtype or "float32"
     if reach.decides and not (style == "large" and is_integer(dtype)):  # Indices may only count from the end.
         return False
+    if is_float(dtype) and reach.integer_bits is not None and style != "tiny":  # It is cast, and then computed with.
+        is_safe = room_for(reach, False).largest >= _LEAST_WIDE and not reach.meets_floats
+        if not is_safe:
+            return False
     return not reach.must_stay_usual and not dtype.startswith("complex") and room_for(reach, False).fits(style, dtype)
 
 
@@ -64,7 +70,7 @@ def room_for(reach: Reach, in_fp16: bool) -> Room:
     most_whole = math.inf if reach.integer_bits is None else 2**reach.integer_bits - 1
     return Room(
         smallest,
-        largest,
+        min(largest, most_whole - _SPREAD),
         most_whole=min(most_whole, max(largest, 255)) if reach.meets_floats else most_whole,
         not_finite=(math.nan,) * reach.takes_nan + (math.inf, -math.inf) * reach.takes_infinity,
     )

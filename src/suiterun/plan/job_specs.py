@@ -44,6 +44,7 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
         rounding=_rounding(materials, target, reference, context),
         checks=checks_for(materials.model.facts, settings, cases, context.diagnostics),
         changed_since_recording=materials.expected_from is not (materials.reference_model or materials.model),
+        files=materials.files,
         recorded_on=materials.recording.cpu if materials.recording else None,
         ranked=tolerances.ranked,
         benchmark=_benchmark(materials, target, context),
@@ -149,6 +150,8 @@ def _rounding(materials: Materials, target: Target, reference: LoadSpec | None, 
     runtimes = [context.as_reference(DEFAULT_REFERENCE), context.as_reference(EVALUATOR)]
     if reference and reference.target.vendor == "none" and all(reference.target is not own for own in runtimes):
         runtimes.insert(1, reference.target)  # It may have the custom operators that the model needs.
+    rough = target.runtime_spec.rough_operators(target)
+    used = materials.model.facts.operators
     return RoundingSpec(
         model=materials.expected_from,
         precision=coarser(materials.settings.precision or "fp32", target.precision),
@@ -156,6 +159,8 @@ def _rounding(materials: Materials, target: Target, reference: LoadSpec | None, 
         gives_expected=bool(
             reference and reference.target is runtimes[0] and not (cases.data or cases.inputs.is_streamed)
         ),
+        is_recorded=materials.recording is not None,
+        rough=tuple(sorted((op, error) for op, error in rough.items() if op in used)),
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from suiterun.cautions import Caution, warned
 from suiterun.errors import Problem
@@ -125,13 +126,15 @@ class Benchmark(Struct, frozen=True, repr_omit_defaults=True):
         return "previous" if self.against_previous else self.against.target.name
 
 
-class RoundingSpec(Struct, frozen=True):
+class RoundingSpec(Struct, frozen=True, repr_omit_defaults=True):
     """How to measure what rounding explains."""
 
     model: Model | None  # The file that gave the expected outputs, if it is at hand: a changed one must not.
     precision: str
     runtimes: tuple[Target, ...]  # The first that can run it measures.
     gives_expected: bool  # The expected outputs are the first runtime's own, which saves a run.
+    is_recorded: bool = False  # The stored outputs are suiterun's own recording.
+    rough: tuple[tuple[str, float], ...] = ()  # Operators that the target only approximates, each with its error.
 
 
 class Stability(Struct, frozen=True, repr_omit_defaults=True):
@@ -154,6 +157,7 @@ class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
     rounding: RoundingSpec
     checks: dict[str, Properties] = {}
     changed_since_recording: bool = False  # The stored data was recorded from another file.
+    files: tuple[str, ...] = ()  # Names for the tested file and the one that gave the expected outputs, if they differ.
     recorded_on: Processor | None = None
     ranked: str | None = None  # The output whose best entries are counted.
     benchmark: Benchmark | None = None
@@ -165,6 +169,16 @@ class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
     unsized: tuple[str, ...] = ()  # The dimensions that are 1 because nothing gives their size.
     tags: tuple[str, ...] = ()
     warnings: tuple[Caution, ...] = ()
+
+    def as_judged(self, case: Case) -> "JobSpec":
+        """With the tolerances that hold for this case: `measured`, wherever nothing else is given.
+
+        Outputs that were stored by others keep the fixed default, since nobody knows at what precision they were made.
+        """
+        if case.has_outputs and not self.rounding.is_recorded:
+            return self
+        tolerances = {name: own.measured_by_default() for name, own in self.tolerances.items()}
+        return replace(self, tolerances=tolerances, general_tolerance=self.general_tolerance.measured_by_default())
 
 
 class Batch(Struct, frozen=True):

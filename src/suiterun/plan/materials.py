@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+from suiterun.cautions import Caution
 from suiterun.errors import InputError, some
 from suiterun.models.datasets import (
     DataSet,
@@ -12,6 +13,7 @@ from suiterun.models.datasets import (
     with_lost_outputs_as_problems,
 )
 from suiterun.models.facts import Model
+from suiterun.models.outlines import complaint_about
 from suiterun.models.recordings import MODEL_COPY, Note, read_note
 from suiterun.models.sources.local import Member
 from suiterun.models.tolerance_files import StoredTolerance, read_tolerances, tolerance_files
@@ -33,6 +35,7 @@ class Materials(NamedTuple):
     settings: ModelSettings
     recording: Note | None  # What `record` noted in the `data` folder.
     expected_from: Model | None  # None if that was a file of which a recording kept no copy.
+    files: tuple[str, ...]  # Names for the model and for that file, if their contents differ.
 
 
 def gather(member: Member, settings: ModelSettings, context: Context) -> Materials:
@@ -63,13 +66,30 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
     if settings.samples:
         cases.take_samples(plan_samples(settings, _for_samples(cases, model), context))
     cases.consult(reference or model, model.facts, context.cache)
+    if not data and (complaint := complaint_about(model, context.cache)):  # With stored data, only a failure says so.
+        context.remarks[Caution("note", f"ONNX's checker refuses {os.path.basename(member.path)}: {complaint}")] = None
     if member.loose:
         used = {os.path.realpath(path) for path in cases.inputs.paths()}
         _remark_on_loose([path for path in member.loose if os.path.realpath(path) not in used], context)
     expected_from: Model | None = reference or model
     if folder and note and note.model != (reference or model).digest:
         expected_from = _recorded_model(folder, note, context)
-    return Materials(model, reference, rival, cases, stored, settings, note, expected_from)
+    is_same = expected_from is not None and expected_from.digest == model.digest
+    files = (
+        () if is_same else _file_names(member, settings, is_recorded=expected_from is not reference or not reference)
+    )
+    return Materials(model, reference, rival, cases, stored, settings, note, expected_from, files)
+
+
+def _file_names(member: Member, settings: ModelSettings, is_recorded: bool) -> tuple[str, ...]:
+    """Of the tested file and the one that it is held to. They have their folders only where that tells them apart."""
+    other = (settings.reference.source if settings.reference else None) or settings.previous
+    written = (
+        member.relative or settings.source().path.value,
+        other.path.value if other and not is_recorded else "the file that was recorded",
+    )
+    names = tuple(os.path.basename(path.partition("?")[0]) for path in written)
+    return names if names[0] != names[1] else written
 
 
 def _unless_streamed(member: Member, settings: ModelSettings, context: Context) -> Member:

@@ -18,7 +18,7 @@ def with_bugs(run: Run, earlier: Iterable[Bug] = ()) -> Run:
     # The first of a cluster speaks for it, so it is the one that needs the least.
     for item in sorted(traced, key=lambda item: (_choices_in(item[2]), len(item[2].when), item[0].id)):
         job, _, origin = item
-        alike = clusters.setdefault((job.target, family_of(origin)), [])
+        alike = clusters.setdefault((job.target, job.files, family_of(origin)), [])
         if cluster := next((own for own in alike if is_same_bug(own[0][2], origin)), None):
             cluster.append(item)
         else:

@@ -76,7 +76,7 @@ def is_looser(new: Allowed, old: Allowed) -> bool:
         return modes.index(new.mode) > modes.index(old.mode)
     if new.mask not in (None, old.mask):
         return True
-    if old.is_default and new.measured and new.measured <= 1:  # The default's second look passes as much.
+    if old.is_default and new.measured and new.measured <= 1:  # That is the default, against a reference.
         return False
     directions = dict.fromkeys(_CEILINGS, 1) | dict.fromkeys(_FLOORS, -1)
     return any(_has_eased(getattr(old, key), getattr(new, key), sign) for key, sign in directions.items())

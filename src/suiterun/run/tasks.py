@@ -13,7 +13,7 @@ from suiterun.checks.references import ReferenceWork, compute_references
 from suiterun.identity import runtime_identity
 from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
 from suiterun.pools.tasks import NO_DEVICE_LEFT, Task
-from suiterun.results import Cause, KnownBug, Result, TargetInfo
+from suiterun.results import Cause, KnownBug, Result, TargetInfo, traced_cause
 from suiterun.run.coordinator import Coordinator
 from suiterun.storage.files import digest_of, own_build
 from suiterun.suite.targets import Target
@@ -137,7 +137,7 @@ class TaskMaker:
         known, version = self.plan.known, self.coordinator.version(failure.target)
         operators = batch.spec.load.model.facts.operators.keys()
         bugs = [bug for bug in known.bugs_for(failure.id, version) if not operators.isdisjoint(bug.ops)]
-        is_due = any(failure.cause in bug.causes for bug in bugs) and known.judge(failure, version).red
+        is_due = any(traced_cause(failure) in bug.causes for bug in bugs) and known.judge(failure, version).red
         return bugs if is_due else []
 
     def latency_tasks(self, baselines: dict[str, dict[str, float]]) -> list[Task]:

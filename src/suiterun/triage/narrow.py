@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from suiterun.errors import count, some
 from suiterun.origins import described, is_same_bug, kind_of, place_in
 from suiterun.plan.jobs import Batch, JobSpec, LoadSpec
-from suiterun.results import Finding, Origin, Result
+from suiterun.results import TRACEABLE, Finding, Origin, Result
 from suiterun.storage.files import Artifact
 from suiterun.triage import quantized, reproducer, variants
 from suiterun.triage.account import Account
@@ -79,7 +79,7 @@ def _less_patient(spec: JobSpec, seconds: float) -> JobSpec:
 class _Triage:
     def __init__(self, work: TriageWork, slot: WorkerSlot) -> None:
         self.work, self.started, self.account = work, time.monotonic(), Account(work.failure)
-        spec = as_judged(work.batch.spec, work.failure)
+        spec = as_judged(work.batch, work.failure)
         if work.failure.cause == "timeout":
             spec = _less_patient(spec, round(max(work.budget / HANGS_IN_BUDGET, 1), 1))
         self.lab = Lab(spec, work.failure, slot)
@@ -117,6 +117,8 @@ class _Triage:
             return
         if proof and proof.rest:
             self.account.sentences.append(f"a known failure explains {some(proof.nodes)}, but the rest fails too")
+            if proof.rest not in TRACEABLE:
+                return
             self.lab.seek(replace(self.work.failure, cause=proof.rest, message=proof.message, draw=None, steps=None))
             scene.wrong = []
         elif self.lab.failure.cause != "timeout":
@@ -293,9 +295,8 @@ class _Triage:
             account.sentences.append("the cut-out model did not fail again on its own, so there is no reproducer")
             return
         judge = pieces.judge.target if pieces.judge else None
-        evidence = Evidence(
-            folder, load, failure, runs, specimen.seen.outputs, account.summary, judge, self.lab.insists
-        )
+        got, files = specimen.seen.outputs, self.work.failure.files
+        evidence = Evidence(folder, load, failure, runs, got, account.summary, judge, self.lab.insists, files)
         write_report(evidence, self.lab.slot, max(self.lab.deadline - time.monotonic(), 0))
         for artifact in reproducer.artifacts(folder, self.work.folder):
             emit(artifact)

@@ -1,18 +1,28 @@
-"""Proves that known failures with `op` explain a job: their nodes fail, and the model without them is right."""
+"""Proves that known failures with `op` explain a job: their nodes fail, and the model without them is right.
+
+The job's `checks` and `stable` must hold too, since the failure kept them from being judged.
+"""
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.cautions import Caution, warned
+from suiterun.checks.check import Check, run_check
 from suiterun.checks.choosing import feeds_of
 from suiterun.checks.feeds import Step
+from suiterun.checks.judges import NO_OBJECTION, HasProperties, MatchesExpected, Verdict
+from suiterun.checks.rounding.judge import WithinRounding
+from suiterun.checks.rounding.measurer import Measurer
+from suiterun.checks.runner import Runner
+from suiterun.checks.stability import with_reruns
 from suiterun.errors import InputError, some
 from suiterun.plan.jobs import Batch, LoadSpec
-from suiterun.results import KnownBug, Proof, Result
+from suiterun.results import KnownBug, Proof, Result, traced_cause
+from suiterun.tensors.raw import Values
 from suiterun.triage import streams
 from suiterun.triage.account import Account
 from suiterun.triage.lab import Lab, Observation, OutOfTime
@@ -20,7 +30,9 @@ from suiterun.triage.pieces import NOT_RUN, Pieces
 from suiterun.triage.right_values import NoValues
 from suiterun.triage.scene import Scene, as_judged
 from suiterun.triage.suspects import suspects_of
+from suiterun.values.properties import broken_checks
 from suiterun.values.tolerance import Tolerance
+from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
 
@@ -39,7 +51,7 @@ def prove(work: ProofWork, slot: WorkerSlot, emit: Callable[[Result], None]) -> 
 
 
 def _with_proof(prover: "_Prover", bugs: list[KnownBug]) -> Result:
-    failure = prover.failure
+    failure = prover.reported
     try:
         proof = prover.prove(bugs)
     except (OutOfTime, NoValues, InputError) as error:
@@ -53,7 +65,9 @@ def _with_proof(prover: "_Prover", bugs: list[KnownBug]) -> Result:
 
 class _Prover:
     def __init__(self, batch: Batch, failure: Result, slot: WorkerSlot, budget: float) -> None:
-        self.failure, self.lab = failure, Lab(as_judged(batch.spec, failure), failure, slot)
+        self.reported = failure
+        self.failure = failure = replace(failure, cause=traced_cause(failure))
+        self.lab = Lab(as_judged(batch, failure), failure, slot)
         self.lab.deadline = time.monotonic() + budget
         self._batch, self._scene = batch, Scene(self.lab, batch, Account(failure))
 
@@ -79,7 +93,7 @@ class _Prover:
     def _prove(self, bugs: list[KnownBug], judge: LoadSpec | None) -> Proof | None:
         guilty: dict[int, list[int]] = {}  # By the bug's place.
         in_turn = sorted(range(len(bugs)), key=lambda place: bugs[place].together)
-        for pieces in self._every_draw(judge):
+        for pieces, _ in self._every_draw(judge):
             for place in [place for place in in_turn if place not in guilty]:
                 alike = [other for other in guilty if set(bugs[other].causes) & set(bugs[place].causes)]
                 taken = {index for other in alike for index in guilty[other]}
@@ -93,11 +107,43 @@ class _Prover:
         proof = Proof(
             tuple(bugs[place] for place in sorted(guilty)), tuple(pieces.graph.labels[index] for index in known)
         )
-        for pieces in self._every_draw(judge):
+        for pieces, is_further in self._every_draw(judge):
             rest = [index for index in _computing(pieces) if index not in known]
             if (seen := _try(pieces, rest)).cause:
                 return replace(proof, rest=seen.cause, message=seen.message.partition("\n")[0])
-        return proof
+            if not is_further and (broken := self._broken_check(pieces, seen.outputs)):
+                return replace(proof, rest="check", message=broken)
+        verdict = self._unjudged(pieces, known) if self.lab.mismatch else NO_OBJECTION
+        return replace(proof, rest=verdict.cause, message=verdict.message.partition("\n")[0])
+
+    def _broken_check(self, pieces: Pieces, of_the_rest: Values) -> str:
+        """Of the outputs as they would be without the known fault."""
+        checks, step = self.lab.spec.checks, pieces.steps[-1]
+        missing = [name for name in checks if name not in of_the_rest and pieces.judge and pieces.knows(name)]
+        outputs = pieces.right.fetch(missing)[-1] | of_the_rest if missing else of_the_rest
+        return next(broken_checks(outputs, {name: checks[name] for name in checks.keys() & outputs}, step.dims), "")
+
+    def _unjudged(self, pieces: Pieces, known: list[int]) -> Verdict:
+        """Runs the whole model again: for `stable`, and for the checks of outputs that no known node reaches."""
+        lab, spec, case = self.lab, self.lab.spec, self._scene.case
+        reached = {name for name in spec.tolerances if not set(known).isdisjoint(pieces.graph.needed_for([name]))}
+        checks = HasProperties({name: own for name, own in spec.checks.items() if name not in reached})
+        if not (checks.wanted or spec.stable):
+            return NO_OBJECTION
+        feeds = feeds_of(spec.inputs, case, lab.slot.cache.contents)
+        check = Check(feeds, judges=[checks], draws=range(1 if spec.inputs.is_streamed else spec.inputs.repeats))
+        ignored = dict.fromkeys(reached if lab.insists else (), Tolerance(mode="ignore"))  # The known fault is a race.
+        fixed = MatchesExpected(spec.tolerances | ignored, unordered=spec.inputs.facts.unordered)
+        session = RemoteSession(lab.slot, spec.load, may_fall_back=True)
+        session.deadline = lab.deadline
+        with closing(Measurer(replace(spec.rounding, gives_expected=False), spec.load, lab.slot)) as measurer:
+            if spec.stable:
+                stable = replace(spec.stable, exact=spec.stable.exact and not lab.insists)
+                has_no_others = bool(case.data) or spec.inputs.is_streamed
+                check = with_reruns(check, stable, spec.inputs, has_no_others, [WithinRounding(fixed, measurer)])
+            verdict = run_check(check, Runner(session)).verdict
+        lab.time_left()
+        return verdict if verdict.cause else NO_OBJECTION
 
     def _failing_nodes(self, pieces: Pieces, bug: KnownBug, taken: set[int]) -> list[int]:
         """Those that the entry is about, if they fail as it says."""
@@ -117,17 +163,17 @@ class _Prover:
             return _try(pieces, nodes).cause
         return _try(Pieces(self.lab, pieces.steps, None), nodes).cause  # They may bring every reference down too.
 
-    def _every_draw(self, judge: LoadSpec | None) -> Iterator[Pieces]:
+    def _every_draw(self, judge: LoadSpec | None) -> Iterator[tuple[Pieces, bool]]:
+        """Each comes with whether it is a further draw."""
         spec = self._batch.spec
         for draw, step in self._steps():
             is_further = spec.inputs.further_at(draw) is not None
-            self.lab.spec = as_judged(spec, replace(self.failure, draw=draw if is_further else None))
             if is_further and judge and self.lab.on_reference(judge, step).fault:  # The job leaves such a draw out.
                 continue
             pieces = Pieces(self.lab, [step], judge)
             if judge:
                 pieces.prepare()
-            yield pieces
+            yield pieces, is_further
 
     def _steps(self) -> Iterator[tuple[int, Step]]:
         inputs, case = self._batch.spec.inputs, self._scene.case

@@ -97,6 +97,8 @@ def _write_suite(lab: Lab, load: LoadSpec, specimen: Specimen, folder: Path) -> 
     heading = (
         f"# Reproduces {lab.failure.cause} from {' '.join(lab.failure.id.split())!a}. Run `suiterun suite.yaml`.\n"
     )
+    if lab.failure.files:
+        heading += "# The piece is from {!a}, and the stored outputs from {!a}.\n".format(*lab.failure.files)
     (folder / "suite.yaml").write_text(heading + yaml.dump(suite, Dumper=_Dumper, sort_keys=False), encoding="utf-8")
 
 

@@ -19,18 +19,15 @@ from suiterun.triage.lab import Expectation, Lab, OutOfTime, several_tries
 from suiterun.triage.shapes import ShapeSearch, fewest_earlier
 
 
-def as_judged(spec: JobSpec, failure: Result) -> JobSpec:
+def as_judged(batch: Batch, failure: Result) -> JobSpec:
     """With the reference and the tolerances that held for this failure."""
+    spec = batch.spec.as_judged(next(case for case in batch.cases if case.name == failure.case))
     if spec.reference and spec.stand_in and failure.reference == spec.stand_in.name:
         spec = replace(spec, reference=on_another(spec.reference, spec.stand_in))
     if spec.ranked and spec.inputs.is_streamed and spec.tolerances[spec.ranked].by_rank:  # Any miss is a share of it.
         each = replace(spec.tolerances[spec.ranked], agree=1, accuracy=None)
         spec = replace(spec, tolerances=spec.tolerances | {spec.ranked: each})
-    further = None if failure.draw is None else spec.inputs.further_at(failure.draw)
-    if not (further and further.style):
-        return spec
-    tolerances = {name: own.for_further_draws() for name, own in spec.tolerances.items()}
-    return replace(spec, tolerances=tolerances, general_tolerance=spec.general_tolerance.for_further_draws())
+    return spec
 
 
 class Scene:

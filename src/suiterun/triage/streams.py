@@ -11,7 +11,6 @@ from suiterun.checks.choosing import feeds_of
 from suiterun.checks.feeds import Step
 from suiterun.checks.sample_feeds import SampleFeeds
 from suiterun.checks.stepped_feeds import SteppedFeeds
-from suiterun.checks.streams.drift import measured_with_state
 from suiterun.errors import some
 from suiterun.plan.jobs import Case
 from suiterun.triage.lab import Lab
@@ -68,9 +67,12 @@ def _at_a_step(lab: Lab, case: Case, fails: Fails) -> Shown | None:
         return shown
     if not lab.mismatch:
         return None
-    general = replace(spec.general_tolerance.default(), measured=1, elementwise=False)
+    carried = spec.inputs.steps.carry
+    measured = {
+        name: own.as_measured() for name, own in spec.tolerances.items() if own.mode == "values" or name in carried
+    }
     lab.spec = replace(
-        spec, tolerances=measured_with_state(spec.tolerances, spec.inputs.steps), general_tolerance=general
+        spec, tolerances=spec.tolerances | measured, general_tolerance=spec.general_tolerance.as_measured()
     )
     for step in itertools.islice(on_the_reference(lab, case, first_draw), wrong):
         if fails([step]):

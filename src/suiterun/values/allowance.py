@@ -10,13 +10,13 @@ from suiterun.tensors.dtypes import Array, is_float, name_of
 from suiterun.tensors.precision import nudge_of
 from suiterun.tensors.rankings import Ranking
 from suiterun.values import measures
+from suiterun.values.likeness import ErrorsByLikeness, borrowed_moves
 
 _OWN = 2.0  # Times a value's own largest move...
 _POOLED = 2.0  # ...and times that of values like it, since its own few may be small by chance.
 _WHOLE_OUTPUT = 3.0  # How much nearer the root mean square of many errors must be than the worst of them.
 _SIZE_OF_ZEROS = 1e-5  # So that any allowance around them but the least is wide.
-_SAMPLE = 1 << 16
-_SAMPLE_ALONG_AXIS = 32
+_ELSEWHERE = 2  # Times the bounds of its like, for a value that moved where no nudge moved it.
 _MOSTLY_STEADY = 0.05  # Whole numbers of which more move are no longer told by the values that they took.
 
 
@@ -24,7 +24,7 @@ class Allowance(NamedTuple):
     """For one tensor."""
 
     bounds: Array  # How far each value may be off.
-    taken: Array | None = None  # For whole numbers, those of each draw, which alone are allowed.
+    taken: Array | None = None  # For whole numbers: the reference's own and those of each draw, if any moved.
 
 
 class Excess(NamedTuple):
@@ -37,6 +37,7 @@ class Excess(NamedTuple):
     width: float = 0.0  # The allowance's size, over the output's.
     largest_bound: float = 0.0
     largest_error: float = 0.0
+    gross: tuple[float, float] | None = None  # An error that is large beside the values like it, and their size.
 
 
 def tensors_in(value: Any) -> list[Array]:
@@ -44,6 +45,14 @@ def tensors_in(value: Any) -> list[Array]:
         return [value]
     items = [value[key] for key in sorted(value)] if isinstance(value, dict) else value or ()
     return [tensor for item in items for tensor in tensors_in(item)]
+
+
+def stays_finite(baseline: Array, nudged: Array) -> bool:
+    """Whether the nudged tensor is finite wherever it was before."""
+    if nudged.shape != baseline.shape or not is_float(name_of(baseline.dtype)):
+        return True
+    finite = np.isfinite(nudged)
+    return bool(finite.all() or (finite | ~np.isfinite(baseline)).all())
 
 
 class Moves:
@@ -54,13 +63,6 @@ class Moves:
         self._working: Any = np.float64 if baseline.dtype.itemsize >= 8 else np.float32
         self._largest = np.zeros(baseline.shape, self._working)
         self._taken: list[Array] = []
-
-    def is_finite_in(self, value: Array) -> bool:
-        """Wherever it was finite before."""
-        if value.shape != self._baseline.shape or not is_float(self._name):
-            return True
-        finite = np.isfinite(value)
-        return bool(finite.all() or (finite | ~np.isfinite(self._baseline)).all())
 
     def add(self, value: Array) -> None:
         """A draw in which its shape differs says nothing of its values."""
@@ -78,12 +80,12 @@ class Moves:
         """With `exactly`, a tensor that no nudge reached gets none, not even for its own last digit."""
         largest, baseline = self._largest, self._baseline
         if not is_float(self._name) and np.count_nonzero(largest) <= max(_MOSTLY_STEADY * largest.size, 8):
-            return Allowance(largest, np.stack(self._taken) if self._taken else baseline[None][:0])
-        bounds = np.asarray(largest * _OWN)
-        bounds += _POOLED * _typical(largest, baseline)
+            return Allowance(largest, np.stack([baseline, *self._taken]) if self._taken else baseline[None][:0])
+        with np.errstate(all="ignore"):
+            sizes = np.asarray(np.nan_to_num(np.abs(baseline).astype(self._working), posinf=0)).clip(0)
+            bounds = np.asarray(largest * _OWN)
+            bounds += _POOLED * borrowed_moves(largest, sizes)
         if is_float(self._name) and (largest.any() or not exactly):
-            with np.errstate(all="ignore"):
-                sizes = np.nan_to_num(np.abs(baseline).astype(self._working), posinf=0)
             bounds += sizes * nudge_of(self._name, precision) + _underflow(baseline.dtype, precision)
         return Allowance(bounds)
 
@@ -95,37 +97,17 @@ def _underflow(dtype: np.dtype[Any], precision: str) -> float:
     return float(ml_dtypes.finfo(np.float64 if dtype == np.float64 else np.float32).tiny)  # type: ignore[no-untyped-call]
 
 
-def _typical(moves: Array, baseline: Array) -> Any:
-    """The usual move in the tensor, a value's row or its column, whichever is most. Medians ignore a few wild ones."""
-    if not moves.size:
-        return 0.0
-    flat, step = moves.reshape(-1), max(1, moves.size // _SAMPLE) | 1
-    live = flat[::step][(flat[::step] > 0) | (baseline.reshape(-1)[::step] != 0)]  # Not a Relu's zeros.
-    overall = _lower_median(live, 0) if live.size else 0.0
-    width = next((size for size in reversed(moves.shape) if size > 1), 1)
-    table = moves.reshape(-1, width)
-    if min(table.shape) == 1:
-        return overall
-    rows = _lower_median(table[:, :: max(1, width // _SAMPLE_ALONG_AXIS)], 1)
-    columns = _lower_median(table[:: max(1, len(table) // _SAMPLE_ALONG_AXIS)], 0)
-    return np.maximum(np.maximum(rows, overall)[:, None], columns).reshape(moves.shape)
-
-
-def _lower_median(values: Array, axis: int) -> Any:
-    middle = (values.shape[axis] - 1) // 2
-    return np.partition(values, middle, axis).take(middle, axis)
-
-
 def excess(got: Array, want: Array, allowance: Allowance, shown: Array | None, times: float = 1) -> Excess:
     """The two have one shape. `times` widens the allowance of all but whole numbers."""
     if not want.size or want.dtype.kind == "O":
         return Excess(math.inf if want.size and not np.array_equal(got, want) else 0.0)
     bounds, excused = allowance.bounds, None
     if allowance.taken is not None:
-        times, excused = 1, (allowance.taken == got).any(axis=0)
+        # Stored outputs may differ from the reference's. A flip explains that only if it gives both values.
+        times, excused = 1, (allowance.taken == got).any(axis=0) & (allowance.taken == want).any(axis=0)
     worst, worst_index, wrong, counted = 0.0, 0, 0, 0
     squares = np.zeros(4)  # Of the shares, the errors, the bounds and the expected values.
-    largest = np.zeros(2)
+    largest, by_likeness = np.zeros(2), ErrorsByLikeness()
     bins = np.zeros(len(measures.HISTOGRAM_EDGES) + 1, np.int64)
     with np.errstate(all="ignore"):
         for start, visible, ours, theirs, allowed in measures.chunks(shown, got, want, bounds):
@@ -143,7 +125,9 @@ def excess(got: Array, want: Array, allowance: Allowance, shown: Array | None, t
             squares += [np.dot(part, part) for part in parts]
             largest = np.maximum(largest, [parts[1].max(initial=0), parts[2].max(initial=0)])
             counted += parts[0].size
+            by_likeness.add(*parts[1:])
         usual_share, usual_error, usual_bound, usual_size = np.sqrt(squares / max(counted, 1)).tolist()
+        gross = by_likeness.gross() if excused is None else None
     together = usual_share * min(_WHOLE_OUTPUT, 1 + math.log2(max(counted, 1)) / 4)
     return Excess(
         share=max(worst, together),
@@ -151,10 +135,11 @@ def excess(got: Array, want: Array, allowance: Allowance, shown: Array | None, t
         worst_index=worst_index,
         histogram=tuple(bins.tolist()),
         only_together=together > 1 >= worst,
-        roughly=bool(largest[0] <= 2 * largest[1] and usual_error <= usual_bound),
+        roughly=usual_error <= usual_bound and by_likeness.are_within(_ELSEWHERE),
         width=usual_bound / times / (usual_size or _SIZE_OF_ZEROS),
         largest_bound=float(largest[1]),
         largest_error=float(largest[0]),
+        gross=gross,
     )
 
 
@@ -180,6 +165,8 @@ def ranking_excess(
         shares = np.nan_to_num(np.abs(ours - theirs) / allowed, nan=np.inf, posinf=np.inf)
     is_right = (picks[0] == picks[1]) | ((ours == theirs) & ranking.any_of_a_tie)
     shares = np.where(is_valid, np.where(is_right, 0, shares), np.inf)
-    width = excess(entries, entries, allowance, None).width
-    share = float(shares.max())
-    return Excess(share, int(np.count_nonzero(shares > 1)), int(shares.argmax()), roughly=share <= 2, width=width)
+    as_picked = values.copy()
+    np.put_along_axis(as_picked, picks[1], ours, axis)
+    of_entries, share = excess(as_picked, values, Allowance(allowance.bounds), None), float(shares.max())
+    wrong, worst = int(np.count_nonzero(shares > 1)), int(shares.argmax())
+    return Excess(share, wrong, worst, roughly=share <= _ELSEWHERE, width=of_entries.width, gross=of_entries.gross)

@@ -15,7 +15,7 @@ from suiterun.values.agreement import is_among_best, vectors_of
 from suiterun.values.tolerance import Tolerance
 
 _EXACT = Tolerance(mode="exact")
-USUAL_ROUNDING = 2.0**-15  # Of an output's largest value.
+_USUAL_ROUNDING = 2.0**-15  # Of an output's largest value.
 
 
 class Comparison(Struct):
@@ -167,7 +167,7 @@ class _Judge(Struct):
         self.note_margin(found.worst_ratio)
         if 0 < largest < math.inf:
             self.outcome.error = max(self.outcome.error, found.largest_error / largest)
-        if min(got.itemsize, want.itemsize) >= 4 and found.largest_error > USUAL_ROUNDING * largest:
+        if min(got.itemsize, want.itemsize) >= 4 and found.largest_error > _USUAL_ROUNDING * largest:
             self.outcome.rough.add(self.output)
         if not found.wrong:
             return None

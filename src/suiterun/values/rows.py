@@ -77,6 +77,13 @@ class Rows(NamedTuple):
                 cleaned[name] = np.where(counts, got[name], want[name].astype(got[name].dtype))
         return cleaned
 
+    def sample_at(self, outputs: Values, name: str, flat_index: int) -> Tag | None:
+        """The sample to which one value of an output belongs, if that output has rows."""
+        if not (axes := self._axes(outputs, outputs).get(name)):
+            return None
+        row = int(np.unravel_index(flat_index, outputs[name].shape)[axes[0]])
+        return self.samples[min(row, len(self.samples) - 1)]
+
     def parts(self, got: Values, want: Values, tolerances: dict[str, Tolerance], feeds: Values) -> Iterator[Part]:
         axes = self._axes(got, want)
         masks = {name: own.mask for name, own in tolerances.items() if own.mask and own.mask_axes and name in axes}

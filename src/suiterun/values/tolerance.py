@@ -80,6 +80,7 @@ class Tolerance(Struct, frozen=True, repr_omit_defaults=True):
     cosine: float | None = None
     snr_db: float | None = None
     measured: float | None = None  # Times what rounding explains.
+    unasked: bool = False  # It is `measured` only because nothing else is given.
     mask: str | None = None
     mask_axes: tuple[int, ...] = ()  # For each axis of the mask, the output's.
     integers: ToleranceKeys = ToleranceKeys()  # The keys given for it by name; without any, integers stay exact.
@@ -90,7 +91,7 @@ class Tolerance(Struct, frozen=True, repr_omit_defaults=True):
 
     @property
     def is_default(self) -> bool:
-        """Nothing gives it, so what it cannot decide gets a second look."""
+        """Whether nothing gives it, and it still has the fixed default's numbers."""
         if self.mode != "values" or self.rtol.is_given or self.atol.is_given:
             return False
         return (self.cosine, self.snr_db, self.measured) == (None,) * 3 and not self.by_rank
@@ -102,9 +103,16 @@ class Tolerance(Struct, frozen=True, repr_omit_defaults=True):
     def default(self) -> "Tolerance":
         return Tolerance(base=self.base, mask=self.mask, mask_axes=self.mask_axes)
 
-    def for_further_draws(self) -> "Tolerance":
-        """Where values cancel, no fixed number fits."""
-        return replace(self, measured=1, elementwise=False) if self.is_default else self
+    def measured_by_default(self) -> "Tolerance":
+        return replace(self, measured=1, elementwise=False, unasked=True) if self.is_default else self
+
+    def as_measured(self) -> "Tolerance":
+        """`measured` in place of whatever else it has, under the same mask."""
+        return replace(self.default(), measured=self.measured or 1, elementwise=False)
+
+    def in_numbers(self) -> "Tolerance":
+        """The fixed default in place of `measured`."""
+        return self.default() if self.measured else self
 
     def for_floats(self, dtypes: Sequence[str], largest: float) -> tuple[float, float]:
         """`rtol` and `atol`, given the types on both sides and the largest expected magnitude."""

@@ -45,6 +45,7 @@ class RemoteSession:
         self.earlier_models: list[str] = []  # What the worker had loaded before this session.
         self.deadline: float | None = None  # On the monotonic clock. It cuts every limit short.
         self.confirms_memory = False  # Its runner tries again in a fresh worker, if a used one goes over the limit.
+        self.least_threads = 1
         self.loads = 0
         self.placement = Placement()  # Of the last load.
         self.load_seconds = self.run_seconds = 0.0
@@ -204,7 +205,7 @@ class RemoteSession:
 
     def _load_request(self, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> dict[str, Any]:
         spec, cache, device = self.spec, self.slot.cache, self.slot.device
-        request = load_request(spec, shapes, dims, self.slot.threads)
+        request = load_request(spec, shapes, dims, max(self.slot.threads, self.least_threads))
         runtime = BUILT_IN.get(spec.target.backend)
         request["path"] = loadable_path(spec.model, cache, runtime is None or runtime.follows_linked_model)
         if self._shares_cores:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from suiterun.backends.ort import script
@@ -13,6 +13,8 @@ from suiterun.errors import unknown
 
 _VENDORS: dict[str, Vendor] = {**dict.fromkeys(ON_CUDA, "nvidia"), "migraphx": "amd", "webgpu": "any"}
 _REDUCED_PRECISIONS = {"cuda": ["tf32"], "tensorrt": ["tf32", "fp16", "bf16"], "migraphx": ["fp16", "bf16"]}
+# WGSL's table of accuracy: `sin` and `cos` to 2^-11, `atan` to 4,096 ULP, and the others inherit from those.
+_ROUGH_IN_WEBGPU = dict.fromkeys(("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"), 2.0**-11)
 # Behind a suite's back, these change the precision, or turn on a cache whose key may ignore the weights.
 _OVERRIDING = ("ORT_TENSORRT_", "ORT_MIGRAPHX_", "ORT_DUMP_EP_CONTEXT_MODEL")
 
@@ -49,6 +51,9 @@ class OrtSpec(BuiltInSpec):
 
     def precisions(self, target: TargetSettings) -> Sequence[str]:
         return ["fp32", *_REDUCED_PRECISIONS.get(target.provider, [])]
+
+    def rough_operators(self, target: TargetSettings) -> Mapping[str, float]:
+        return _ROUGH_IN_WEBGPU if target.provider == "webgpu" else {}
 
     def mistakes(self, target: TargetSettings) -> Iterator[tuple[str, str]]:
         if target.provider not in FULL_NAMES and not target.provider.endswith("ExecutionProvider"):

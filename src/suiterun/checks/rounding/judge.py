@@ -1,4 +1,8 @@
-"""The judge that holds outputs to what rounding explains: under `measured`, and for a second look."""
+"""The judge that holds outputs to what rounding explains.
+
+The outputs that a user would get are always held to what the whole graph explains. Judging the graph in pieces can
+only tighten that verdict.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,18 +10,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from suiterun.cautions import of_kind
+from suiterun.cautions import Caution
 from suiterun.checks.feeds import Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, MatchesExpected, Verdict, as_margin
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.checks.rounding.measurer import CannotMeasure, Measurement, Measurer
 from suiterun.checks.rounding.pieces import read_in_pieces
 from suiterun.checks.rounding.readings import WIDE, ProvesNothing, Reader, Readings, zeros_like
-from suiterun.errors import InputError, count, some
+from suiterun.errors import InputError, count
 from suiterun.values.compare import Comparison, listing
+from suiterun.values.positions import same_bits
 from suiterun.values.tolerance import Tolerance
 
-SUSPICIOUS = 10  # Times the allowance, for an error that the default passes.
 _FP32_DEFAULT = Tolerance().base
 
 
@@ -31,67 +35,83 @@ class WithinRounding(NamedTuple):
         if answer.expected is None:
             return NO_OBJECTION
         answer, found, verdict = self.fixed.compared(answer)
-        is_clear = not (found.wrong or found.rough or any(own.measured for own in self.fixed.tolerances.values()))
-        return verdict if is_clear or found.malformed else _Look(self, answer, found, verdict).conclude()
+        return verdict if found.malformed else Weighing(self, answer, found, verdict).conclude()
 
 
-class _Look:
-    """At one answer, after the fixed tolerances have had their say."""
+class Weighing:
+    """The weighing of one answer, after the tolerances that are given in numbers have had their say."""
 
     def __init__(self, judge: WithinRounding, answer: Answer, found: Comparison, verdict: Verdict) -> None:
         assert answer.expected is not None
         self.judge, self.measurer, self.reader = judge, judge.measurer, Reader(judge.fixed, answer.step.feeds)
         self.answer, self.expected, self.found, self.verdict = answer, answer.expected, found, verdict
-        tolerances = {name: own for name, own in judge.fixed.tolerances.items() if name in self.expected}
-        defaults = {name: own for name, own in tolerances.items() if own.is_default}
-        self.measured = [name for name, own in tolerances.items() if own.measured]
-        self.doubtful = [name for name in defaults if name in found.wrong]
-        # In a coarser precision, no error within the default is ten times what rounding explains.
-        passing = [name for name, own in defaults.items() if name not in found.wrong and own.base <= _FP32_DEFAULT]
-        self.rough = [name for name in passing if name in found.rough]
+        measured = {name: own for name, own in judge.fixed.tolerances.items() if own.measured and name in self.expected}
+        self.is_asked = not all(own.unasked for own in measured.values())
+        # Equal bits are within any allowance. A suite that asks for `measured` is still told if that proves nothing.
+        self.names = [
+            name
+            for name, own in measured.items()
+            if not (own.unasked and same_bits(answer.outputs[name], self.expected[name]))
+        ]
 
     def conclude(self) -> Verdict:
-        if len(self.doubtful) < len(self.found.wrong):  # A tolerance that is given is obeyed.
+        if self.found.wrong:  # A tolerance in numbers is obeyed.
             return self._explained() if self.judge.explains else self.verdict
         try:
-            verdict = self._decided(self.measured + self.doubtful) if self.measured or self.doubtful else self.verdict
+            return self._decided() if self.names else self.verdict
         except (CannotMeasure, ProvesNothing) as error:
-            why = f"rounding could not be measured: {error}" if isinstance(error, CannotMeasure) else str(error)
-            if self.doubtful:
-                return replace(self.verdict, message=f"{self.verdict.message}\n{why}")
+            return self.without_allowance(error)
+
+    def without_allowance(self, error: CannotMeasure | ProvesNothing) -> Verdict:
+        """The fixed default decides, unless the suite asks for `measured`."""
+        why = f"rounding could not be measured: {error}" if isinstance(error, CannotMeasure) else str(error)
+        if self.is_asked:
             raise ReferenceFailed(f"{why}\ngive this model a `tolerance` in numbers, or other `inputs`") from None
-        return self._warned(verdict) if self.rough and self.judge.explains and not verdict.cause else verdict
+        verdict = self.judge.fixed.in_numbers().judge(self.answer)
+        if verdict.cause:
+            return replace(verdict, message=f"{verdict.message}\n{why}", unmeasured=why)
+        warning = Caution("rounding", f"the fixed default tolerance decided, because {why.splitlines()[0]}")
+        return replace(verdict, warnings=(*verdict.warnings, warning), excused=self.verdict.excused)
 
-    def _whole(self, names: list[str], closer: bool = False) -> tuple[Measurement, Readings]:
-        measurement = self.measurer.whole(self.answer.step, self.expected, closer)
-        return measurement, self.reader.read(measurement, self.answer.outputs, self.expected, names)
+    def read(self, measurement: Measurement, names: list[str]) -> Readings:
+        return self.reader.read(measurement, self.answer.outputs, self.expected, names)
 
-    def _decided(self, names: list[str]) -> Verdict:
-        measurement, readings = self._whole(names)
-        if _unexplained(measurement, readings).need_more_draws(measurement):
-            measurement, readings = self._whole(names, closer=True)
-        if unexplained := _unexplained(measurement, readings):
-            return self._failed(unexplained)
-        is_wide = readings.width > WIDE
-        needs_excuse = bool(self.reader.beyond_default(self.answer.outputs, self.expected, names))
-        self._require_proof(measurement, names, try_other_inputs=is_wide or needs_excuse)
+    def _whole(self, names: list[str]) -> tuple[Measurement, Readings]:
+        measurement = self.measurer.whole(self.answer.step, self.expected, closer=False)
+        readings = self.read(measurement, names)
+        if readings.unexplained(measurement).need_more_draws(measurement):
+            measurement = self.measurer.whole(self.answer.step, self.expected, closer=True)
+            readings = self.read(measurement, names)
+        return measurement, readings
+
+    def _decided(self) -> Verdict:
+        measurement, whole = self._whole(self.names)
+        if unexplained := whole.unexplained(measurement):
+            return self.failed(unexplained)
+        is_wide, needs_excuse = whole.width > WIDE, self._is_beyond_default()
+        self._require_proof(measurement, whole, try_other_inputs=is_wide or needs_excuse)
         # One coarse step must not loosen the finer arithmetic around it.
-        has_coarse_step = measurement.mixes_widths or (measurement.can_jump and readings.width > _FP32_DEFAULT)
-        may_hide_more = has_coarse_step and not self.found.rough.isdisjoint(self.measured)
-        if not (is_wide or needs_excuse or may_hide_more or readings.share > 1):
-            return self._passed(readings)
+        has_coarse_step = measurement.mixes_widths or (measurement.can_jump and whole.width > _FP32_DEFAULT)
+        may_hide_more = has_coarse_step and not self.found.rough.isdisjoint(self.names)
+        if not (is_wide or needs_excuse or may_hide_more or whole.share > 1):
+            return self.passed(whole, whole.share)
         try:
-            return self._in_pieces(names, readings)
+            return self._in_pieces(whole)
         except CannotMeasure as error:
-            if readings.share > 1:
-                return self._failed(readings.beyond())
+            if whole.share > 1:
+                return self.failed(whole.beyond())
             if is_wide and needs_excuse:
                 raise ProvesNothing(f"what rounding explains here is too wide to excuse it, and {error}") from None
-            return self._passed(readings)
+            return self.passed(whole, whole.share)
 
-    def _require_proof(self, measurement: Measurement, names: list[str], try_other_inputs: bool) -> None:
+    def _is_beyond_default(self) -> bool:
+        return bool(self.reader.beyond_default(self.answer.outputs, self.expected, self.names))
+
+    def _require_proof(self, measurement: Measurement, whole: Readings, try_other_inputs: bool) -> None:
+        """Wrong outputs are held to the same bound as this answer needs."""
         words = "rounding explains so much here that {} would pass, which proves nothing"
-        if self.reader.blind_to(zeros_like(self.expected), measurement, self.expected, names):
+        needs_jump = whole.share > 1
+        if self.reader.blind_to(zeros_like(self.expected), measurement, self.expected, self.names, needs_jump):
             raise ProvesNothing(words.format("an output of zeros"))
         if not (try_other_inputs and self.judge.other_step):
             return
@@ -99,71 +119,64 @@ class _Look:
             other = self.measurer.outputs(self.judge.other_step(self.answer.draw))
         except (CannotMeasure, InputError):
             return
-        if self.reader.blind_to(other, measurement, self.expected, names):
+        if self.reader.blind_to(other, measurement, self.expected, self.names):
             raise ProvesNothing(words.format("the output for other inputs"))
 
-    def _in_pieces(self, names: list[str], whole: Readings) -> Verdict:
-        readings = read_in_pieces(self.measurer, self.reader, self.answer.step, names)
-        how = f"in {count(len(readings), 'piece')}, each fed the reference's values"
-        if readings.share <= 1:
-            return self._passed(readings, f"judged {how}")
-        return replace(self._failed(readings.beyond(), how), wrong=tuple(names), sizes=whole.sizes)
+    def _in_pieces(self, whole: Readings) -> Verdict:
+        pieces = read_in_pieces(self.measurer, self.reader, self.answer.step, self.names)
+        how = f"in {count(len(pieces), 'piece')}, each fed the reference's values"
+        if pieces.share <= 1:
+            return self.passed(whole, pieces.share, f"also judged {how}")
+        failed = self.failed(pieces.beyond(), advises=not any(own.excess.gross for own in whole.values()))
+        off = [f"{name} itself is off by up to {error:.3g}" for name, (_, error) in whole.sizes.items() if error]
+        message = "\n".join([failed.message, f"it was judged {how}", *off[:3]])
+        return replace(failed, message=message, wrong=tuple(self.names), sizes=whole.sizes)
 
     def _margin(self, share: float) -> float:
-        others = [margin for name, margin in self.found.margins.items() if name not in self.doubtful]
-        return as_margin(max([share, *others]))
+        return as_margin(max([share, *self.found.margins.values()]))
 
-    def _passed(self, readings: Readings, how: str = "") -> Verdict:
-        excuse = f"{some(self.doubtful)} is beyond the default tolerance, but rounding explains it"
+    def passed(self, whole: Readings, share: float, how: str = "") -> Verdict:
+        """`whole` is of the real outputs. A gross error in them is never a plain pass."""
+        gross = {name: own.excess.gross for name, own in whole.items() if own.excess.gross}
+        sizes = [f"{name} is off by {off:.2g} among values of about {size:.2g}" for name, (off, size) in gross.items()]
+        words = "{}: rounding explains an error of over 5% here, so this pass proves nothing about errors of that size"
         return Verdict(
-            message="; ".join(filter(None, [excuse if self.doubtful else "", how])),
-            margin=self._margin(readings.share),
-            rounding=as_margin(readings.share),
-            excused=bool(self.doubtful) or self.verdict.excused,
-            warnings=self.verdict.warnings,
+            message="; ".join(filter(None, [*sizes[:1], how])),
+            margin=self._margin(share),
+            rounding=as_margin(share),
+            excused=self.verdict.excused or (not self.is_asked and self._is_beyond_default()),
+            warnings=(*self.verdict.warnings, *(Caution("weak", words.format(name)) for name in list(gross)[:3])),
         )
 
-    def _failed(self, readings: Readings, how: str = "") -> Verdict:
-        share, lines = readings.share, [reading.words(name) for name, reading in readings.items()]
-        failed = replace(self.verdict, cause="mismatch", rounding=as_margin(share))
-        failed = replace(failed, wrong=tuple(readings), sizes=readings.sizes)
-        if self.doubtful and readings.keys().isdisjoint(self.measured):
-            why = f"rounding does not explain it {how}: {lines[0]}" if how else _explanation(share)
-            return replace(failed, message=f"{self.verdict.message}\n{why}")
-        histogram = next(iter(readings.values())).excess.histogram
-        message = listing(lines) + (f"\nit was judged {how}" if how else "")
-        return replace(failed, message=message, margin=self._margin(share), histogram=histogram)
+    def failed(self, readings: Readings, advises: bool = True) -> Verdict:
+        lines = [
+            self._sample_at(name, own.excess.worst_index) + own.words(name, advises) for name, own in readings.items()
+        ]
+        return replace(
+            self.verdict,
+            cause="mismatch",
+            message=listing(lines),
+            wrong=tuple(readings),
+            margin=self._margin(readings.share),
+            histogram=next(iter(readings.values())).excess.histogram,
+            rounding=as_margin(readings.share),
+            sizes=readings.sizes,
+        )
+
+    def _sample_at(self, name: str, index: int) -> str:
+        rows = self.answer.step.rows
+        sample = rows.sample_at(self.expected, name, index) if rows else None
+        return f"{sample}: " if sample else ""
 
     def _explained(self) -> Verdict:
         try:
             measurement, readings = self._whole(list(self.found.wrong))
-            if readings.need_more_draws(measurement):
-                measurement, readings = self._whole(list(readings), closer=True)
         except CannotMeasure:
             return self.verdict
         words = _explanation(readings.share)
-        if not _unexplained(measurement, readings) and (readings.width > WIDE or readings.share > 1):
+        if not readings.unexplained(measurement) and (readings.width > WIDE or readings.share > 1):
             words = "rounding could explain it, but explains too much here to tell; `tolerance: measured` looks closer"
         return replace(self.verdict, message=f"{self.verdict.message}\n{words}", rounding=as_margin(readings.share))
-
-    def _warned(self, verdict: Verdict) -> Verdict:
-        try:
-            measurement, readings = self._whole(self.rough)
-        except CannotMeasure:
-            return verdict
-        warnings = [
-            f"{name}: it is within the default tolerance, but off by over {SUSPICIOUS} times what rounding explains; "
-            "`tolerance: measured` would fail it"
-            for name in _unexplained(measurement, readings).beyond(SUSPICIOUS)
-        ]
-        share = as_margin(max(readings.share, verdict.rounding or 0))
-        return replace(verdict, rounding=share, warnings=(*verdict.warnings, *of_kind("rounding", warnings)))
-
-
-def _unexplained(measurement: Measurement, readings: Readings) -> Readings:
-    """A step that flips upstream shows in other places than those that the nudges flipped. Only pieces can tell."""
-    beyond = readings.beyond().items()
-    return Readings({name: own for name, own in beyond if not (measurement.can_jump and own.excess.roughly)})
 
 
 def _explanation(share: float) -> str:

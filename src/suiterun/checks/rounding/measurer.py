@@ -1,7 +1,7 @@
 """Measures what rounding explains, by running a nudged copy of the reference's graph beside the job's worker."""
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
@@ -20,7 +20,7 @@ from suiterun.tensors.dtypes import Array, from_bits
 from suiterun.tensors.precision import PATTERN_INPUT, PATTERN_LENGTH
 from suiterun.tensors.rankings import Ranking
 from suiterun.tensors.raw import Values
-from suiterun.values.allowance import Allowance, Moves, tensors_in
+from suiterun.values.allowance import Allowance, Moves, stays_finite, tensors_in
 from suiterun.values.compare import compare
 from suiterun.workers.faults import Fault
 from suiterun.workers.probe import identity_of
@@ -28,11 +28,12 @@ from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot, worker_key
 
 if TYPE_CHECKING:
-    from suiterun.models.rounding.variants import Variants
+    from suiterun.models.rounding.variants import Nudged, Variants
 
 _SMOOTH_DRAWS = 3
 _PAIRED_DRAWS = 4  # Two pairs with opposite signs, so that a near-tie flips in one of each.
 _CLOSER = 4  # Times the draws, before a verdict that more of them might change.
+NO_NUDGES = np.zeros(PATTERN_LENGTH)
 _SLOWER = 3  # Times the job's own limits, for a nudged graph.
 
 
@@ -83,12 +84,37 @@ class Measurer:
         compute = functools.partial(self._measure, step, {}, reusable, closer)
         return _decoded(self._cached(("whole", closer), [step.feeds, expected], compute))
 
+    def noisy_outputs(self, step: Step) -> list[str]:
+        """Those that two runs without seeds give differently. There are none where that cannot be tried."""
+        if not (self._spec.model and self._spec.model.facts.random):
+            return []
+        try:
+            first, second = (self.run_nudged(step, NO_NUDGES, {}) for _ in range(2))
+        except (CannotMeasure, InputError):
+            return []
+        return list(compare(first, second, {}, {}).wrong)
+
+    def can_jump(self, step: Step) -> bool:
+        return self._nudged(step, {}).steps.can_jump
+
+    def of_runs(self, step: Step, baseline: Values, runs: Iterable[Values]) -> Measurement:
+        """From runs that the caller has made with `run_nudged`. It is not cached."""
+        return _decoded(self._gathered(self._nudged(step, {}), baseline, runs, keeps_all=False))
+
+    def run_nudged(self, step: Step, pattern: Array, baseline: Values, nudged: "Nudged | None" = None) -> Values:
+        """`baseline` has the outputs without nudges, if they are known yet."""
+        model = (nudged or self._nudged(step, {})).model
+        drawn = self._on_reference(model, _with_pattern(step, pattern))
+        if all(stays_finite(*pair) for pair in _paired(baseline, drawn)):
+            return drawn
+        # A value at the edge of its range, such as a mask's least float, can only be nudged inwards.
+        return self._on_reference(model, _with_pattern(step, pattern - 1))
+
     def outputs(self, step: Step) -> Values:
         """The reference's, for other inputs."""
 
         def compute() -> tuple[dict[str, Any], Values]:
-            nudged = self._variants_of(self._model).nudged(step.feeds, self._spec.precision, {})
-            return {}, self._on_reference(nudged.model, _with_pattern(step, np.zeros(PATTERN_LENGTH)))
+            return {}, self._on_reference(self._nudged(step, {}).model, _with_pattern(step, NO_NUDGES))
 
         return self._cached(("outputs",), [step.feeds], compute)[1]
 
@@ -157,7 +183,9 @@ class Measurer:
         self, topic: tuple[object, ...], values: list[Values], compute: Callable[[], tuple[dict[str, Any], Values]]
     ) -> tuple[dict[str, Any], Values]:
         cache, spec = self._slot.cache, self._spec
-        about = digest_of("rounding", topic, self._model.digest, spec.precision, self._first_runtime, own_build())
+        about = digest_of(
+            "rounding", topic, self._model.digest, spec.precision, spec.rough, self._first_runtime, own_build()
+        )
         key = digest_of_bytes([about.encode(), *(part for side in values for part in wire.encode({}, side))])
         if (stored := cache.get(key)) is not None:
             return wire.decode(stored, from_bits)
@@ -173,27 +201,34 @@ class Measurer:
     def _measure(
         self, step: Step, at_cuts: Values, expected: Values | None, closer: bool
     ) -> tuple[dict[str, Any], Values]:
-        precision = self._spec.precision
-        nudged = self._variants_of(self._model).nudged(step.feeds, precision, at_cuts)
-        baseline = expected
+        nudged, baseline = self._nudged(step, at_cuts), expected
         if baseline is None or nudged.rankings:
-            baseline = self._on_reference(nudged.model, _with_pattern(step, np.zeros(PATTERN_LENGTH)))
-        if expected is None and self._model.facts.random:
-            again = self._on_reference(nudged.model, _with_pattern(step, np.zeros(PATTERN_LENGTH)))
-            if compare(again, baseline, {}, {}).wrong:
-                return {"failure": "the model has random operators, whose noise would be taken for rounding"}, {}
+            baseline = self.run_nudged(step, NO_NUDGES, {}, nudged)
+        if self._model.facts.random and compare(self.run_nudged(step, NO_NUDGES, {}, nudged), baseline, {}, {}).wrong:
+            return {"failure": "the model has random operators, whose noise would be taken for rounding"}, {}
+        can_jump = nudged.steps.can_jump
+        draws = (_PAIRED_DRAWS if can_jump else _SMOOTH_DRAWS) * (_CLOSER if closer else 1)
+        runs = (self.run_nudged(step, pattern, baseline, nudged) for pattern in patterns_of(draws, can_jump))
+        return self._gathered(nudged, baseline, runs, keeps_all=bool(at_cuts))
+
+    def _nudged(self, step: Step, at_cuts: Values) -> "Nudged":
+        try:
+            return self._variants_of(self._model).nudged(step.feeds, self._spec.precision, self._spec.rough, at_cuts)
+        except InputError as error:
+            raise CannotMeasure(str(error)) from None
+
+    def _gathered(
+        self, nudged: "Nudged", baseline: Values, runs: Iterable[Values], keeps_all: bool
+    ) -> tuple[dict[str, Any], Values]:
         moves = {name: [Moves(tensor) for tensor in tensors_in(value)] for name, value in baseline.items()}
-        for pattern in _patterns(nudged.steps.can_jump, closer):
-            drawn = self._on_reference(nudged.model, _with_pattern(step, pattern))
-            if not all(own.is_finite_in(tensor) for own, tensor in _paired(moves, drawn)):
-                # A value at the edge of its range, such as a mask's least float, can only be nudged inwards.
-                drawn = self._on_reference(nudged.model, _with_pattern(step, pattern - 1))
-            for own, tensor in _paired(moves, drawn):
-                own.add(tensor)
+        for drawn in runs:
+            for name, tensors in moves.items():
+                for own, tensor in zip(tensors, tensors_in(drawn.get(name)), strict=False):
+                    own.add(tensor)
         ranked = {ranking.operand for ranking in nudged.rankings}
-        kept = {name: value for name, value in baseline.items() if at_cuts or name in ranked}
+        kept = {name: value for name, value in baseline.items() if keeps_all or name in ranked}
         allowances = {
-            name: [own.allowance(precision, exactly=name in ranked) for own in tensors]
+            name: [own.allowance(self._spec.precision, exactly=name in ranked) for own in tensors]
             for name, tensors in moves.items()
         }
         header = {"rankings": msgspec.to_builtins(nudged.rankings), **nudged.steps._asdict()}
@@ -224,9 +259,9 @@ class Measurer:
         return outputs_of(self._sessions[key], step)
 
 
-def _paired(moves: dict[str, list[Moves]], drawn: Values) -> Iterator[tuple[Moves, Array]]:
-    for name, value in drawn.items():
-        yield from zip(moves.get(name, ()), tensors_in(value), strict=False)
+def _paired(baseline: Values, drawn: Values) -> Iterator[tuple[Array, Array]]:
+    for name, value in baseline.items():
+        yield from zip(tensors_in(value), tensors_in(drawn.get(name)), strict=False)
 
 
 def _with_pattern(step: Step, pattern: Array) -> Step:
@@ -234,9 +269,8 @@ def _with_pattern(step: Step, pattern: Array) -> Step:
 
 
 @functools.cache
-def _patterns(paired: bool, closer: bool) -> Sequence[Array]:
+def patterns_of(draws: int, paired: bool) -> Sequence[Array]:
     """Each value is half a nudge to a whole one, up or down. They are the same on every machine."""
-    draws = (_PAIRED_DRAWS if paired else _SMOOTH_DRAWS) * (_CLOSER if closer else 1)
     uniform = np.random.Generator(np.random.PCG64(0)).random((draws, PATTERN_LENGTH)) - 0.5
     patterns = uniform + np.copysign(0.5, uniform)
     return [sign * pattern for pattern in patterns[: draws // 2] for sign in (1, -1)] if paired else list(patterns)

@@ -1,6 +1,5 @@
 """Holds one answer's outputs against a measurement."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from suiterun.values.compare import compare, rounded_up, shown_positions, worst_
 from suiterun.values.tolerance import Tolerance
 
 WIDE = 0.1  # Of an output's size.
+_MOST_ADVISED = 100
 _BEYOND_DOUBT = 4  # More draws do not widen a smooth graph's allowance this far.
 
 
@@ -29,22 +29,26 @@ class Reading(NamedTuple):
     want: Array
     times: float  # The suite's `measured`.
 
-    def words(self, name: str) -> str:
+    def words(self, name: str, advises: bool) -> str:
+        """No factor is advised for a gross error, since it would hide a bug."""
         found, size = self.excess, self.want.size
         which = (
             f"its {size:,} values, taken together," if found.only_together else f"{found.wrong:,} of {size:,} values"
         )
         worst = worst_value(self.got, self.want, found.worst_index)
         what = f"{name}: {which} differ by more than rounding explains; {worst}"
-        if not math.isfinite(found.share):
+        if found.gross or not (advises and found.share <= _MOST_ADVISED):
             return what
         return f"{what}; it would pass with measured: {rounded_up(found.share * self.times)}"
 
-    @property
-    def passes(self) -> bool:
+    def is_explained(self, can_jump: bool) -> bool:
+        """A step that flips upstream shows in other places than those that the nudges flipped."""
+        return self.excess.share <= 1 or (can_jump and self.excess.roughly)
+
+    def passes(self, can_jump: bool) -> bool:
         """A lone whole number does not count: on the edge of a step, it may well flip to any value that is tried."""
         is_lone_step = self.want.size == 1 and abs(self.want.item()) % 1 == 0
-        return self.excess.share <= 1 and not is_lone_step
+        return self.is_explained(can_jump) and not is_lone_step
 
 
 class Readings(dict[str, Reading]):
@@ -64,6 +68,9 @@ class Readings(dict[str, Reading]):
 
     def beyond(self, share: float = 1) -> "Readings":
         return Readings({name: reading for name, reading in self.items() if reading.excess.share > share})
+
+    def unexplained(self, measurement: Measurement) -> "Readings":
+        return Readings({name: own for name, own in self.items() if not own.is_explained(measurement.can_jump)})
 
     def need_more_draws(self, measurement: Measurement) -> bool:
         return self.share > 1 and (measurement.can_jump or self.share < _BEYOND_DOUBT)
@@ -108,11 +115,13 @@ class Reader(NamedTuple):
         defaults = {name: self.tolerance(name).default() for name in names}
         return list(compare(ours, theirs, defaults, self.feeds, self.fixed.any_float_width).wrong)
 
-    def blind_to(self, wrong: Values, measurement: Measurement, right: Values, names: list[str]) -> list[str]:
+    def blind_to(
+        self, wrong: Values, measurement: Measurement, right: Values, names: list[str], can_jump: bool = False
+    ) -> list[str]:
         """The outputs whose allowance takes these wrong values, where the fixed default would not."""
         alike = [name for name in names if shapes_in(wrong[name]) == shapes_in(right[name])]
         readings = self.read(measurement, wrong, right, alike)
-        return self.beyond_default(wrong, right, [name for name, own in readings.items() if own.passes])
+        return self.beyond_default(wrong, right, [name for name, own in readings.items() if own.passes(can_jump)])
 
 
 def shapes_in(value: object) -> list[tuple[int, ...]]:

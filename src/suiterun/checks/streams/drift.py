@@ -1,106 +1,152 @@
-"""The judge of steps. Rounding builds up in a state, so it is measured on each step alone.
+"""The judge of steps. Rounding builds up in a state, so the two sides may drift further apart than one step explains.
 
-A step is right on its own if the reference, given the target's state, gives the same within rounding. Only if every
-step so far is right on its own, its carried outputs included, does rounding explain how far the two sides have drifted.
+The outputs are then held to what the reference explains when it runs through all the steps under nudges. Each step
+must also be right on its own: the reference, given the target's state, must give the same within rounding.
 """
 
+from contextlib import suppress
+
+import numpy as np
 from msgspec.structs import replace
 
-from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict, as_margin
+from suiterun.checks.feeds import Step
+from suiterun.checks.judges import Answer, Verdict
 from suiterun.checks.oracles import ReferenceFailed
-from suiterun.checks.rounding.judge import WithinRounding
+from suiterun.checks.rounding.judge import Weighing, WithinRounding
+from suiterun.checks.rounding.measurer import NO_NUDGES, CannotMeasure, Measurement, Measurer, patterns_of
 from suiterun.checks.streams.live import LiveReference
-from suiterun.errors import some
 from suiterun.plan.steps import Steps
+from suiterun.tensors.dtypes import Array
+from suiterun.tensors.raw import Values
 from suiterun.values.allowance import tensors_in
-from suiterun.values.compare import USUAL_ROUNDING, Comparison
 from suiterun.values.tolerance import Tolerance
 
 _MOST_HELD = 256 << 20
-
-
-def measured_with_state(tolerances: dict[str, Tolerance], steps: Steps) -> dict[str, Tolerance]:
-    """For every output whose values are compared or carried."""
-    return {
-        name: replace(own.default(), measured=own.measured or 1, elementwise=False)
-        if own.mode == "values" or name in steps.carry
-        else own
-        for name, own in tolerances.items()
-    }
+_DRAWS = 6  # More than for one run, since a close case cannot be measured again.
+_STRIDE = 1021  # Between the starts, within the pattern, of one step's nudges and the next one's.
+_STEADY = 1 / 8  # The share of a nudge that is the same at every step, as a weight's rounding is.
 
 
 class WithinDrift:
     def __init__(self, plain: WithinRounding, reference: LiveReference, steps: Steps) -> None:
         self._plain, self._reference, self._steps = plain, reference, steps
-        self._tolerances = tolerances = plain.fixed.tolerances
-        self._measured = {name for name, own in tolerances.items() if own.measured}
-        self._alone = plain._replace(fixed=plain.fixed._replace(tolerances=measured_with_state(tolerances, steps)))
-        defaults = {name: own.default() if own.measured else own for name, own in self._alone.fixed.tolerances.items()}
-        self._by_default = None if defaults == tolerances else plain.fixed._replace(tolerances=defaults)
-        self._unchecked: list[Answer] = []  # The steps that may not be right on their own.
-        self._held = 0
-        self._has_lapsed = False  # One was not, or could not be checked.
+        self._measures = any(own.measured for own in plain.fixed.tolerances.values())
+        self._nudged = NudgedSteps(plain.measurer, steps)
+        self._has_drifted = False
 
     def judge(self, answer: Answer) -> Verdict:
         is_first = answer.draw % self._steps.count == 0
         if is_first:
-            self._unchecked, self._held, self._has_lapsed = [], 0, False
-        _, found, verdict = self._plain.fixed.compared(answer)
-        if found.malformed:
-            return verdict
-        self._hold(answer, found)
-        if not (found.wrong or self._measured):
-            return self._plain.judge(answer) if is_first else verdict
-        if is_first and found.wrong:
+            self._nudged, self._has_drifted = NudgedSteps(self._plain.measurer, self._steps), False
+        self._nudged.add(answer.step.as_reference(), keeps_up=self._measures)
+        if is_first:
             return self._plain.judge(answer)
-        alone = self._each_step_alone()
-        if not self._has_lapsed:
-            return self._built_up(verdict, found, alone)
-        if alone.draw == answer.draw and not self._measured.isdisjoint(alone.wrong):
-            return alone
-        return self._plain.judge(answer._replace(step=answer.step.as_reference()))
+        cleaned, found, verdict = self._plain.fixed.compared(answer)
+        if found.wrong:
+            return verdict if found.malformed else self._explained(answer, verdict)
+        if not self._has_drifted:
+            with suppress(ReferenceFailed):
+                as_one_step = self._plain.judge(answer._replace(step=answer.step.as_reference()))
+                if not as_one_step.cause:
+                    return as_one_step
+        self._has_drifted = True
+        weighing = Weighing(self._plain, cleaned, found, verdict)
+        try:
+            return self._through_all_steps(self._plain, answer, weighing)
+        except CannotMeasure as error:
+            return weighing.without_allowance(error)
 
-    def _hold(self, answer: Answer, found: Comparison) -> None:
-        if self._has_lapsed:
+    def _through_all_steps(self, judge: WithinRounding, answer: Answer, weighing: Weighing) -> Verdict:
+        measurement = self._nudged.measurement()
+        readings = weighing.read(measurement, weighing.names)
+        if unexplained := readings.unexplained(measurement):
+            failed = weighing.failed(unexplained)
+            return replace(failed, message=f"{failed.message}\nthat counts the rounding of all the steps so far")
+        if (alone := self._alone(judge, answer)).cause:
+            return replace(alone, message=f"{alone.message}\nthat is this step's own error, from the target's state")
+        share = max(readings.share if readings.share <= 1 else 0, alone.rounding or 0)
+        return weighing.passed(readings, share, "rounding that builds up over the steps explains its drift")
+
+    def _alone(self, judge: WithinRounding, answer: Answer) -> Verdict:
+        """Tolerances in numbers are about the real outputs, so they have no part in it."""
+        ignored = {name: Tolerance(mode="ignore") for name, own in judge.fixed.tolerances.items() if not own.measured}
+        fixed = judge.fixed._replace(tolerances=judge.fixed.tolerances | ignored, must_compare=False)
+        step = answer.step._replace(for_reference=None)
+        return judge._replace(fixed=fixed).judge(answer._replace(step=step, expected=self._reference.outputs_for(step)))
+
+    def _explained(self, answer: Answer, verdict: Verdict) -> Verdict:
+        """A tolerance in numbers is obeyed, so this only adds words."""
+        fixed = self._plain.fixed
+        measured = {name: fixed.tolerances[name].as_measured() for name in verdict.wrong}
+        judge = self._plain._replace(fixed=fixed._replace(tolerances=fixed.tolerances | measured))
+        try:
+            found = self._through_all_steps(judge, answer, Weighing(judge, *judge.fixed.compared(answer)))
+        except (CannotMeasure, ReferenceFailed):
+            return verdict
+        words = "rounding that builds up over the steps explains it, and `tolerance: measured` allows that"
+        words = "rounding does not explain it" if found.cause else words
+        return replace(verdict, message=f"{verdict.message}\n{words}", rounding=found.rounding)
+
+
+class NudgedSteps:
+    """Runs the reference through the steps once for each draw of nudges, each draw with a state of its own.
+
+    The runs wait until a measurement is wanted, which is never for a target that keeps close to the reference.
+    """
+
+    def __init__(self, measurer: Measurer, steps: Steps) -> None:
+        self._measurer, self._carry, self._decodes = measurer, steps.carry, steps.decoding is not None
+        self._waiting: list[Step] = []  # Without their state, but for the first.
+        self._held = self._done = 0
+        self._states: list[Values] = [{} for _ in range(1 + _DRAWS)]  # The first is not nudged.
+        self._latest: tuple[Step, list[Values]] | None = None
+        self._failure: CannotMeasure | None = None
+
+    def add(self, step: Step, keeps_up: bool) -> None:
+        """Once too many steps wait, they are run if it `keeps_up`, and dropped for good if not."""
+        if self._failure:
             return
-        if not self._measured:
-            with_state = self._by_default.compared(answer)[1] if self._by_default else found
-            if not (found.wrong or with_state.wrong) and with_state.error <= USUAL_ROUNDING:
-                return
-        if self._held > _MOST_HELD and any(own.is_default for own in self._tolerances.values()):
-            self._each_step_alone()
-        elif self._held > _MOST_HELD:  # Given tolerances are obeyed, so checking would only add words.
-            self._unchecked, self._has_lapsed = [], True
-        if not self._has_lapsed:
-            on_own_state = answer._replace(step=answer.step._replace(for_reference=None), expected=None)
-            self._unchecked.append(on_own_state if answer.step.for_reference else answer)
-            self._held += sum(tensor.nbytes for value in answer.outputs.values() for tensor in tensors_in(value))
+        if self._waiting or self._done:
+            carried = set(self._carry.values())
+            step = step._replace(feeds={name: value for name, value in step.feeds.items() if name not in carried})
+        self._waiting.append(step)
+        self._held += sum(tensor.nbytes for tensor in tensors_in(step.feeds))
+        if self._held > _MOST_HELD and keeps_up:
+            self._catch_up()
+        elif self._held > _MOST_HELD:
+            self._waiting, self._failure = [], CannotMeasure("the inputs of the earlier steps were not kept")
 
-    def _each_step_alone(self) -> Verdict:
-        """The first objection, or else the verdict that used the most of its allowance."""
-        unchecked, self._unchecked, self._held, most = self._unchecked, [], 0, NO_OBJECTION
-        for answer in unchecked:
-            try:
-                expected = answer.expected or self._reference.outputs_for(answer.step)
-                verdict = self._alone.judge(answer._replace(expected=expected))
-            except ReferenceFailed:
-                verdict = Verdict("reference")
-            if verdict.cause:
-                self._has_lapsed = True
-                return replace(verdict, draw=answer.draw)
-            most = verdict if (verdict.rounding or 0) >= (most.rounding or 0) else most
-        return most
+    def measurement(self) -> Measurement:
+        """Of the latest step. Raises CannotMeasure."""
+        self._catch_up()
+        if self._failure:
+            raise self._failure
+        assert self._latest
+        step, (baseline, *runs) = self._latest
+        return self._measurer.of_runs(step, baseline, runs)
 
-    def _built_up(self, verdict: Verdict, found: Comparison, alone: Verdict) -> Verdict:
-        if not all(self._tolerances[name].is_default for name in found.wrong):
-            words = "rounding that builds up over the steps explains it, and `tolerance: measured` allows that"
-            return replace(verdict, message=f"{verdict.message}\n{words}", rounding=alone.rounding)
-        excuse = f"{some(found.wrong, 3)} drifts beyond the default tolerance, but rounding explains each step"
-        others = [margin for name, margin in found.margins.items() if name not in found.wrong]
-        return Verdict(
-            message=excuse if found.wrong else alone.message,
-            margin=as_margin(max([alone.rounding or 0, *others])),
-            rounding=alone.rounding,
-            excused=bool(found.wrong) or verdict.excused,
-            warnings=verdict.warnings,
-        )
+    def _catch_up(self) -> None:
+        waiting, self._waiting, self._held = self._waiting, [], 0
+        try:
+            for step in waiting:
+                self._run(step)
+        except CannotMeasure as error:
+            self._failure = error
+
+    def _run(self, shared: Step) -> None:
+        steps = [shared._replace(feeds=shared.feeds | state) for state in self._states]
+        runs = [self._measurer.run_nudged(steps[0], NO_NUDGES, {})]
+        for step, pattern in zip(steps[1:], patterns_of(_DRAWS, self._measurer.can_jump(steps[0])), strict=True):
+            runs.append(self._measurer.run_nudged(step, self._at_this_step(pattern), runs[0]))
+        self._states = [self._next_state(step, outputs) for step, outputs in zip(steps, runs, strict=True)]
+        self._latest, self._done = (steps[0], runs), self._done + 1
+
+    def _at_this_step(self, pattern: Array) -> Array:
+        """Most rounding is new at each step. Nudges that all pushed one way would excuse a state that decays."""
+        return np.roll(pattern, self._done * _STRIDE) + _STEADY * pattern
+
+    def _next_state(self, step: Step, outputs: Values) -> Values:
+        """After its first step, a merged decoder leaves the encoder's part of the cache empty."""
+        state = {name: outputs[output] for output, name in self._carry.items()}
+        emptied = [name for name, value in state.items() if self._decodes and getattr(value, "size", 1) == 0]
+        return state | {name: step.feeds[name] for name in emptied}

@@ -45,6 +45,7 @@ class EverySample:
         self._furthest: tuple[tuple[float, float], Answer] | None = None
         self._first_wrong: Answer | None = None
         self._warnings: list[Caution] | None = None  # Those of every batch so far.
+        self._doubts: dict[Caution, None] = {}  # What the deciding judge said of any batch.
 
     def judge(self, answer: Answer) -> Verdict:
         rows, judges = answer.step.rows, self._judges
@@ -56,7 +57,8 @@ class EverySample:
             return NO_OBJECTION
         cleaned, found, verdict = judges.fixed.compared(answer)
         if not self._first_wrong and (found.wrong or self._is_measured or not judges.explaining):
-            verdict = judges.deciding.judge(answer)
+            usual, verdict = verdict.warnings, judges.deciding.judge(answer)
+            self._doubts |= dict.fromkeys(words for words in verdict.warnings if words not in usual)
             self._first_wrong = answer if verdict.cause else None
         picks = self._ranked.see(cleaned) if self._ranked and not found.malformed else []
         self._keep_worst(answer, rows, found, picks)
@@ -99,7 +101,7 @@ class EverySample:
             verdict = replace(verdict, message=f"{verdict.message}\n{beyond}")
         # What is said of the values of one batch may not hold for the others.
         own = self._judges.fixed.judge(self._furthest[1]).warnings
-        warnings = (*(self._warnings or ()), *(words for words in verdict.warnings if words not in own))
+        warnings = (*(self._warnings or ()), *self._doubts, *(words for words in verdict.warnings if words not in own))
         if verdict.cause:
             return replace(verdict, warnings=warnings)
         counted = self._ranked.conclusion() if self._ranked else NO_OBJECTION

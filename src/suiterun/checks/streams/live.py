@@ -5,8 +5,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from suiterun.checks.check import Check, Outcome, Retries, run_checks
 from suiterun.checks.feeds import GivenFeeds, Step
 from suiterun.checks.judges import Answer, Observer
-from suiterun.checks.oracles import Oracle, ReferenceFailed
-from suiterun.checks.references import NEEDS_STAND_IN, key_of, key_prefix, problem_of, require_repeat
+from suiterun.checks.oracles import Oracle, ReferenceFailed, why_stood_in
+from suiterun.checks.references import key_of, key_prefix, needs_stand_in, problem_of, require_repeat, runs_to_agree
 from suiterun.checks.runner import Runner
 from suiterun.checks.witnesses import on_another
 from suiterun.plan.job_specs import ALWAYS_RETRIED
@@ -32,7 +32,6 @@ class LiveReference(Oracle):
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[Values] | None = None
         self._may_be_replaced = True  # No answer has been given yet.
-        self.stood_in = ""  # Why the job's `stand_in` gives the outputs.
         self._use(spec.reference)
 
     def _use(self, load: LoadSpec) -> None:
@@ -84,10 +83,10 @@ class LiveReference(Oracle):
     def _run(self, step: Step, answers: list[Answer]) -> Outcome:
         def keep(answer: Answer) -> None:
             if answer.draw:
-                require_repeat(answers[-1].outputs, answer.outputs)
+                require_repeat(answers[-1].outputs, answer.outputs, self.load.model.facts)
             answers.append(answer)
 
-        runs = 2 if self.load.model.facts.random else 1
+        runs = runs_to_agree(self.load.model.facts)
         check = Check(GivenFeeds([step] * runs), judges=[Observer(keep)], draws=range(runs))
         [outcome] = run_checks([check], Runner(self._session), Retries(self._spec.retries, ALWAYS_RETRIED))
         return outcome
@@ -98,7 +97,7 @@ class LiveReference(Oracle):
             assert failed.error
             raise failed.error
         problem = problem_of(failed, self.load, None if spec.inputs.samples else spec.inputs)
-        is_due = self._may_be_replaced and fault and fault.cause in NEEDS_STAND_IN
+        is_due = self._may_be_replaced and fault and needs_stand_in(fault, self.load, self._slot.cache)
         if not (is_due and fault and spec.stand_in and spec.stand_in.backend != spec.load.target.backend):
             raise ReferenceFailed(problem, failed.log)
         usual, self._may_be_replaced = self.load, False
@@ -108,5 +107,5 @@ class LiveReference(Oracle):
         except ReferenceFailed as error:
             self._use(usual)
             raise ReferenceFailed(f"{problem}\nstanding in, {error}", failed.log) from None
-        self.stood_in = f"{usual.target.name} failed with `{fault.cause}`: {fault.message}"
+        self.stood_in = why_stood_in(usual, fault)
         return outputs

@@ -22,6 +22,15 @@ class Nudge:
     def absolute(self, size: float | str, extent: Extent = EVERY_AXIS) -> None:
         self._value = self._writer.node("Add", self._value, self._noise(0, size, extent))
 
+    def absolute_by_block(self, share: float, length: int) -> None:
+        """By a share of the largest magnitude in each run of `length` values."""
+        writer = self._writer
+        blocks = writer.node("Reshape", self._value, writer.constant([-1, 1, length]))
+        largest = writer.node("GlobalMaxPool", writer.node("Abs", blocks))
+        noise = writer.spread_over(blocks, writer.pattern(0, share, self.dtype), EVERY_AXIS)
+        nudged = writer.node("Add", blocks, writer.node("Mul", noise, largest))
+        self._value = writer.node("Reshape", nudged, writer.node("Shape", self._value))
+
     def relative_unless_masked(self, size: float, extent: Extent) -> None:
         """For a Softmax's scores. In a row that is wholly masked, a relative nudge would pick one entry at random."""
         writer = self._writer

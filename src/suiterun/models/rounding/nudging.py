@@ -6,7 +6,7 @@ are: their errors are the same at every position, and a nudge for each channel o
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import onnx
@@ -34,9 +34,11 @@ class Steps(NamedTuple):
     mixes_widths: bool
 
 
-def nudge_graph(model: onnx.ModelProto, inputs: Traits, precision: str, judged_apart: Collection[str]) -> Steps:
-    """In place. The jumps of the tensors in `judged_apart` do not count."""
-    nudger = _Nudger(model, precision, judged_apart)
+def nudge_graph(
+    model: onnx.ModelProto, inputs: Traits, precision: str, rough: Mapping[str, float], judged_apart: Collection[str]
+) -> Steps:
+    """In place. `rough` has the errors of approximate operators. Jumps of the tensors `judged_apart` do not count."""
+    nudger = _Nudger(model, precision, rough, judged_apart)
     traits = nudger.analysis.of_graph(model.graph, {}, inputs)
     mixes_widths = bool(precision_changes(model.graph, traits))
     nodes = nudger.rewritten(model.graph, traits)
@@ -50,10 +52,12 @@ def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
 
 
 class _Nudger:
-    def __init__(self, model: onnx.ModelProto, precision: str, judged_apart: Collection[str]) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, precision: str, rough: Mapping[str, float], judged_apart: Collection[str]
+    ) -> None:
         self.analysis = Analysis(model)
         self.writer = noise.NoiseWriter(model.graph, self.analysis.opsets[""])
-        self.precision, self.judged_apart = precision, judged_apart
+        self.precision, self.rough, self.judged_apart = precision, rough, judged_apart
         self.can_jump = False
 
     def rewritten(self, graph: onnx.GraphProto, traits: Traits) -> list[onnx.NodeProto]:
@@ -140,7 +144,9 @@ class _Scope:
             if left_alone or operators.selects_by(node, position):
                 continue
             is_factor = node.op_type in operators.MATRIX_PRODUCTS and position < 2
-            if is_factor and self.precision == "int8":
+            if position == 0 and (inner := operators.activation_precision(node)):
+                name = self._as_computed(name, trait, node, inner)
+            elif is_factor and self.precision == "int8":
                 name = self._quantized(name, trait)
             elif not (weights and trait.is_large_constant):
                 name = self._as_read(name, trait, node)
@@ -187,6 +193,15 @@ class _Scope:
             self.nudged[key] = nudge.finish()
         return self.nudged[key]
 
+    def _as_computed(self, name: str, trait: Trait, node: onnx.NodeProto, precision: str) -> str:
+        """The activations of a MatMulNBits, which a runtime may or may not round to `precision`."""
+        if precision != "int8":
+            return self._relative(name, trait, max(self._size(trait), NUDGES[precision]), noise.EVERY_AXIS)
+        depth, block = (int(operators.attribute(node, key, 1)) for key in ("K", "block_size"))
+        nudge = Nudge(self.writer, name, trait)
+        nudge.absolute_by_block(_INT8_ERROR, depth if depth % block else block)
+        return nudge.finish()
+
     def _is_int8_result(self, node: onnx.NodeProto) -> bool:
         """Whether a quantizer would round it: a row of a table, or what a layer gives."""
         if self.precision != "int8" or (node.op_type == "Add" and node.output[0] in self.scores):
@@ -202,6 +217,7 @@ class _Scope:
         in_a_row = 1 + max((self.skipped.get(operand, 0) for operand in node.input), default=0)
         is_short_sum = sums.known_growth(node, self.traits) == 1
         is_plain = is_short_sum or node.op_type in operators.ELEMENTWISE - operators.APPROXIMATED
+        is_plain &= node.op_type not in self.nudger.rough
         if name in self.outputs or len(self.readers[name]) != 1 or in_a_row > _MOST_SKIPPED_IN_A_ROW or not is_plain:
             return False
         [reader] = self.readers[name]
@@ -219,6 +235,9 @@ class _Scope:
         extent = noise.LAST_TWO_AXES if stays_apart else noise.EVERY_AXIS
         if self._is_int8_result(node):
             nudge.absolute(nudge.share_of_largest(_INT8_ERROR, node.input[0] if node.op_type == "Gather" else ""))
+        if error := self.nudger.rough.get(node.op_type):
+            nudge.relative(error, extent)
+            nudge.absolute(error, extent)
         if node.op_type in operators.APPROXIMATED and nudge.dtype != TensorProto.DOUBLE:
             nudge.absolute(_ABSOLUTE_ERROR, extent)
         if name in self.scores and node.op_type in ("Add", "Sub", "Cast"):

@@ -50,6 +50,7 @@ ELEMENTWISE = (
     Add BatchNormalization Cast Clip Exp HardSigmoid HardSwish LeakyRelu Log PRelu Pow Relu Sub Sum
 """)
 )
+_ACCURACY_LEVELS: dict[int | bytes, str] = {2: "fp16", 3: "bf16", 4: "int8"}
 #: Operands that are settings and not data.
 _SETTINGS = {
     "DequantizeLinear": (1, 2),
@@ -77,8 +78,13 @@ def decides(node: onnx.NodeProto) -> bool:
     return node.op_type in _DECIDING
 
 
+def activation_precision(node: onnx.NodeProto) -> str | None:
+    """The precision to which a MatMulNBits lets a runtime round its activations."""
+    return _ACCURACY_LEVELS.get(attribute(node, "accuracy_level", 0)) if node.op_type == "MatMulNBits" else None
+
+
 def quantizes(node: onnx.NodeProto) -> bool:
-    return node.op_type in QUANTIZING or node.op_type.startswith("QLinear")
+    return node.op_type in QUANTIZING or node.op_type.startswith("QLinear") or activation_precision(node) == "int8"
 
 
 def jumps(node: onnx.NodeProto) -> bool:

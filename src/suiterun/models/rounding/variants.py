@@ -10,6 +10,7 @@ import onnx.inliner
 import onnx.version_converter
 from msgspec.structs import replace
 
+from suiterun.backends.weights import all_nodes
 from suiterun.errors import InputError
 from suiterun.models.facts import Model
 from suiterun.models.graph_order import in_execution_order
@@ -31,6 +32,7 @@ _LEAST_OPSET = 10
 
 _Result = TypeVar("_Result")
 _Cuts = tuple[tuple[str, int, int], ...]  # Each tensor's name, type and rank.
+_Rough = tuple[tuple[str, float], ...]  # Each approximate operator and its error.
 
 
 class Nudged(NamedTuple):
@@ -62,9 +64,9 @@ class Variants:
     def close(self) -> None:
         self._files.close()
 
-    def nudged(self, feeds: Values, precision: str, at_cuts: Values) -> Nudged:
+    def nudged(self, feeds: Values, precision: str, rough: _Rough, at_cuts: Values) -> Nudged:
         """Cut open first, if `at_cuts` has the values of tensors."""
-        return self._nudged(_Fed.of(feeds), precision, self._cuts_for(at_cuts))
+        return self._nudged(_Fed.of(feeds), precision, rough, self._cuts_for(at_cuts))
 
     def exposing_cut_points(self, feeds: Values, precision: str) -> tuple[Model, list[str]]:
         return self._exposed(_Fed.of(feeds), precision)
@@ -134,7 +136,7 @@ class Variants:
         cutting.expose(proto, [onnx.ValueInfoProto(name=name) for name in names])
         return self._save(proto), names
 
-    def _make_nudged(self, fed: _Fed, precision: str, cuts: _Cuts) -> Nudged:
+    def _make_nudged(self, fed: _Fed, precision: str, rough: _Rough, cuts: _Cuts) -> Nudged:
         proto = _guarded(lambda: _with_least_opset(_inlined(self._cut_proto(cuts))))
         inputs = _inputs(proto, fed)
         _keep_inputs(proto, inputs)
@@ -143,7 +145,8 @@ class Variants:
         for node in proto.graph.node:  # So that a value's moves are its own, and not those of the order.
             for item in node.attribute if not ranked.isdisjoint(node.output) else ():
                 item.i = 1 if item.name == "sorted" else item.i
-        steps = _guarded(lambda: nudge_graph(proto, inputs, precision, ranked))
+        _without_seeds(proto)
+        steps = _guarded(lambda: nudge_graph(proto, inputs, precision, dict(rough), ranked))
         operands = []
         for ranking in rankings:  # Under a name of their own, since one may be an input or an output already.
             [node] = [node for node in proto.graph.node if ranking.result in node.output]
@@ -172,6 +175,13 @@ def _guarded(rewrite: Callable[[], _Result]) -> _Result:
         onnx.shape_inference.InferenceError,
     ) as error:
         raise InputError(f"its graph cannot be rewritten: {error}") from None
+
+
+def _without_seeds(proto: onnx.ModelProto) -> None:
+    """A seed would hide that an output depends on one runtime's generator."""
+    for node in all_nodes(proto.graph.node):
+        for seed in [item for item in node.attribute if item.name == "seed"]:
+            node.attribute.remove(seed)
 
 
 def _type_of(value: Array) -> int:

@@ -1,5 +1,6 @@
 """How far each input's further draws may go before they leave what ONNX defines."""
 
+import math
 from collections import Counter, defaultdict
 
 import onnx
@@ -26,6 +27,14 @@ _GROWTH = {
     **dict.fromkeys(names("ConvInteger Einsum Gemm MatMul MatMulInteger ReduceL2 ReduceSumSquare"), (12, 1)),
     **dict.fromkeys(names("CumProd Pow ReduceLogSumExp ReduceProd"), (64, 0)),
 }
+_BY_CONSTANT = names("Einsum Gemm MatMul Mul PRelu")
+#: For each operator that reads quantized values: their position, and that of their zero point.
+ZERO_POINTS = {
+    "DequantizeLinear": {0: 2},
+    **{op: {0: 2, 1: 3} for op in names("ConvInteger MatMulInteger")},
+    **{op: {0: 2, 3: 5} for op in names("QGemm QLinearAdd QLinearConv QLinearMatMul QLinearMul")},
+    **{op: {0: 2} for op in names("QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu QLinearSigmoid")},
+}
 
 
 class Reaches:
@@ -37,6 +46,8 @@ class Reaches:
         self._no_nan: set[str] = set()
         self._finite: set[str] = set()
         self._in_floats: set[str] = set()
+        self._zero_points: dict[str, int] = {}
+        self._constant_bits: dict[str, float] = defaultdict(float)  # What constant operands add to an integer.
 
     def at_rule(self, op: str, what: str, dtype: str, inputs: frozenset[str], unruled: frozenset[str]) -> None:
         """`unruled` are the inputs that reach this operand by no route."""
@@ -45,7 +56,13 @@ class Reaches:
         if what or not is_float(dtype) or op.startswith("Cast"):
             self._usual |= unruled
 
-    def at_node(self, node: onnx.NodeProto, dtype: str, moved: frozenset[str], computed: frozenset[str]) -> None:
+    def at_zero_point(self, inputs: frozenset[str], zero_point: int) -> None:
+        self._zero_points = dict.fromkeys(inputs, zero_point) | self._zero_points
+
+    def at_node(
+        self, node: onnx.NodeProto, dtype: str, moved: frozenset[str], computed: frozenset[str], constant: float
+    ) -> None:
+        """`constant` is the largest magnitude in its small constant operands, or 0."""
         op, computes, inputs = node.op_type, not operators.only_moves(node), moved | computed
         if op in _FINITE_ONLY or operators.quantizes(node) or node.domain not in ("", "ai.onnx"):
             self._finite |= inputs
@@ -59,6 +76,7 @@ class Reaches:
             bits = integer_bounds(dtype)[1].bit_length()
             for name in inputs:
                 self._arithmetic[name][op] += 1
+                self._constant_bits[name] += math.log2(max(constant, 1)) if op in _BY_CONSTANT else 0
                 self._least_bits[name] = min(self._least_bits.get(name, bits), bits)
 
     def repeated(self, inputs: frozenset[str]) -> None:
@@ -72,9 +90,11 @@ class Reaches:
             takes_infinity=name not in self._finite,
             integer_bits=self._integer_bits(name) if name in self._least_bits else None,
             meets_floats=name in self._in_floats,
+            zero_point=self._zero_points.get(name),
         )
 
     def _integer_bits(self, name: str) -> float:
         added = sum(_GROWTH[op][0] * times for op, times in self._arithmetic[name].items())
         factors = 1 + sum(_GROWTH[op][1] * times for op, times in self._arithmetic[name].items())
-        return (self._least_bits[name] - added) / factors
+        room = self._least_bits[name] - added
+        return min(room / factors, room - self._constant_bits[name])

@@ -13,7 +13,7 @@ from suiterun.backends.weights import external_place, subgraphs
 from suiterun.models.rounding import operators
 from suiterun.models.validity.branches import Test, selections_for
 from suiterun.models.validity.operands import OPERANDS, Rule, is_undefined_cast
-from suiterun.models.validity.reach import Reaches
+from suiterun.models.validity.reach import ZERO_POINTS, Reaches
 from suiterun.models.validity.uses import Operand, Route, Sizes, Use, Uses
 from suiterun.tensors.dtypes import is_float
 from suiterun.tensors.protos import DTYPE_NAMES, as_text
@@ -93,6 +93,7 @@ class _Tracer:
             flows = [scope.get(name) or _Flow() for name in node.input]
             rules = self._rules(node)
             self._note_uses(node, flows, rules)
+            self._note_zero_points(node, flows)
             if node.op_type in operators.CONTROL_FLOW:
                 results = self._control_flow(node, flows, scope)
             else:
@@ -129,6 +130,11 @@ class _Tracer:
                 declared = tuple(known_sizes(self.declared.get(name, _UNKNOWN)) for name in node.output)
                 self.uses.append(Use(_operator(node), self.opsets.get("", 1), position, operands, attributes, declared))
 
+    def _note_zero_points(self, node: onnx.NodeProto, flows: list[_Flow]) -> None:
+        for position, at in ZERO_POINTS.get(node.op_type, {}).items():
+            if at < len(flows) and flows[at].is_constant and np.size(flows[at].values or ()):
+                self.reaches.at_zero_point(flows[position].moved, int(np.mean(flows[at].values)))
+
     def _operand(self, name: str, flow: _Flow) -> Operand:
         kind = self.types.get(name, _UNKNOWN)
         return Operand(as_text(name), kind.dtype, known_sizes(kind), flow.is_constant, flow.values, flow.routes)
@@ -144,7 +150,8 @@ class _Tracer:
         data = data[:1] if op == "CastLike" else data[1:] if op == "Where" else data
         moved, computed = _union(own.moved for own in data), _union(own.computed for own in data)
         if moved or computed:
-            self.reaches.at_node(node, self._dtype(node.output), moved, computed)
+            sizes = [np.abs(own.values).max(initial=0) for own in data if own.is_constant and own.values is not None]
+            self.reaches.at_node(node, self._dtype(node.output), moved, computed, max(sizes, default=0))
         tests = self._tests(op, flows)
         if operators.gives_positions_or_truths(node):
             return bare._replace(tests=tests)

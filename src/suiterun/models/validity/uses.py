@@ -46,6 +46,7 @@ class Reach(Struct, frozen=True, omit_defaults=True):
     takes_infinity: bool = True
     integer_bits: float | None = None  # The most in its magnitude, for integer arithmetic not to overflow.
     meets_floats: bool = False
+    zero_point: int | None = None  # Of the node that reads it as quantized values.
 
 
 class Uses(Struct, frozen=True, omit_defaults=True):
@@ -54,3 +55,4 @@ class Uses(Struct, frozen=True, omit_defaults=True):
     has_narrow_floats: bool = False  # Some tensor has at most the range of fp16.
     branching: dict[int, str] = {}  # Each If node that could go either way, by its number among all of them.
     selections: tuple[dict[str, float], ...] = ()  # Values of inputs that may each take another branch.
+    complaint: str = ""  # Why ONNX's checker refuses the model.

@@ -18,6 +18,7 @@ class Evidence(NamedTuple):
     finding: str  # Triage's sentences.
     expected_by: Target | None  # What gave the expected outputs.
     comes_and_goes: bool = False
+    files: tuple[str, ...] = ()  # Where the file is to blame: its name, and that of the one that it differs from.
 
     @property
     def expected(self) -> Values:

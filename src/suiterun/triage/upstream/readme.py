@@ -50,6 +50,21 @@ def readme(evidence: Evidence, versions: Versions, script: Script | NoScript) ->
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
+def readme_of_files(evidence: Evidence) -> str:
+    """For whoever made the file. It has no script, since no fix to a runtime would make one pass."""
+    new, old = (prose(masked(name)) for name in evidence.files)
+    paragraphs = [
+        f"# {new} gives other outputs than {old}",
+        prose(_shareable(evidence.finding, evidence)),
+        *("## Model", f"This piece was cut from {new}.", *_model(evidence)),
+        *_inputs(evidence),
+        *(f"## What {old} gives", _listing(evidence.expected)),
+        *(f"## What {new} gives", *_outcome(evidence)),
+        *("## To reproduce", "`suiterun suite.yaml` runs this piece against the outputs that are stored beside it."),
+    ]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
 def _title(evidence: Evidence, versions: Versions) -> str:
     failure, info = evidence.failure, versions.target
     operators = [name for name in evidence.load.model.facts.operators if name != "Constant"]

@@ -4,7 +4,7 @@ import time
 
 from suiterun.triage.upstream.confirming import confirm
 from suiterun.triage.upstream.evidence import Evidence, NoScript
-from suiterun.triage.upstream.readme import readme
+from suiterun.triage.upstream.readme import readme, readme_of_files
 from suiterun.triage.upstream.script import Script, write_script
 from suiterun.triage.upstream.versions import versions_of
 from suiterun.workers.slot import WorkerSlot
@@ -12,6 +12,9 @@ from suiterun.workers.slot import WorkerSlot
 
 def write_report(evidence: Evidence, slot: WorkerSlot, seconds: float) -> bool:
     """Always writes README.md. True if there is also a script, which has failed as reported within `seconds`."""
+    if evidence.files:
+        (evidence.folder / "README.md").write_text(readme_of_files(evidence), encoding="utf-8")
+        return False
     deadline = time.monotonic() + seconds
     versions = versions_of(evidence.load.target, slot)
     script: Script | NoScript
