@@ -32,6 +32,7 @@ class Subject(NamedTuple):
     name: str
     path: Path
     keys: dict
+    targets: tuple = ()  # Where not all of them.
 
 
 def saved(folder, name, model, keys):
@@ -49,6 +50,40 @@ def in_fp32(folder):
     for name, keys in SMALL.items():
         text = (HERE.parent / "suites/models" / f"{name}.onnxtxt").read_text()
         yield saved(folder, name, onnx.parser.parse_model(text), keys)
+
+
+def with_unlike_values(folder):
+    """Outputs that mix values of very different sizes, and a decoder whose state is carried through its steps."""
+    yield saved(folder, "detector", _detector(), {})
+    yield saved(folder, "masked", _masked_scores(), TEXT)
+    decoder = saved(folder, "distilgpt2", distilgpt2(), {"steps": 8, "dims": {"batch": 1}})
+    yield decoder._replace(targets=("cpu", "openvino-cpu"))  # The others take minutes.
+
+
+def _with_tail(model, text, **arrays):
+    """The graph in `text` reads the model's output as `last`, and its own output replaces it."""
+    tail = onnx.parser.parse_graph(text)
+    model.graph.node.extend([helper.make_node("Identity", [model.graph.output[0].name], ["last"]), *tail.node])
+    model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in arrays.items())
+    del model.graph.output[:]
+    model.graph.output.extend(tail.output)
+    return model
+
+
+def _detector():
+    """ResNet-18's logits, read as 125 boxes in pixels, each with four scores."""
+    text = """tail () => (float[125, 8] boxes) {
+        rows = Reshape (last, table) centred = Add (rows, bias) shares = Sigmoid (centred) boxes = Mul (shares, pixels)
+    }"""
+    pixels = np.array([640] * 4 + [1] * 4, np.float32)
+    return _with_tail(resnet18(), text, table=np.array([125, 8]), bias=np.array(6, np.float32), pixels=pixels)
+
+
+def _masked_scores():
+    """MiniLM's states, with seven in ten masked to -1e9."""
+    text = "tail () => (float[batch_size, sequence_length, 384] scores) { scores = Where (keep, last, hidden) }"
+    keep = np.random.default_rng(0).random(384) < 0.3
+    return _with_tail(_minilm("model.onnx"), text, keep=keep, hidden=np.array(-1e9, np.float32))
 
 
 def in_fp16(folder):
@@ -111,4 +146,68 @@ def resnet18():
         [helper.make_tensor_value_info(logits, TensorProto.FLOAT, [IMAGE[0], 1000])],
         [numpy_helper.from_array(value, name) for name, value in weights.items() if value.dtype == np.float32],
     )
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def distilgpt2():
+    """With its cache of keys and values, and written here for the same reason."""
+    stored = load_file(hf_hub_download("distilbert/distilgpt2", "model.safetensors"))
+    arrays = {name.removeprefix("transformer."): value for name, value in stored.items()}
+    arrays = {name: value for name, value in arrays.items() if not name.endswith(".attn.bias")}
+    arrays |= {
+        "head": arrays["wte.weight"].T.copy(),
+        "heads": np.array([0, 0, 12, 64]),
+        "joined": np.array([0, 0, 768]),
+    }
+    arrays |= {"zero": np.array(0), "one": np.array(1), "axes": np.array([1, 3])}
+    numbers = {"eighth": 0.125, "hidden": -1e9, "half": 0.5, "unit": 1, "cubic": 0.044715, "slope": (2 / np.pi) ** 0.5}
+    arrays |= {name: np.array(value, np.float32) for name, value in numbers.items()}
+    nodes = []
+
+    def node(op, *inputs, outputs=(), **attributes):
+        name = f"{op.lower()}{len(nodes)}"
+        nodes.append(helper.make_node(op, inputs, outputs or [name], name, **attributes))
+        return nodes[-1].output[0]
+
+    def layer(x, name):
+        return node("Add", node("MatMul", x, f"{name}.weight"), f"{name}.bias")
+
+    def normalized(x, name):
+        return node("LayerNormalization", x, f"{name}.weight", f"{name}.bias")
+
+    def gelu(x):
+        inner = node("Mul", node("Add", x, node("Mul", node("Mul", node("Mul", x, x), x), "cubic")), "slope")
+        return node("Mul", node("Mul", x, "half"), node("Add", node("Tanh", inner), "unit"))
+
+    def attention(x, number):
+        parts = [f"{part}{number}" for part in ("query", "key", "value")]
+        node("Split", layer(x, f"h.{number}.attn.c_attn"), outputs=parts, axis=2)
+        query, *new = (node("Transpose", node("Reshape", part, "heads"), perm=[0, 2, 1, 3]) for part in parts)
+        keys, values = (
+            node("Concat", f"past_key_values.{number}.{part}", own, outputs=[f"present.{number}.{part}"], axis=2)
+            for part, own in zip(("key", "value"), new, strict=True)
+        )
+        scores = node("Mul", node("MatMul", query, node("Transpose", keys, perm=[0, 1, 3, 2])), "eighth")
+        mixed = node("MatMul", node("Softmax", node("Where", is_seen, scores, "hidden")), values)
+        return layer(node("Reshape", node("Transpose", mixed, perm=[0, 2, 1, 3]), "joined"), f"h.{number}.attn.c_proj")
+
+    places = node("Range", "zero", node("Gather", node("Shape", "attention_mask"), "one"), "one")
+    is_seen = node("LessOrEqual", places, node("Unsqueeze", "position_ids", "axes"))
+    x = node("Add", node("Gather", "wte.weight", "input_ids"), node("Gather", "wpe.weight", "position_ids"))
+    for number in range(6):
+        x = node("Add", x, attention(normalized(x, f"h.{number}.ln_1"), number))
+        wide = gelu(layer(normalized(x, f"h.{number}.ln_2"), f"h.{number}.mlp.c_fc"))
+        x = node("Add", x, layer(wide, f"h.{number}.mlp.c_proj"))
+    node("MatMul", normalized(x, "ln_f"), "head", outputs=["logits"])
+
+    def cache(prefix, length):
+        names = (f"{prefix}.{number}.{part}" for number in range(6) for part in ("key", "value"))
+        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", 12, length, 64]) for name in names]
+
+    lengths = {"input_ids": "tokens", "position_ids": "tokens", "attention_mask": "total"}
+    inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, ["batch", own]) for name, own in lengths.items()]
+    logits = helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", "tokens", 50257])
+    weights = [numpy_helper.from_array(value, name) for name, value in arrays.items()]
+    sides = inputs + cache("past_key_values", "past"), [logits, *cache("present", "total")]
+    graph = helper.make_graph(nodes, "distilgpt2", *sides, weights)
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])

@@ -19,7 +19,6 @@ x-minilm: &minilm hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 x-small-shapes: &small-shapes {dims: {batch_size: [1, 2], sequence_length: 7}}
 
 defaults:
-  tolerance: measured
   values: [wide, special]
 
 models:

@@ -133,7 +133,7 @@ def test_stable(project):
     project.suite("""
         targets:
           stale: {backend: rig, options: {stale_every: 7}}
-          shaky: {backend: rig, options: {jitter: 1e-6}}
+          shaky: {backend: rig, options: {jitter: 2e-8}}
           leaky: {backend: rig, options: {leak: 4000000}}
         defaults: {path: dense.onnx, dims: {"*": 2}, stable: 8}
         models:

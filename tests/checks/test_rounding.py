@@ -1,4 +1,4 @@
-"""`tolerance: measured` and the second look, on real runtimes."""
+"""Measured tolerances, asked for and by default, on real runtimes."""
 
 import json
 
@@ -95,33 +95,27 @@ def test_a_right_answer_passes(runs, name):
 
 
 @pytest.mark.parametrize("name", ["half-inside", "to-int", "argmax", "ties", "int8"])
-def test_the_second_look_says_what_it_excused(runs, name):
-    job = runs["default"][name]
-    assert job["excused"] and "beyond the default tolerance, but rounding explains it" in job["message"]
+def test_a_pass_beyond_the_fixed_default_is_marked(runs, name):
+    assert runs["default"][name]["excused"] and not runs["default"]["layers"].get("excused")
 
 
-def test_a_clear_pass_costs_no_second_look(runs):
-    assert runs["default"]["layers"].get("rounding") is None and not runs["default"]["layers"]["message"]
+def test_a_gross_error_that_rounding_explains_is_no_plain_pass(runs):
+    for label in ("measured", "default"):
+        job = runs[label]["int8"]
+        assert job["warning_kinds"] == ["weak"] and "proves nothing" in job["warnings"][0]
+        assert "is off by" in job["message"] and not runs[label]["layers"].get("warnings")
 
 
-@pytest.mark.parametrize("name", SMALL_FAULTS)
-def test_a_small_fault_fails_only_when_measured(runs, name):
-    assert runs["default"][name]["status"] == "passed"
-    job = runs["measured"][name]
-    assert job["cause"] == "mismatch" and job["rounding"] > 1 and "more than rounding explains" in job["message"]
+@pytest.mark.parametrize("name", SMALL_FAULTS | LARGE_FAULTS)
+def test_a_fault_fails_whether_or_not_measured_is_asked_for(runs, name):
+    for label in ("measured", "default"):
+        job = runs[label][name]
+        assert job["cause"] == "mismatch" and job["rounding"] > 1 and "more than rounding explains" in job["message"]
 
 
-def test_the_default_warns_of_ten_times_what_rounding_explains(runs):
-    [warning] = runs["default"]["behind-mask"]["warnings"]
-    assert "over 10 times what rounding explains" in warning
-
-
-@pytest.mark.parametrize("name", LARGE_FAULTS)
-def test_a_large_fault_is_never_excused(runs, name):
-    assert runs["measured"][name]["cause"] == "mismatch"
-    if name != "wrong-floor":  # Its floats are large enough for the default's rtol.
-        job = runs["default"][name]
-        assert job["cause"] == "mismatch" and "rounding does not explain it" in job["message"]
+@pytest.mark.parametrize("name", ["int8-scale", "int8-zero-point", "from-zeros"])
+def test_no_factor_is_advised_for_a_gross_error(runs, name):
+    assert "it would pass" not in runs["default"][name]["message"]
 
 
 def test_a_wide_allowance_is_judged_in_pieces(runs):
@@ -185,11 +179,12 @@ def test_a_changed_file_is_held_to_the_reference_unless_its_precision_is_given(p
 
 def test_a_recording_is_measured_on_the_file_that_made_it(project):
     project.model("m.onnx", layers())
-    project.suite("models: {m: {path: m.onnx, data: recorded, tolerance: measured}}")
+    project.suite("models: {m: {path: m.onnx, data: recorded}}")
     project.command("record", "suite.yaml").green()
-    assert project.run().green().only["rounding"] is not None
-    project.model("m.onnx", layers(start=models.ONE_CAST))
-    assert project.run().only["cause"] == "mismatch"
+    project.run().green()
+    project.model("m.onnx", layers(w1=scaled(1e-4)))
+    job = project.run().only
+    assert (job["cause"], job["blame"], job["files"]) == ("mismatch", "model", ["m.onnx", "the file that was recorded"])
 
 
 def test_external_weights_are_measured_and_left_alone(project):

@@ -145,7 +145,7 @@ def test_agreement_is_over_the_whole_job_and_a_tie_counts_against_the_target(jud
         (4, "the reference picks 1, and the target ties it; the label is 0"),
     ]
     assert "means little over so few samples" in found["enough"].warnings[0]
-    assert "5 of 5 samples are beyond the tolerance" in found["by-values"].message
+    assert "5 of 5 samples are beyond the fixed default tolerance" in found["by-values"].message
 
 
 def test_the_other_outputs_keep_their_test_and_shuffled_labels_prove_nothing(project, judged, scores):

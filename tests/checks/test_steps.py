@@ -86,10 +86,11 @@ def test_a_fault_in_the_cache_names_the_first_wrong_step(judged, tolerance, step
 
 @pytest.mark.whole_run
 def test_an_error_that_builds_up_is_traced_to_its_node_and_has_a_reproducer(project):
-    """No step is beyond the default tolerance, given the reference's state."""
+    """No step is beyond the tolerance, given the reference's state."""
     project.model("leaky.onnx", language(wrong_from=7, by=0.9997))
     project.suite(
-        "defaults: {previous: right.onnx, steps: 32}\nmodels: {slow: {path: leaky.onnx}, sudden: {path: wrong.onnx}}"
+        "defaults: {previous: right.onnx, steps: 32, tolerance: {rtol: 1e-3}}\n"
+        "models: {slow: {path: leaky.onnx}, sudden: {path: wrong.onnx}}"
     )
     outcome = project.run(triage=True)
     slow, sudden = (outcome.of(name)[-1] for name in ("slow", "sudden"))
@@ -111,10 +112,31 @@ def test_rounding_that_builds_up_is_excused_and_a_bias_of_the_same_size_is_not(p
         models: {rounding: {path: reordered.onnx}, bias: {path: biased.onnx}, given: {path: reordered.onnx, tolerance: {atol: 1e-3}}}
     """)
     assert (found["rounding"].cause, found["rounding"].excused, found["bias"].cause) == (None, True, "mismatch")
+    assert "proves nothing" in found["rounding"].warnings[0]
     assert (
         found["given"].cause == "mismatch"
         and "rounding that builds up over the steps explains it" in found["given"].message
     )
+
+
+def test_a_state_that_decays_fails_though_each_step_is_within_rounding(project, judged):
+    graph = """g (float16[64] last, float16[64] x) => (float16[64] next) {
+        gain = Constant <value = float {%s}> () little = Constant <value = float {0.02}> ()
+        g16 = Cast <to = 10> (gain) l16 = Cast <to = 10> (little) %s
+    }"""
+    usual = "kept = Mul (last, g16) new = Mul (x, l16) next = Add (kept, new)"
+    halves = (
+        "kept = Mul (last, g16) new = Mul (x, l16) more = Add (kept, x) back = Sub (new, x) next = Add (more, back)"
+    )
+    project.model("state.onnx", graph % (1, usual))
+    project.model("reordered.onnx", graph % (1, halves))
+    project.model("decaying.onnx", graph % (0.997, usual))
+    found = judged("""
+        defaults: {reference: {path: state.onnx}, steps: {count: 240, carry: {next: last}}, inputs: {last: {range: [1, 2]}}}
+        models: {healthy: {path: reordered.onnx}, decaying: {path: decaying.onnx}}
+    """)
+    assert (found["healthy"].cause, found["healthy"].warnings) == (None, ())
+    assert found["decaying"].cause == "mismatch" and found["decaying"].steps.wrong < 60
 
 
 def test_each_side_carries_its_own_state(project, judged):

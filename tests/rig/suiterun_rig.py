@@ -20,6 +20,7 @@ jitter         each run's outputs are larger than the last one's by this share
 leak           bytes that each run keeps
 wrong_beyond   outputs are doubled where an input has a magnitude over this
 keeps_inputs   it keeps its last inputs, and fails if they have changed
+damages        each so many runs of the whole graph, a part of its first output is damaged; see `damaging.py`
 longer         outputs get a further axis
 blurts         where it quotes its settings, and any strings that it is fed: start, load, run, crash or remark
 dead_devices   a folder: a device named in it fails everything; a graph called `breaker` adds the first
@@ -144,6 +145,15 @@ class RigSession(Session):
                 factor += options["jitter"] * (runs.tell() + runs.write(b"."))
         if "wrong_beyond" in options and any((np.abs(x) > options["wrong_beyond"]).any() for x in feeds.values()):
             factor = 2
+        if (
+            "damages" in options
+            and len(self.kept) % options["damages"] == 0
+            and not any("/given" in name for name in feeds)
+        ):
+            from damaging import damaged
+
+            name = next(iter(outputs))
+            return outputs | {name: damaged(outputs[name], options.get("seed", 0))}
         if options.get("longer"):
             return {name: value[None] for name, value in outputs.items()}
         return outputs if factor == 1 else {name: value * value.dtype.type(factor) for name, value in outputs.items()}

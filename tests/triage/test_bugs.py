@@ -187,3 +187,27 @@ def test_accepting_by_bug_keeps_a_loose_entry_as_one(project):
     project.run().green()
     accepted = project.command("accept", "--by-bug", "reports/suite/results.json").stdout
     assert accepted == '- {match: "zoo/*", cause: mismatch, reason: "any", strict: false}\n'
+
+
+def test_a_known_failure_with_op_hides_no_broken_check_stale_output_or_leak(project):
+    project.model("m.onnx", "g (float[4] x) => (float[4] y, float[4] z) { e = Elu (x) y = Neg (e) z = Cos (x) }")
+    project.suite("""
+        targets:
+          wrong: {backend: rig, options: {wrong_ops: Elu, wrong_by: 3}}
+          stale: {backend: rig, options: {wrong_ops: Elu, stale_every: 7}}
+          leaky: {backend: rig, options: {wrong_ops: Elu, leak: 4000000}}
+        defaults: {path: m.onnx, targets: [wrong]}
+        models:
+          known: {stable: 4, checks: {y: {range: [-1, 1]}}}
+          behind: {checks: {y: {range: [5, 6]}}}
+          beside: {checks: {z: {range: [5, 6]}}}
+          stale: {targets: [stale], stable: 8}
+          leaky: {targets: [leaky], stable: {max_growth: 16MiB}}
+        known_failures: [{match: "*", op: Elu, cause: mismatch, reason: known}]
+    """)
+    found = {job["model"]: (job["status"], job["proof"].get("rest")) for job in project.run(triage=True).jobs.values()}
+    assert found == {
+        "known": ("xfailed", None),
+        **dict.fromkeys(["behind", "beside"], ("failed", "check")),
+        **dict.fromkeys(["stale", "leaky"], ("failed", "unstable")),
+    }

@@ -49,6 +49,7 @@ class Verdict(Struct, frozen=True):
     draw: int | None = None  # For a verdict on all of them, the one to look at first.
     error_map: ErrorMap | None = None
     blame: Blame | None = None
+    is_counted: bool = False  # It is about a share of many answers, and not about one.
     unmeasured: str = ""  # Why the fixed default gave this objection, in place of a measurement.
 
 

@@ -87,8 +87,8 @@ class Doubting(NamedTuple):
         except (Fault, InputError):
             words = f"{load.target.name} cannot run {new}, so the fault may be the file's or the target's"
             return replace(verdict, message=f"{verdict.message}\n{words}")
-        wrong = verdict.wrong or tuple(answer.expected)
-        to_old, to_target = (self._distance(own, side, wrong, answer) for side in (answer.expected, answer.outputs))
+        sides = answer.expected, answer.outputs
+        to_old, to_target = (self._distance(own, side, verdict.wrong, answer) for side in sides)
         fails_too = self.fixed._replace(finite_from=None).judge(answer._replace(outputs=own)).cause
         if fails_too or _NEARER_OF_FILES * to_target < to_old:
             words = f"the file is to blame, and no runtime: {new} gives other outputs than {old}"
@@ -206,7 +206,7 @@ class BlamingFiles(NamedTuple):
 
     def judge(self, answer: Answer) -> Verdict:
         verdict = self.counting.judge(answer)
-        is_open = verdict.cause == "mismatch" and not verdict.wrong and self.doubting.panel.files
+        is_open = verdict.cause == "mismatch" and verdict.is_counted and self.doubting.panel.files
         return self.doubting.blamed_between_files(answer, verdict) if is_open else verdict
 
 

@@ -90,6 +90,7 @@ class Ranked:
             cause="mismatch" if broken else None,
             message="\n".join(broken or [f"{self.output}: {words}" for _, words, _ in limits]),
             wrong=(self.output,) if broken else (),
+            is_counted=True,
             margin=as_margin(max(used for used, _, _ in limits)) if limits else None,
             warnings=tuple(of_kind("weak", warnings)),
             draw=self._first_miss or 0,

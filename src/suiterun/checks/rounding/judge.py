@@ -17,7 +17,8 @@ from suiterun.checks.oracles import ReferenceFailed
 from suiterun.checks.rounding.measurer import CannotMeasure, Measurement, Measurer
 from suiterun.checks.rounding.pieces import read_in_pieces
 from suiterun.checks.rounding.readings import WIDE, ProvesNothing, Reader, Readings, zeros_like
-from suiterun.errors import InputError, count
+from suiterun.errors import InputError, count, some
+from suiterun.values.allowance import tensors_in
 from suiterun.values.compare import Comparison, listing
 from suiterun.values.positions import same_bits
 from suiterun.values.tolerance import Tolerance
@@ -85,6 +86,11 @@ class Weighing:
         return measurement, readings
 
     def _decided(self) -> Verdict:
+        retyped = [
+            name for name in self.names if _types_in(self.answer.outputs[name]) != _types_in(self.expected[name])
+        ]
+        if retyped and not self.is_asked and self.measurer.precision == "fp32":
+            raise CannotMeasure(f"the two files give {some(retyped)} in different types, and no `precision` is given")
         measurement, whole = self._whole(self.names)
         if unexplained := whole.unexplained(measurement):
             return self.failed(unexplained)
@@ -177,6 +183,10 @@ class Weighing:
         if not readings.unexplained(measurement) and (readings.width > WIDE or readings.share > 1):
             words = "rounding could explain it, but explains too much here to tell; `tolerance: measured` looks closer"
         return replace(self.verdict, message=f"{self.verdict.message}\n{words}", rounding=as_margin(readings.share))
+
+
+def _types_in(value: object) -> list[object]:
+    return [tensor.dtype for tensor in tensors_in(value)]
 
 
 def _explanation(share: float) -> str:

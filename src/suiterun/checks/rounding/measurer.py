@@ -68,7 +68,7 @@ class Measurer:
         runs_once: bool = False,
     ) -> None:
         """With `runs_once`, the job's worker has no more use for its model by the time that an answer is judged."""
-        self._runs_once = runs_once
+        self.precision, self._runs_once = spec.precision, runs_once
         self._spec, self._tested, self._slot, self._deadline = spec, tested, slot, deadline
         self._runtimes = list(spec.runtimes)  # Less those that could not load it.
         self._failure = ""

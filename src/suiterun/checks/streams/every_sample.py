@@ -60,6 +60,8 @@ class EverySample:
             usual, verdict = verdict.warnings, judges.deciding.judge(answer)
             self._doubts |= dict.fromkeys(words for words in verdict.warnings if words not in usual)
             self._first_wrong = answer if verdict.cause else None
+        if self._first_wrong and self._is_measured:  # Nothing more is measured, so fixed numbers count the samples.
+            found = judges.fixed.in_numbers().compared(answer)[1]
         picks = self._ranked.see(cleaned) if self._ranked and not found.malformed else []
         self._keep_worst(answer, rows, found, picks)
         earlier = verdict.warnings if self._warnings is None else self._warnings
@@ -97,7 +99,8 @@ class EverySample:
         if self._first_wrong and not verdict.cause:  # Rounding explains the furthest, but not that one.
             verdict = self._explained(self._first_wrong)
         if verdict.cause and self._beyond:
-            beyond = f"{self._beyond:,} of {count(self._count, 'sample')} are beyond the tolerance"
+            bar = "the fixed default tolerance too" if self._is_measured else "the tolerance"
+            beyond = f"{self._beyond:,} of {count(self._count, 'sample')} are beyond {bar}"
             verdict = replace(verdict, message=f"{verdict.message}\n{beyond}")
         # What is said of the values of one batch may not hold for the others.
         own = self._judges.fixed.judge(self._furthest[1]).warnings

@@ -54,6 +54,7 @@ _ACCURACY_LEVELS: dict[int | bytes, str] = {2: "fp16", 3: "bf16", 4: "int8"}
 #: Operands that are settings and not data.
 _SETTINGS = {
     "DequantizeLinear": (1, 2),
+    "MatMulNBits": (2, 3, 5),  # ONNX Runtime packs them with the weights, and gives zeros if they are not constant.
     "NonMaxSuppression": (2, 3, 4),
     "Pow": (1,),
     "QuantizeLinear": (1, 2),
