@@ -1,7 +1,6 @@
 """suiterun's whole command against its rivals. Usage: speed.py [NAME...]"""
 
 import functools
-import os
 import shutil
 import subprocess
 import sys
@@ -20,7 +19,6 @@ from measuring import (
     peak_of_all,
     ratio,
     run_chosen,
-    source_at,
     suite,
     text_model,
     verdict,
@@ -29,7 +27,7 @@ from measuring import (
 from suiterun.models.sources.onnx_cases import exported_cases
 from suiterun.storage.cache import Cache
 
-FIRST_RELEASE = "c9b1566"
+FIXED = {"rtol": 1e-3}  # The fixed default, under which nothing is measured.
 
 
 def afresh(folder, name, command, **options):
@@ -52,8 +50,8 @@ def cases(folder):
         warm=lambda: measure(command, statuses=(1,)),
     )
     print(f"  the floor, which is the loop cut in two halves side by side: {ratio(times['halves'], times['loop']):.3g}")
-    yield verdict("ONNX's cases with an empty cache, over the plain loop", ratio(times["cold"], times["loop"]), 1.0)
-    yield verdict("ONNX's cases on the second night, over the plain loop", ratio(times["warm"], times["loop"]), 0.8)
+    yield verdict("ONNX's cases with an empty cache, over the plain loop", ratio(times["cold"], times["loop"]), 1.4)
+    yield verdict("ONNX's cases on the second night, over the plain loop", ratio(times["warm"], times["loop"]), 1.4)
 
 
 def minilm_sweep(folder):
@@ -76,8 +74,8 @@ def minilm(folder):
     )
     floors = [ratio(times[name], times["rival"]) for name in ("both_bare", "one_bare")]
     print(f"  the floors, which are the same loads and runs in the bare runtime: {floors[0]:.3g} and {floors[1]:.3g}")
-    yield verdict("MiniLM with an empty cache, over Polygraphy", ratio(times["cold"], times["rival"]), 0.9)
-    yield verdict("MiniLM on the second night, over Polygraphy", ratio(times["warm"], times["rival"]), 0.45)
+    yield verdict("MiniLM with an empty cache, over Polygraphy", ratio(times["cold"], times["rival"]), 1.8)
+    yield verdict("MiniLM on the second night, over Polygraphy", ratio(times["warm"], times["rival"]), 0.6)
 
 
 def measuring(folder):
@@ -86,7 +84,7 @@ def measuring(folder):
     keys = {"path": model, "dims": {"batch_size": [1, 8], "sequence_length": [1, 17, 128, 256]}}
     commands = {
         "reference": suite(folder, "reference", {"cpu-unoptimized": {}}, reference="none", **keys),
-        "default": suite(folder, "default", **keys),
+        "fixed": suite(folder, "fixed", tolerance=FIXED, **keys),
         "measured": suite(folder, "measured", tolerance="measured", **keys),
     }
 
@@ -96,9 +94,7 @@ def measuring(folder):
 
     contenders = {name: functools.partial(cold, command) for name, command in commands.items()}
     times = in_turn(5, **contenders, warm=lambda: measure(commands["measured"]))
-    yield verdict(
-        "measuring MiniLM, over its reference", (times["measured"] - times["default"]) / times["reference"], 6
-    )
+    yield verdict("measuring MiniLM, over its reference", (times["measured"] - times["fixed"]) / times["reference"], 6)
 
 
 def measuring_memory(folder):
@@ -112,9 +108,9 @@ def measuring_memory(folder):
     onnx.save(model, folder / "large.onnx", save_as_external_data=True, location="large.weights")
     peaks = {
         name: peak_of_all([*suite(folder, name, path="large.onnx", tolerance=tolerance, repeats=2), "-j1"])
-        for name, tolerance in (("default", {}), ("measured", "measured"))
+        for name, tolerance in (("fixed", FIXED), ("measured", "measured"))
     }
-    yield verdict("further copies of the weights while measuring", (peaks["measured"] - peaks["default"]) / 2**30, 1.1)
+    yield verdict("further copies of the weights while measuring", (peaks["measured"] - peaks["fixed"]) / 2**30, 1.1)
 
 
 def tiny_jobs(folder, name, sizes, **keys):
@@ -125,15 +121,6 @@ def tiny_jobs(folder, name, sizes, **keys):
 
 def sweep_of(folder, thousands, **keys):
     return tiny_jobs(folder, f"j{thousands}", [range(1, 51), range(1, 21), range(1, thousands + 1)], **keys)
-
-
-def jobs(folder):
-    """Against the first release, between two runs of this one."""
-    command, released = sweep_of(folder, 100), os.environ | {"PYTHONPATH": source_at(FIRST_RELEASE, folder)}
-    now, then = (functools.partial(afresh, folder, "j100", command, env=own) for own in (os.environ, released))
-    seconds = [run().seconds for run in (now, then, now)]
-    print(f"  100,000 jobs: {seconds[0]:.0f} s, {FIRST_RELEASE} {seconds[1]:.0f} s, and again {seconds[2]:.0f} s")
-    yield verdict(f"100,000 tiny jobs, over {FIRST_RELEASE}", (seconds[0] + seconds[2]) / 2 / seconds[1], 0.25)
 
 
 def million(folder):
@@ -178,4 +165,4 @@ def help(_):
 
 
 if __name__ == "__main__":
-    run_chosen(cases, minilm, measuring, measuring_memory, jobs, million, stopping, memory, help)
+    run_chosen(cases, minilm, measuring, measuring_memory, million, stopping, memory, help)

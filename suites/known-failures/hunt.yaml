@@ -16,7 +16,7 @@
 - {match: "*::migraphx-ref::*", op: GatherElements, cause: mismatch, versions: "2.14", reason: "negative indices take the wrong elements"}
 - {match: "*::migraphx-ref::*", op: GridSample, when: {mode: [bicubic, cubic], padding_mode: border}, cause: mismatch, versions: "2.14",
    reason: "locations near the edge are moved to it, though they are within bounds"}
-- {match: "*::migraphx-ref::*", op: LRN, when: {alpha: "*"}, cause: mismatch, versions: "2.14", reason: "wrong values, which the default alpha keeps within the tolerance"}
+- {match: "*::migraphx-ref::*", op: LRN, cause: mismatch, versions: "2.14", reason: "wrong values"}
 - {match: "*::migraphx-ref::*", op: MatMulInteger, cause: mismatch, versions: "2.14", reason: "wrong products of uint8 and int8"}
 - {match: "*::migraphx-ref::*", op: Pad, cause: crash, versions: "2.14", reason: "a negative pad aborts the process"}
 - {match: "*::migraphx-ref::*", op: [Pad, Conv], together: true, when: {constant_value: "*"}, cause: mismatch, versions: "2.14",

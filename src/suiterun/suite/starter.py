@@ -42,7 +42,7 @@ def starter_suite(entries: list[str]) -> str:
         "",
         "defaults:",
         "  reference: cpu-unoptimized   # what gives the expected outputs",
-        "  tolerance: measured          # as tight as rounding allows, with no number to guess",
+        "  # tolerance: {atol: 1e-4}    # with none, it is measured: as tight as rounding allows",
         "  values: [wide, special]      # also large and tiny values, zeros, ties, NaN and infinities",
         "",
         "models:",

@@ -131,6 +131,8 @@ def _save_model(piece: onnx.ModelProto, weights_folder: str, folder: Path) -> No
 
 def _for_own_file(tolerance: Tolerance, sizes: tuple[float, float] | None, is_variant: bool) -> Tolerance:
     """A reproducer holds only the changed file, which must not set its own allowance. It gets the number instead."""
+    if tolerance.unasked and not sizes:  # The fixed default may have decided, where a suite's `measured` would not.
+        return tolerance.default()
     if not (is_variant and tolerance.measured and sizes):
         return tolerance
     allowed, error = sizes

@@ -13,8 +13,10 @@ from suiterun.errors import unknown
 
 _VENDORS: dict[str, Vendor] = {**dict.fromkeys(ON_CUDA, "nvidia"), "migraphx": "amd", "webgpu": "any"}
 _REDUCED_PRECISIONS = {"cuda": ["tf32"], "tensorrt": ["tf32", "fp16", "bf16"], "migraphx": ["fp16", "bf16"]}
-# WGSL's table of accuracy: `sin` and `cos` to 2^-11, `atan` to 4,096 ULP, and the others inherit from those.
+# WGSL's table of accuracy gives `sin` and `cos` 2^-11, `atan` 4,096 ULP, and `log` 2^-21 near 1. The others inherit
+# from these, or from a difference of two `exp`.
 _ROUGH_IN_WEBGPU = dict.fromkeys(("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"), 2.0**-11)
+_ROUGH_IN_WEBGPU |= dict.fromkeys(("Log", "Asinh", "Acosh", "Atanh", "Sinh"), 2.0**-21)
 # Behind a suite's back, these change the precision, or turn on a cache whose key may ignore the weights.
 _OVERRIDING = ("ORT_TENSORRT_", "ORT_MIGRAPHX_", "ORT_DUMP_EP_CONTEXT_MODEL")
 
