@@ -439,10 +439,10 @@
 - {match: "node/test_swiglu_float16::cpu::test_data_set_0", cause: unsupported, reason: "NOT_IMPLEMENTED : Failed to find kernel for Swish(24) (node:'' ep:'CPUExecutionProvider'). Kernel not found"}
 - {match: "node/test_swiglu_float16_expanded::cpu::test_data_set_0", cause: unsupported, reason: "NOT_IMPLEMENTED : Failed to find kernel for Swish(24) (node:'' ep:'CPUExecutionProvider'). Kernel not found"}
 - {match: "node/test_top_k_uint64::cpu::test_data_set_0", cause: unsupported, reason: "NOT_IMPLEMENTED : Could not find an implementation for TopK(24) node with name ''"}
-- {match: "node/test_training_dropout::cpu::test_data_set_0", cause: mismatch, reason: "y: 23 of 60 values differ; the worst, at [1, 0, 4], is 9.079019 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07); …"}
-- {match: "node/test_training_dropout_default::cpu::test_data_set_0", cause: mismatch, reason: "y: 32 of 60 values differ; the worst, at [1, 0, 4], is 4.5395093 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
-- {match: "node/test_training_dropout_default_mask::cpu::test_data_set_0", cause: mismatch, reason: "y: 32 of 60 values differ; the worst, at [1, 0, 4], is 4.5395093 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
-- {match: "node/test_training_dropout_mask::cpu::test_data_set_0", cause: mismatch, reason: "y: 23 of 60 values differ; the worst, at [1, 0, 4], is 9.079019 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07); …"}
+- {match: "node/test_training_dropout::cpu::test_data_set_0", cause: reference, reason: "ONNX fixes no generator for Dropout"}
+- {match: "node/test_training_dropout_default::cpu::test_data_set_0", cause: reference, reason: "ONNX fixes no generator for Dropout"}
+- {match: "node/test_training_dropout_default_mask::cpu::test_data_set_0", cause: reference, reason: "ONNX fixes no generator for Dropout"}
+- {match: "node/test_training_dropout_mask::cpu::test_data_set_0", cause: reference, reason: "ONNX fixes no generator for Dropout"}
 - {match: "node/test_unpack_3bit::cpu::test_data_set_0", cause: unsupported, reason: "FAIL : ONNX Runtime only *guarantees* support for models stamped with official released onnx opset versions. Opset 29 i…"}
 - {match: "node/test_unpack_3bit_expanded::cpu::test_data_set_0", cause: unsupported, reason: "FAIL : ONNX Runtime only *guarantees* support for models stamped with official released onnx opset versions. Opset 29 i…"}
 - {match: "node/test_unpack_empty::cpu::test_data_set_0", cause: unsupported, reason: "FAIL : ONNX Runtime only *guarantees* support for models stamped with official released onnx opset versions. Opset 29 i…"}

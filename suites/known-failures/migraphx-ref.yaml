@@ -1064,10 +1064,10 @@
 - {match: "node/test_top_k_same_values_largest::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
 - {match: "node/test_top_k_smallest::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
 - {match: "node/test_top_k_uint64::migraphx-ref::test_data_set_0", cause: load, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TopK: k input must be constant"}
-- {match: "node/test_training_dropout::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 60 of 60 values differ; the worst, at [1, 0, 4], is 2.2697546 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
-- {match: "node/test_training_dropout_default::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 60 of 60 values differ; the worst, at [1, 0, 4], is 2.2697546 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
-- {match: "node/test_training_dropout_default_mask::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 60 of 60 values differ; the worst, at [1, 0, 4], is 2.2697546 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
-- {match: "node/test_training_dropout_mask::migraphx-ref::test_data_set_0", cause: mismatch, reason: "y: 60 of 60 values differ; the worst, at [1, 0, 4], is 2.2697546 but should be 0.0 (tolerance: rtol 0.001, atol 1e-07);…"}
+- {match: "node/test_training_dropout::migraphx-ref::test_data_set_0", cause: reference, reason: "ONNX fixes no generator for Dropout"}
+- {match: "node/test_training_dropout_default::migraphx-ref::test_data_set_0", cause: reference, reason: "ONNX fixes no generator for Dropout"}
+- {match: "node/test_training_dropout_default_mask::migraphx-ref::test_data_set_0", cause: reference, reason: "ONNX fixes no generator for Dropout"}
+- {match: "node/test_training_dropout_mask::migraphx-ref::test_data_set_0", cause: reference, reason: "ONNX fixes no generator for Dropout"}
 - {match: "node/test_tril_neg::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
 - {match: "node/test_tril_out_neg::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}
 - {match: "node/test_tril_out_pos::migraphx-ref::test_data_set_0", cause: unsupported, reason: "MIGraphX's parse_onnx failed: check_arg_empty: PARSE_TRILU: dynamic k not supported"}

@@ -37,7 +37,7 @@ def test_a_changed_file_is_blamed_by_name_and_a_runtime_only_for_its_own_fault(p
     for text in (job["message"], (folder / "README.md").read_text().replace("\\", "")):
         assert "new.onnx gives other outputs than old.onnx" in text
         assert not any(word in text for word in ("ONNX Runtime", "cpu", "second opinion"))
-    assert not (folder / "reproduce.py").exists() and "changed, new.onnx against old.onnx" in outcome.out
+    assert not (folder / "reproduce.py").exists() and "new.onnx against old.onnx: mismatch" in outcome.out
 
 
 def test_stored_whole_numbers_are_what_the_target_is_held_to(project):

@@ -59,7 +59,7 @@ def test_a_refusal_names_the_input_and_the_rule(project):
     assert job["cause"] == "reference" and "`inputs: {at: {range: [LOW, HIGH]}}`" in job["message"]
 
 
-def test_a_second_opinion_says_who_agrees_and_changes_no_verdict(project):
+def test_a_second_opinion_says_who_agrees_and_clears_no_target(project):
     project.suite("""
         targets:
           wrong: {backend: rig, options: {wrong_node: squash}}
@@ -81,7 +81,7 @@ def test_a_second_opinion_says_who_agrees_and_changes_no_verdict(project):
     assert "alike agrees with wrong, and not with cpu-unoptimized" in shared
     assert "no second opinion" in late and "opinion" not in none
     assert "names the reference itself" in outcome.of("idle")[0]["warnings"][-1]
-    assert "onnx-reference agrees with cpu-unoptimized" in file
+    assert "opinion" not in file
 
 
 def test_real_splits(project, needs_target):
@@ -169,4 +169,4 @@ def test_validate_warns_of_what_the_checker_refuses(project):
     project.model("bad.onnx", NEGATE.replace("Neg (x)", "Neg <colour = 1> (x)"))
     project.suite("defaults: {dims: {'*': 2}}\nmodels: {bad: {path: bad.onnx}, good: {path: dense.onnx}}")
     [warning, _] = project.command("validate", "suite.yaml").green().out.splitlines()
-    assert "bad: ONNX's checker refuses it" in warning and "colour" in warning
+    assert "ONNX's checker refuses bad.onnx" in warning and "colour" in warning

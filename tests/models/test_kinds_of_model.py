@@ -143,4 +143,5 @@ def test_onnx_cases_on_the_cpu(project, shared_cache, onnx_cases):
     causes = list(outcome.causes.values())
     assert len(causes) == len(list(onnx_cases.iterdir()))
     assert sum(job["status"] == "passed" for job in outcome.jobs.values()) >= 1740
-    assert not {"input", "reference", "cancelled"} & set(causes)
+    assert not {"input", "cancelled"} & set(causes)
+    assert all("random operator" in job["message"] for job in outcome.jobs.values() if job["cause"] == "reference")

@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from release_models import WORDS, encoder, language, tokenizer
-from support import DENSE, ROOT, WHOLE_RUN_SEEDS, parse
+from support import CRASH_IN_LOAD, DENSE, ROOT, WHOLE_RUN_SEEDS, parse
 
 from suiterun import redaction
 from suiterun.report.redacted import FREE_TEXT, redacted
@@ -141,7 +141,9 @@ def test_no_secret_is_in_any_output(project, host, closed_port, seed):
     targets["cpu"] = {"env": {"PROXY": url(closed_port)}}
     targets["real"] = {"provider": "cpu", "session": {"optimization.minimal_build_optimizations": variable("session")}}
     project.model("other.onnx", DENSE.replace("0.25", "0.3"))
-    models["scripted"] = {"path": "other.onnx", "reference": {"path": "dense.onnx"}, "targets": ["cpu"]}
+    models["changed"] = {"path": "other.onnx", "reference": good, "targets": ["cpu"]}
+    project.model("folded.onnx", CRASH_IN_LOAD)
+    models["scripted"] = {"path": "folded.onnx", "reference": "none", "targets": ["cpu"]}
     project.suite(json.dumps({"targets": targets, "models": models}))
     project.write(
         "bad.yaml",

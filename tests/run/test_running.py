@@ -28,7 +28,7 @@ def test_an_altered_copy_fails_and_the_replay_command_works(project):
     project.suite("models: {m: {path: altered.onnx, reference: {path: dense.onnx}, dims: {batch: [2, 3]}}}")
     outcome = project.run()
     assert outcome.status == 1 and set(outcome.causes.values()) == {"mismatch"}
-    assert "of 4 values differ; the worst, at [1, 1]" in outcome.out and "it would pass with atol" in outcome.out
+    assert "of 4 values differ by more than rounding explains; the worst, at [1, 1]" in outcome.out
     replay = outcome.out.partition("replay: suiterun ")[2].splitlines()[0].split()
     assert project.command(*replay, folder="reports/replay").causes == {"m::cpu::batch=2": "mismatch"}
     if not XSD.exists():

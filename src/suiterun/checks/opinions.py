@@ -102,7 +102,7 @@ class Doubting(NamedTuple):
         if not (wrong and set(wrong).issubset(self.panel.noisy(answer.step))):
             return ""
         return (
-            f"{some(wrong)} depends on a random operator, and ONNX fixes no generator, even with a seed. Under "
+            f"a random operator decides {some(wrong)}, and ONNX fixes no generator, even with a seed. Under "
             "`inputs`, set whatever scales its noise to 0; or use `reference: none` with `checks`"
         )
 

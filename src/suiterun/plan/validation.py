@@ -27,7 +27,7 @@ def all_warnings(plan: Plan, suite: Suite) -> list[str]:
 
 def _refused_by_checker(plan: Plan) -> Iterator[str]:
     """Only a warning, since runtimes take much that the checker does not."""
-    seen: set[str] = set()
+    seen = {batch.spec.load.model.digest for batch in plan.batches if not batch.cases[0].data}  # The plan has said so.
     for name, role, model in _models_in(plan):
         if model.digest not in seen and (reason := outline_of(model).complaint()):
             yield f"{name}: ONNX's checker refuses {role}: {reason}"

@@ -65,9 +65,8 @@ def bug_name(bug: Bug) -> str:
 
 def title(group: Group) -> str:
     models = {job.model for job in group.jobs}
-    where = f"{group.lead.model if len(models) == 1 else count(len(models), 'model')} on {group.lead.target}"
-    if len(models) == 1 and group.lead.files:
-        where = f"{group.lead.model}, {' against '.join(group.lead.files)}"
+    who = group.lead.model if len(models) == 1 else count(len(models), "model")
+    where = f"{who}, {' against '.join(group.lead.files)}" if group.lead.files else f"{who} on {group.lead.target}"
     return f"{bug_name(group.bug)} in {where}" if group.bug else where
 
 
