@@ -55,7 +55,9 @@ def in_fp32(folder):
 def with_unlike_values(folder):
     """Outputs that mix values of very different sizes, and a decoder whose state is carried through its steps."""
     yield saved(folder, "detector", _detector(), {})
-    yield saved(folder, "masked", _masked_scores(), TEXT)
+    masked = saved(folder, "masked", _masked_scores(), TEXT)
+    # The fp16 target is left out, since that type cannot hold -1e9.
+    yield masked._replace(targets=("cpu", "onnx-reference", "openvino-cpu", "webgpu", "migraphx-ref"))
     decoder = saved(folder, "distilgpt2", distilgpt2(), {"steps": 8, "dims": {"batch": 1}})
     yield decoder._replace(targets=("cpu", "openvino-cpu"))  # The others take minutes.
 
