@@ -7,15 +7,15 @@ import re
 from collections.abc import Collection, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from suiterun.errors import some
 from suiterun.results import ModelInfo, Processor, RunError, Standard, TargetInfo
 
 SETTINGS_CHANGED = "The suite's settings for this model changed"
-_PARTS = {
-    "data": "Its stored data or input files changed",
-    "settings": SETTINGS_CHANGED,
-}
+#: The version of `Identity.settings`, which stands before its colon. Earlier releases wrote no version.
+#: Raise it whenever the same suite would get another digest, as when a field of a job is renamed.
+SETTINGS_ENCODING = "2"
 
 
 class Circumstances(Struct, frozen=True):
@@ -126,9 +126,20 @@ def _model_differences(target: str, old: ModelInfo, new: ModelInfo) -> Iterator[
             yield words
         elif was.references != now.references and was.model == now.model:  # It leaves out copies of the model itself.
             yield "A file that it is compared with changed"
-        yield from (words for part, words in _PARTS.items() if getattr(was, part) != getattr(now, part))
+        if was.data != now.data:
+            yield "Its stored data or input files changed"
+        if _have_settings_changed(target, old, new):
+            yield SETTINGS_CHANGED
     elif hashes[0] == hashes[1] and old.settings != new.settings:
         yield "The suite's settings for this model, or its reference file, changed"
+
+
+def _have_settings_changed(target: str, old: ModelInfo, new: ModelInfo) -> bool:
+    was, now = old.identities[target], new.identities[target]
+    if was.settings.rpartition(":")[0] == now.settings.rpartition(":")[0]:
+        return was.settings != now.settings
+    # Digests in two encodings always differ. That of the written keys can tell, unless a file has changed too.
+    return old.settings != new.settings and replace(was, settings=now.settings) == now
 
 
 def _about_reference_file(was: Standard | None, now: Standard | None) -> str:

@@ -251,13 +251,27 @@ class Stepped(Record, frozen=True):
     tokens: tuple[tuple[int, ...], ...] = ()
 
 
-class Result(Record, frozen=True, gc=False):
+class Figures(Record, frozen=True, kw_only=True, gc=False):
+    """What the judges found out about a job's answers, beside the verdict. A `Verdict` and a `Result` both hold these.
+
+    Over a job's draws, a float keeps its largest value. The other fields come from the draw that failed.
+    """
+
+    margin: float | None = None  # The share of the tolerance that was used.
+    rounding: float | None = None  # The share of the measured allowance that was used.
+    judged: float | None = None  # The share of the wide and special values that was judged.
+    excused: bool = False  # It passes only for rounding, or for an order or a shape that ONNX leaves open.
+    disputed: bool = False  # The outputs differ, but the reference may be the wrong side.
+    blame: Blame | None = None  # Whose fault a mismatch is, where that is known.
+    histogram: tuple[int, ...] = ()
+    error_map: ErrorMap | None = None
+
+
+class Result(Figures, frozen=True, gc=False):
     """The one verdict of one job.
 
-    `earlier_cause` is the cause that suiterun 0.1.0 gave such a job. A known failure that expects it still holds.
-    `draw` numbers the further draw that failed, `judged` is the share of the further draws' values that was judged,
-    and `gaps` are the branches that it did not take and the outputs that were empty.
-    `blame` says whose fault a mismatch is, where that is known. For `model`, `files` names the new file and the old.
+    `draw` numbers the wide, special or branch draw that failed. `gaps` are the branches that the job did not take and
+    the outputs that were empty. Where `blame` is `model`, `files` names the new file and the old.
     """
 
     id: str
@@ -276,16 +290,10 @@ class Result(Record, frozen=True, gc=False):
     load_seconds: float = 0.0
     compiled: bool = False
     reference: str | None = None
-    margin: float | None = None
-    rounding: float | None = None
-    excused: bool = False
-    earlier_cause: Cause | None = None
     draw: int | None = None
-    judged: float | None = None
     gaps: tuple[str, ...] = ()
     samples: Samples | None = None
     steps: Stepped | None = None
-    histogram: tuple[int, ...] = ()
     phase: Literal["start", "load", "run"] | None = None
     signal: str | None = None
     log: str = ""
@@ -303,9 +311,8 @@ class Result(Record, frozen=True, gc=False):
     device: str | None = None
     since: Onset | None = None
     before: Before | None = None
-    error_map: ErrorMap | None = None
-    blame: Blame | None = None
     files: tuple[str, ...] = ()
+    earlier_cause: Cause | None = None  # Only stored results of earlier releases have it.
 
     @property
     def red(self) -> bool:
@@ -314,7 +321,7 @@ class Result(Record, frozen=True, gc=False):
 
 def traced_cause(failure: Result) -> Cause | None:
     """The cause that a known failure with `op` must name. A mismatch counts as one even where nobody is blamed."""
-    return "mismatch" if failure.earlier_cause == "mismatch" else failure.cause
+    return "mismatch" if failure.disputed else failure.cause
 
 
 class Processor(Record, frozen=True):

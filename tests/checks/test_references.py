@@ -27,12 +27,12 @@ def test_the_evaluator_stands_in_for_any_target_but_itself(project, needs_target
     project.suite("""
         targets: {cpu: {}, migraphx-ref: {}, onnx-reference: {}}
         models: {m: {path: atan.onnx}}
-        known_failures: [{match: "m::[cm]*", cause: reference, reason: no kernel}]
+        known_failures: [{match: "m::cpu::*", cause: unsupported, reason: no kernel}]
     """)
     cpu, migraphx, itself = project.run().jobs.values()
     assert (cpu["cause"], cpu["status"], itself["cause"]) == ("unsupported", "xfailed", "reference")
     assert (migraphx["status"], migraphx["reference"]) == ("passed", "onnx-reference")
-    assert "stood in" in migraphx["message"] and "remove that entry" in migraphx["warnings"][0]
+    assert "stood in" in migraphx["message"]
 
 
 def test_a_crash_or_a_hang_that_the_reference_shares_is_the_targets(project):

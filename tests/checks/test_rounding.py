@@ -264,12 +264,12 @@ def test_triage_looks_past_amplified_rounding(project):
     assert found["nodes"] == ["weights3"], found["summary"]
 
 
-def test_a_known_failure_that_rounding_now_explains_stays_green(project):
+def test_a_known_failure_that_rounding_explains_is_an_unexpected_pass(project):
     pair(project, *REORDERED["argmax"], "")
     with (project.path / "suite.yaml").open("a") as suite:
         suite.write("\nknown_failures: [{match: 'm::*', cause: mismatch, reason: ties}]")
-    [warning] = project.run().green().only["warnings"]
-    assert "remove that entry" in warning
+    job = project.run().only
+    assert job["cause"] == "unexpected-pass" and "remove that entry" in job["message"]
 
 
 @pytest.mark.parametrize("target", ["migraphx-ref", "webgpu"])

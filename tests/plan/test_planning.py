@@ -11,7 +11,7 @@ from support import DENSE, NEGATE, parse
 
 from suiterun.plan.space import Dimension, Space, Sweep
 from suiterun.results import Shard
-from suiterun.suite.key_reader import flag_keys
+from suiterun.suite.keys import FLAGS, keys_from
 
 TWO = "two (float[b, s] x, float[b, t] z) => (float[b, u] y) { y = Concat <axis = 1> (x, z) }"
 
@@ -109,7 +109,7 @@ SEVERAL = """
         ({"patterns": ("*::cpu::batch=2", "b::g*")}, "a::cpu::batch=2 b::graph::structure"),
         ({"tags": ("quick",), "targets": ("cuda",)}, "a::cuda::batch=9"),
         ({"targets": ("webgpu",)}, "a::webgpu::batch=1 a::webgpu::batch=2 b::webgpu::b=1,s=1,t=1"),
-        ({"tags": ("quick",), "keys": flag_keys({"batch": [3]}, {}, None, None)}, "a::cpu::batch=3 a::cuda::batch=3"),
+        ({"tags": ("quick",), "keys": keys_from({"dims": {"batch": [3]}}, FLAGS)}, "a::cpu::batch=3 a::cuda::batch=3"),
     ],
 )
 def test_filters(project, selection, ids):

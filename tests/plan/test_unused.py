@@ -41,20 +41,17 @@ def test_sha256_of_a_local_path(project):
         ("path: case", "CONFIG.TXT", "relative_per_sample_tolerance: %s\nper_sample_tolerance: %s"),
     ],
 )
-def test_a_tolerance_in_an_odd_place_or_spelling_tightens_but_never_loosens(project, keys, name, text):
+def test_a_tolerance_file_holds_in_any_of_its_places_and_spellings(project, keys, name, text):
     project.negation("case")
 
-    def holding(rtol, atol, largest=1):
+    def plan_with(rtol, atol):
         project.write(f"case/{name}", text % (rtol, atol))
-        [batch] = (plan := project.plan(f"models: {{m: {{{keys}}}}}")).batches
-        return batch.spec.tolerances["y"].for_floats(["float32"], largest), any(
-            name in line for _, line in plan.warnings
-        )
+        return project.plan(f"models: {{m: {{{keys}}}}}")
 
-    assert holding(1e-5, 1e-6) == ((1e-5, 1e-6), False)
-    assert holding(1e-5, 1e-4, largest=0.01) == ((1e-5, 1e-5), False)
-    assert holding(0.5, 0.5) == holding(0.5, 0) == ((1e-3, 1e-3), True)
-    assert holding('"x"', '"x"') == ((1e-3, 1e-3), True)
+    for given in ((1e-5, 1e-6), (0.5, 0.25)):
+        [batch] = plan_with(*given).batches
+        assert batch.spec.tolerances["y"].for_floats(["float32"], 1) == given
+    assert f"cannot read the tolerances in {project.path}/case/{name}" in plan_with('"x"', 1).unreadable[0].text
 
 
 @pytest.mark.parametrize(

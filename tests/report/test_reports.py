@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 from support import ROOT, check_junit
 
+from suiterun.job_names import class_names
 from suiterun.report.folder import OutputFolder
-from suiterun.report.junit import class_names
 from suiterun.report.writing import read_results, write_refusal, write_reports
 
 

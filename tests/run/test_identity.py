@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 from support import ALTERED, DENSE, NEGATE, RIG, ROOT, WHOLE_RUN_SEEDS, tensor_bytes, wait_for, with_weights
 
+from suiterun.identity import SETTINGS_CHANGED, Circumstances, differences
+from suiterun.results import Identity, ModelInfo
+
 pytestmark = pytest.mark.whole_run
 
 
@@ -197,3 +200,31 @@ def test_continuing_with_a_warm_cache_gives_the_verdicts_of_a_fresh_run(project,
         assert verdicts[0] == verdicts[1]
         seen.add(str(verdicts[1]))
     assert len(seen) > 1
+
+
+def test_the_encoding_of_settings_is_pinned(project):
+    """If this digest must change, raise SETTINGS_ENCODING too, or every user's history will say that settings changed."""
+    project.model("m.onnx", DENSE)
+    plan = project.plan("""
+        models:
+          m:
+            path: m.onnx
+            dims: {batch: {min: 1, max: 8}}
+            inputs: {x: {range: [0, 2]}}
+            values: [wide]
+            tolerance: {atol: 0.1, outputs: {y: {cosine: 0.9}}}
+            checks: {y: {shape: [batch, {min: 1}]}}
+            stable: 3
+            benchmark: {max_latency: 1s}
+            timeout: 9
+    """)
+    assert plan.models["m"].identities["cpu"].settings == "2:ddb662f256433836"
+
+
+@pytest.mark.parametrize(("written_then", "said"), [("same keys", []), ("other keys", [SETTINGS_CHANGED])])
+def test_settings_in_an_earlier_encoding_differ_only_if_the_written_keys_do(written_then, said):
+    def night(written, encoded):
+        return Circumstances({}, {"m": ModelInfo("m.onnx", "d", written, identities={"cpu": Identity("d", encoded)})})
+
+    then, now = night(written_then, "0123456789abcdef"), night("same keys", "2:fedcba9876543210")
+    assert differences("m", "cpu", None, then, now) == said

@@ -12,8 +12,7 @@ from support import DENSE, ROOT, model_text
 from suiterun import limits
 from suiterun.errors import SuiteError
 from suiterun.expressions import ExpressionError, evaluate, names_in
-from suiterun.suite import document, scalars, schema
-from suiterun.suite.schema_errors import validator_for
+from suiterun.suite import document, scalars
 
 PLAIN = "models:\n  café:\n    path: dense.onnx\n    dims: {batch: [1, 2]}\n"
 
@@ -168,7 +167,7 @@ def test_scalars_follow_yaml_1_2_and_names_stay_as_typed(project):
     """)
     [batch] = plan.batches
     assert (plan.suite, *plan.job_ids()) == ("007", "null::1.30::batch=1")
-    assert (batch.spec.tags, batch.spec.tolerances["y"].rtol.given) == (("no", "on", "1.30"), 1e-5)
+    assert (batch.spec.tags, batch.spec.tolerances["y"].rtol) == (("no", "on", "1.30"), 1e-5)
 
 
 def test_an_include_is_merged_first_and_keeps_its_own_paths(project, monkeypatch):
@@ -313,31 +312,6 @@ def test_any_keys_are_planned_or_refused(project):
             assert all(problem.place.line for problem in error.problems)
 
     check()
-
-
-def rules_within(rules):
-    """Each part of the schema, at any depth."""
-    for keyword, inner in rules.items() if isinstance(rules, dict) else ():
-        if keyword in ("properties", "patternProperties", "$defs"):
-            for own in inner.values():
-                yield from rules_within(own)
-        elif keyword in ("items", "additionalProperties", "if", "then", "else"):
-            yield from rules_within(inner)
-    yield rules
-
-
-def test_the_quick_check_of_a_suite_agrees_with_jsonschema():
-    whole = validator_for(schema.suite_rules(), schema.is_of_type)
-    scalars = [None, True, -1, 0, 1, 1.0, 0.5, 7, 10**30, float("nan"), float("inf"), "", "a", "a.b", "x-a", "30s"]
-    verdicts = set()
-    for rules in filter(lambda own: isinstance(own, dict), rules_within(schema.suite_rules())):
-        edges = [rules[bound] + step for bound in ("minimum", "maximum") if bound in rules for step in (-1, 0, 1)]
-        values = [*scalars, *edges, *rules.get("enum", ()), [], {}, [1, 2, 3], [[1]], ["a"], [{}]]
-        keys = [*rules.get("properties", ()), "a.b", "x-a", "other"] if "object" in rules.get("type", ()) else []
-        for value in [*values, *({key: own} for key in keys for own in (1, "a", {}, [], None))]:
-            verdicts.add(verdict := schema.conforms(value, rules))
-            assert verdict == whole.evolve(schema=rules).is_valid(value), (value, rules)
-    assert verdicts == {True, False} and not schema.conforms(4, {"multipleOf": 2})
 
 
 expressions = st.recursive(

@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from suiterun.errors import InputError
+from suiterun.plan.tolerances import resolve
+from suiterun.suite.keys import FLAGS, keys_from
 from suiterun.values import measures
 from suiterun.values.compare import compare
 from suiterun.values.properties import AxisBounds, Properties, broken_checks
-from suiterun.values.tolerance import Layer, Tolerance, ToleranceKeys, resolve
+from suiterun.values.tolerance import Tolerance
 
 NAN, INF = np.nan, np.inf
 MEASURES = [{}, {"rtol": 1e30, "atol": 1e30}, {"cosine": 0.01}, {"snr_db": 0.1}]
@@ -23,13 +25,9 @@ def f32(*values):
     return np.array(values, np.float32)
 
 
-def tolerance_keys(outputs=None, **keys):
-    named = {name: {"mode": own} if isinstance(own, str) else own for name, own in (outputs or {}).items()}
-    return ToleranceKeys(**keys, outputs={name: ToleranceKeys(**own) for name, own in named.items()})
-
-
 def judge(got, want, feeds=None, **keys):
-    tolerance = keys.pop("tolerance", None) or resolve("y", [Layer(tolerance_keys(**keys), True)], "fp32", "fp32")
+    written = keys_from({"tolerance": keys}, FLAGS).tolerance if "tolerance" not in keys else None
+    tolerance = keys.get("tolerance") or resolve("y", [written], "fp32", "fp32")
     return compare({"y": got}, {"y": want}, {"y": tolerance}, feeds or {})
 
 

@@ -125,8 +125,6 @@ class BuiltInSpec(Spec):
     has_rank_0 = True
     #: False where it refuses weights that lie beside the file that a model is a link to, as in a hub's cache.
     follows_linked_model = True
-    #: How the types begin that suiterun 0.1.0 could not feed to it, and called `unsupported`.
-    once_not_carried: tuple[str, ...] = ()
     #: An expression for what stands before the reason in its errors.
     error_preamble = "(?!)"
 

@@ -1,7 +1,7 @@
 """The one function that runs a model and judges it: for a batch, a reference, a recording, triage and latency."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ from suiterun.checks.oracles import NO_ORACLE, LeftOut, Oracle, ReferenceFailed
 from suiterun.checks.runner import Draw, Runner
 from suiterun.errors import InputError
 from suiterun.expressions import ExpressionError
-from suiterun.results import Attempt, Cause
+from suiterun.results import Attempt, Cause, Figures
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Fault
 from suiterun.workers.offload import Placement
@@ -22,6 +22,7 @@ from suiterun.workers.session import RemoteSession
 _FAILURES = (Fault, InputError, ReferenceFailed, ExpressionError)
 _EVEN_WITHOUT_REFERENCE = ("crash", "timeout", "cancelled")
 _MOST_WARNINGS = 50
+_NUMBERS = [name for name, kind in get_type_hints(Figures).items() if kind == float | None]
 
 
 class Check(Struct):
@@ -62,8 +63,7 @@ class Outcome(Struct):
     placement: Placement | None = None  # None if the target was never asked.
     load_seconds: float | None = None  # None if the model was loaded already.
     seconds: float = 0.0
-    margin: float | None = None
-    rounding: float | None = None
+    largest: dict[str, float] = {}  # Of each figure that is a number, over the draws.
     excused: bool = False
     judged: list[float] = []  # For each further draw, the share of its values.
     left_out: dict[int, str] = {}  # Further draws, with the reason.
@@ -79,6 +79,19 @@ class Outcome(Struct):
     @property
     def fault(self) -> Fault | None:
         return self.error if isinstance(self.error, Fault) else None
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        """The fields of `Figures`, over all the draws."""
+        of_objection = {name: getattr(self.verdict, name) for name in Figures.__struct_fields__}
+        return of_objection | self.largest | {"excused": self.excused and not self.cause}
+
+    def add_figures(self, verdict: Verdict) -> None:
+        for name in _NUMBERS:
+            if (figure := getattr(verdict, name)) is not None:
+                self.largest[name] = max(self.largest.get(name, 0), figure)
+        if verdict.judged is not None:
+            self.judged.append(verdict.judged)
 
     def warn(self, warnings: Iterable[Caution]) -> None:
         for warning in warnings:
@@ -238,12 +251,7 @@ class _Try:
         for judge in self.check.judges:
             verdict = judge.judge(answer)
             outcome.warn(verdict.warnings)
-            if verdict.margin is not None:
-                outcome.margin = max(outcome.margin or 0, verdict.margin)
-            if verdict.rounding is not None:
-                outcome.rounding = max(outcome.rounding or 0, verdict.rounding)
-            if verdict.judged is not None:
-                outcome.judged.append(verdict.judged)
+            outcome.add_figures(verdict)
             if verdict.cause:
                 outcome.verdict = verdict
                 return
@@ -269,5 +277,5 @@ def _verdict_on(fault: Fault, no_answers: ReferenceFailed | None) -> Verdict:
     if no_answers:  # The model or its inputs may be invalid.
         return Verdict("reference", f"{no_answers}\nthe target failed too, with `{fault.cause}`: {fault.message}")
     if fault.lacks == "carrier":
-        return Verdict("input", f"{fault.message}; the target is not at fault", earlier_cause="unsupported")
+        return Verdict("input", f"{fault.message}; the target is not at fault")
     return Verdict(fault.cause, fault.message)

@@ -17,11 +17,11 @@ from suiterun.tensors.dtypes import Array, is_float, name_of
 from suiterun.tensors.raw import Values
 from suiterun.values.allowance import tensors_in
 from suiterun.values.positions import as_far_off, differing, same_bits
-from suiterun.values.tolerance import Bound, Tolerance
+from suiterun.values.tolerance import Tolerance
 from suiterun.workers.faults import Fault
 
 _NEAR_END_OF_FP16 = 6e4
-_EXACT = Tolerance(rtol=Bound(0), atol=Bound(0))
+_EXACT = Tolerance(rtol=0, atol=0)
 
 
 class ByKindOfDraw(NamedTuple):

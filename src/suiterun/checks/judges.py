@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
+import msgspec
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.backends.registry import BUILT_IN
@@ -14,7 +14,7 @@ from suiterun.checks.feeds import Step
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.errors import InputError
 from suiterun.plan.jobs import LoadSpec
-from suiterun.results import Blame, Cause, ErrorMap
+from suiterun.results import Cause, ErrorMap, Figures
 from suiterun.tensors.rankings import Ranking, in_one_order
 from suiterun.tensors.raw import Values
 from suiterun.values.compare import Comparison, compare, shown_positions
@@ -34,21 +34,16 @@ class Answer(NamedTuple):
     resident: int = 0  # The worker's size in bytes, if the check weighs it.
 
 
-class Verdict(Struct, frozen=True):
+class Verdict(Figures, frozen=True, gc=True):
+    """What one judge makes of one answer. With no `cause`, the judge has no objection."""
+
     cause: Cause | None = None
     message: str = ""
     wrong: tuple[str, ...] = ()  # The outputs at fault.
-    margin: float | None = None
-    histogram: tuple[int, ...] = ()
     warnings: tuple[Caution, ...] = ()
-    rounding: float | None = None  # The share of the measured allowance that was used.
-    excused: bool = False  # It passes only for rounding, or for an order or a shape that is left open.
-    sizes: dict[str, tuple[float, float]] = {}  # Of a measured output at fault: its largest allowance and error.
-    judged: float | None = None  # The share of a further draw's values.
-    earlier_cause: Cause | None = None  # As in a Result.
-    draw: int | None = None  # For a verdict on all of them, the one to look at first.
-    error_map: ErrorMap | None = None
-    blame: Blame | None = None
+    #: For each measured output at fault: its largest allowance and its largest error.
+    sizes: dict[str, tuple[float, float]] = msgspec.field(default_factory=dict)
+    draw: int | None = None  # For a verdict on all the draws, the one to look at first.
     is_counted: bool = False  # It is about a share of many answers, and not about one.
     unmeasured: str = ""  # Why the fixed default gave this objection, in place of a measurement.
 

@@ -212,7 +212,7 @@ class BlamingFiles(NamedTuple):
 
 def _not_the_targets(verdict: Verdict, why: str) -> Verdict:
     message = f"{why}\n{verdict.message}"
-    return replace(verdict, cause="reference", message=message, earlier_cause="mismatch", blame=None, error_map=None)
+    return replace(verdict, cause="reference", message=message, disputed=True, blame=None, error_map=None)
 
 
 def _sides_with(near: float, far: float) -> bool:

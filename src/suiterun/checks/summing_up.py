@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from suiterun.backends.registry import BUILT_IN
 from suiterun.cautions import of_kind, warned
 from suiterun.checks.check import Outcome
 from suiterun.checks.stability import describe_run
@@ -13,7 +12,7 @@ from suiterun.errors import InputError
 from suiterun.identity import cpu_difference
 from suiterun.models.outlines import complaint_about
 from suiterun.plan.jobs import Batch, Case, JobSpec
-from suiterun.results import Cause, Result
+from suiterun.results import Result
 from suiterun.workers.processor import processor
 from suiterun.workers.slot import WorkerSlot
 
@@ -24,19 +23,12 @@ def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stan
     result = replace(
         batch.result(case, outcome.cause, "\n".join(filter(None, lines))),
         reference=outcome.check.oracle.name if outcome.had_inputs else None,
-        margin=outcome.margin,
-        rounding=outcome.rounding,
-        excused=outcome.excused and not outcome.cause,
-        earlier_cause=_earlier_cause(outcome, spec, bool(stand_in_note)),
         draw=draw if draw is not None and spec.inputs.further_at(draw) else None,
-        judged=judged,
-        histogram=outcome.verdict.histogram,
-        error_map=outcome.verdict.error_map,
-        blame=outcome.verdict.blame,
         files=spec.files if outcome.verdict.blame == "model" else (),
         log=outcome.log if outcome.cause else "",
         retries=outcome.earlier_tries,
         flaky=bool(outcome.earlier_tries) and not outcome.cause,
+        **(outcome.figures | {"judged": judged}),
     )
     if outcome.warnings or spec.inputs.further:
         result = warned(result, *outcome.warnings, *of_kind("coverage", _left_out(outcome, spec, judged)))
@@ -81,18 +73,6 @@ def _checkers_word(outcome: Outcome, spec: JobSpec, slot: WorkerSlot) -> str:
         if may_be_invalid and (complaint := complaint_about(spec.load.model, slot.cache)):
             return f"ONNX's checker refuses this model: {complaint}"
     return ""
-
-
-def _earlier_cause(outcome: Outcome, spec: JobSpec, stood_in: bool) -> Cause | None:
-    """Never for a wrong answer or a crash, which an entry that was written for less must not hide."""
-    if outcome.cause:
-        is_refusal = outcome.cause in ("unsupported", "load", "run")
-        return "reference" if stood_in and is_refusal else outcome.verdict.earlier_cause
-    runtime = BUILT_IN.get(spec.load.target.backend)
-    types = (kind.dtype or "" for kind in spec.load.model.facts.inputs.values())
-    if runtime and runtime.once_not_carried and any(name.startswith(runtime.once_not_carried) for name in types):
-        return "unsupported"
-    return None
 
 
 def _share_judged(outcome: Outcome, spec: JobSpec) -> float | None:

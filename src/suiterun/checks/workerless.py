@@ -32,14 +32,14 @@ def run_workerless(job: WorkerlessJob, contents: Contents) -> Result:
 
 
 def _differences(facts: Facts, wanted: StructureKeys) -> Iterator[str]:
-    for domain, version in (wanted.opsets or {}).items():
+    for domain, version in (wanted.opset or {}).items():
         if (found := facts.opsets.get(domain or "ai.onnx")) != version:
             yield f"the opset of {domain or 'ai.onnx'} is {found or 'absent'}, expected {version}"
     if wanted.inputs is not None:
         yield from _signature("input", facts.inputs, facts.required, wanted.inputs)
     if wanted.outputs is not None:
         yield from _signature("output", facts.outputs, list(facts.outputs), wanted.outputs)
-    for operator, expected in (wanted.operators or {}).items():
+    for operator, expected in (wanted.ops or {}).items():
         if (present := facts.operators.get(operator, 0)) != expected:
             yield f"the graph has {count(present, f'{operator} node')}, expected {expected}"
 

@@ -13,7 +13,8 @@ from suiterun.models.sources.local import Found, Member
 from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.storage.cache import Cache
 from suiterun.suite import scalars
-from suiterun.suite.keys import Placed, Source
+from suiterun.suite.key_table import Placed
+from suiterun.suite.keys import ModelFile
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import Target, as_reference
 from suiterun.values.tolerance import Tolerance
@@ -41,7 +42,7 @@ class Context:
             self.diagnostics.add(place, unknown("target", name, [*self.suite.targets, *also]))
         return self.suite.targets.get(name)
 
-    def find(self, source: Source, key: str = "path") -> Found:
+    def find(self, source: ModelFile, key: str = "path") -> Found:
         location, sha256 = self.diagnostics.locate(key, source.path), source.sha256
         is_download = location.startswith(web.SCHEMES)
         if is_download and not sha256:
@@ -61,7 +62,7 @@ class Context:
             if actual != sha256.value.lower():
                 raise InputError(f"{sha256.place}: {location} is not the file that `sha256` names: its own is {actual}")
 
-    def one_model(self, source: Source, key: str = "path") -> Model:
+    def one_model(self, source: ModelFile, key: str = "path") -> Model:
         members = self.find(source, key).members
         if len(members) > 1:
             raise InputError(f"{source.path.value} holds {len(members)} models, where one is needed")

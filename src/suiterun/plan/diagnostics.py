@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from suiterun import globs
 from suiterun.errors import Place, Problem, unknown
 from suiterun.suite import scalars
-from suiterun.suite.keys import EVERY_MODEL, Placed
+from suiterun.suite.key_table import Placed
+from suiterun.suite.keys import EVERY_MODEL
 
 _NEVER_EXCUSED = "::expression"
 

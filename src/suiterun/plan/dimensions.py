@@ -8,7 +8,8 @@ from suiterun.expressions import ExpressionError, names_in
 from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.plan.input_rules import InputRules, dimension_from
 from suiterun.plan.space import SHARED, Dimension, Sizes, Space
-from suiterun.suite.keys import ModelSettings, Placed, SweepKeys
+from suiterun.suite.key_table import Placed
+from suiterun.suite.keys import ModelSettings, SweepKeys
 
 
 class Dimensions:

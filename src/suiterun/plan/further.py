@@ -17,7 +17,7 @@ _LEAST_WIDE = 2.5  # The largest of the ties.
 _SPREAD = 4  # How far values with a large mean lie around it.
 
 
-class Further(Struct, frozen=True, repr_omit_defaults=True):
+class Further(Struct, frozen=True):
     kind: str  # One of `values`, or BRANCH.
     style: Style | None = None
     selection: dict[str, float] = {}

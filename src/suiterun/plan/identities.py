@@ -1,13 +1,20 @@
 """What a plan brings to a job's identity. Paths are left out, since agents have different workspaces."""
 
+import functools
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.backends.registry import EVALUATOR
+from suiterun.identity import SETTINGS_ENCODING
 from suiterun.models.validity.uses import Uses
 from suiterun.plan.jobs import Batch, LoadSpec
 from suiterun.results import Identity
 from suiterun.storage.contents import Contents
-from suiterun.storage.files import digest_of, digest_of_bytes
+from suiterun.storage.files import digest_of
 
 _DIGITS = 16
 _NO_USES = Uses()
@@ -41,10 +48,7 @@ def _content(path: str, contents: Contents) -> str:
 
 
 def _settings(batch: Batch) -> str:
-    """Whatever is not taken out here counts, so that a new setting cannot be forgotten.
-
-    The reprs leave out defaults, so that a release with a new setting does not change the jobs that lack it.
-    """
+    """Returns a digest of the job's settings. Whatever is not taken out here counts, so none can be forgotten."""
     spec, benchmark = batch.spec, batch.spec.benchmark
     rules = {name: replace(rule, type=None, file=None) for name, rule in spec.inputs.rules.items()}
     samples = spec.inputs.samples and spec.inputs.samples.without_paths()
@@ -64,7 +68,30 @@ def _settings(batch: Batch) -> str:
         warnings=(),
     )
     shapes = digest_of([case.dims for case in batch.cases if not case.data])
-    return digest_of_bytes([ascii(bare).encode(), shapes.encode()])[:_DIGITS]
+    encoded = json.dumps([_as_json(bare), shapes], sort_keys=True)
+    return f"{SETTINGS_ENCODING}:{digest_of(encoded)[:_DIGITS]}"
+
+
+def _as_json(value: Any) -> Any:
+    """Encodes a record as a mapping from its fields' names to their values. The name of its class plays no part.
+
+    A field that holds its default is left out, so a new setting does not change the jobs that lack it.
+    """
+    if isinstance(value, Struct):
+        fields = ((name, getattr(value, field), default) for field, name, default in _fields_of(type(value)))
+        return {name: _as_json(own) for name, own, default in fields if own != default}
+    if isinstance(value, dict):
+        return {name: _as_json(own) for name, own in value.items()}
+    return [_as_json(own) for own in value] if isinstance(value, list | tuple) else value
+
+
+@functools.cache
+def _fields_of(kind: type[Struct]) -> list[tuple[str, str, Any]]:
+    """Returns each field's attribute, its encoded name and its default."""
+    return [
+        (field.name, field.encode_name, field.default_factory() if callable(field.default_factory) else field.default)
+        for field in msgspec.structs.fields(kind)
+    ]
 
 
 def _bare(load: LoadSpec | None) -> LoadSpec | None:

@@ -9,7 +9,8 @@ from suiterun.models.facts import Facts
 from suiterun.plan.diagnostics import Diagnostics
 from suiterun.plan.space import Dimension
 from suiterun.storage.files import File
-from suiterun.suite.keys import InputKeys, ModelSettings, Placed, SampleKeys
+from suiterun.suite.key_table import Placed
+from suiterun.suite.keys import InputKeys, ModelSettings, SampleKeys
 from suiterun.suite.sizes import SizeRange
 from suiterun.tensors import images
 from suiterun.tensors.dtypes import integer_bounds, is_float

@@ -1,5 +1,6 @@
 """Puts one model on one target together: its reference, cases, tolerances and limits."""
 
+import dataclasses
 import os
 
 from msgspec.structs import replace
@@ -10,12 +11,13 @@ from suiterun.models.facts import Model
 from suiterun.models.outlines import uses_of
 from suiterun.plan.context import Context
 from suiterun.plan.jobs import Batch, Benchmark, InputSpec, JobSpec, Limits, LoadSpec, RoundingSpec, Stability
-from suiterun.plan.judging import Tolerances, checks_for, tolerances_for
 from suiterun.plan.materials import Materials
 from suiterun.plan.mistakes import mistakes_in
 from suiterun.plan.shape_mode import shape_mode
+from suiterun.plan.tolerances import JobTolerances, checks_for, tolerances_for
 from suiterun.plan.unused import unused_keys
-from suiterun.suite.keys import NO_REFERENCE, ModelSettings, given_keys
+from suiterun.suite.key_table import given_keys
+from suiterun.suite.keys import NO_REFERENCE, ModelSettings
 from suiterun.suite.targets import Target
 from suiterun.tensors.precision import coarser
 from suiterun.values.tolerance import Tolerance
@@ -62,7 +64,7 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
     return Batch(spec, tuple(expanded))
 
 
-def _inputs(materials: Materials, target: Target, tolerances: Tolerances, context: Context) -> InputSpec:
+def _inputs(materials: Materials, target: Target, tolerances: JobTolerances, context: Context) -> InputSpec:
     cases = materials.cases
     if context.recording:
         return replace(cases.inputs, further=())
@@ -124,24 +126,18 @@ def _same_file(model: Model, other: Model | None) -> bool:
     return other.digest == model.digest and os.path.realpath(other.file.path) == os.path.realpath(model.file.path)
 
 
-def _tolerances(materials: Materials, target: Target, context: Context) -> Tolerances:
+def _tolerances(materials: Materials, target: Target, context: Context) -> JobTolerances:
     facts, stored = materials.cases.inputs.facts, materials.stored_tolerance
-    known = {} if stored.tightening else context.general_tolerances
-    if general := known.get(key := (materials.settings, target.name, *stored.given.items())):
-        tolerances = Tolerances.alike(general, facts)
+    if general := context.general_tolerances.get(key := (materials.settings, target.name, *stored.items())):
+        tolerances = JobTolerances.alike(general, facts)
     else:
         on_target = context.suite.target_tolerances.get(target.name)
         tolerances = tolerances_for(facts, materials.settings, stored, target, on_target, context.diagnostics)
         if tolerances.suits_any_model:
-            known[key] = tolerances.general
+            context.general_tolerances[key] = tolerances.general
     if materials.settings.previous:  # A release may add outputs.
         added = materials.model.facts.outputs.keys() - facts.outputs.keys()
         tolerances.by_output.update(dict.fromkeys(sorted(added), Tolerance(mode="ignore")))
-    if stored.tightening and not tolerances.tightened:
-        context.remark(
-            f"the tolerance in {stored.tightening_file} is not used, because it would loosen the test or change "
-            "its kind; copy it to the suite's `tolerance`"
-        )
     return tolerances
 
 
@@ -167,7 +163,7 @@ def _rounding(materials: Materials, target: Target, reference: LoadSpec | None, 
 def _benchmark(materials: Materials, target: Target, context: Context) -> Benchmark | None:
     if not (keys := materials.settings.benchmark):
         return None
-    benchmark = Benchmark(**given_keys(replace(keys, against=None)))
+    benchmark = Benchmark(**given_keys(dataclasses.replace(keys, against=None)))
     if keys.against:
         rival = context.target(keys.against.value, keys.against.place)
         return replace(benchmark, against=_load_spec(materials.rival_model, rival, materials) if rival else None)

@@ -38,13 +38,13 @@ class Case(Struct, frozen=True, gc=False):
         return self.data is not None and (bool(self.data.problem) or self.data.has_outputs)
 
 
-class Limits(Struct, frozen=True, repr_omit_defaults=True):
+class Limits(Struct, frozen=True):
     timeout: float = 300.0
     load_timeout: float = 1800.0
     memory: int | None = None
 
 
-class LoadSpec(Struct, frozen=True, repr_omit_defaults=True):
+class LoadSpec(Struct, frozen=True):
     """One model as one target loads it."""
 
     model: Model
@@ -56,7 +56,7 @@ class LoadSpec(Struct, frozen=True, repr_omit_defaults=True):
     fed_initializers: tuple[str, ...] = ()
 
 
-class InputSpec(Struct, frozen=True, repr_omit_defaults=True):
+class InputSpec(Struct, frozen=True):
     """How a job's inputs come about. `facts` are of the model that they are made for."""
 
     facts: Facts
@@ -111,7 +111,7 @@ class InputSpec(Struct, frozen=True, repr_omit_defaults=True):
         return digest_of(ascii(given))[:16]
 
 
-class Benchmark(Struct, frozen=True, repr_omit_defaults=True):
+class Benchmark(Struct, frozen=True):
     runs: int = 50
     warmup: int = 5
     threads: int = 1
@@ -126,7 +126,7 @@ class Benchmark(Struct, frozen=True, repr_omit_defaults=True):
         return "previous" if self.against_previous else self.against.target.name
 
 
-class RoundingSpec(Struct, frozen=True, repr_omit_defaults=True):
+class RoundingSpec(Struct, frozen=True):
     """How to measure what rounding explains."""
 
     model: Model | None  # The file that gave the expected outputs, if it is at hand: a changed one must not.
@@ -137,13 +137,13 @@ class RoundingSpec(Struct, frozen=True, repr_omit_defaults=True):
     rough: tuple[tuple[str, float], ...] = ()  # Operators that the target only approximates, each with its error.
 
 
-class Stability(Struct, frozen=True, repr_omit_defaults=True):
+class Stability(Struct, frozen=True):
     runs: int = 10
     exact: bool = False
     max_growth: int | None = None
 
 
-class JobSpec(Struct, frozen=True, repr_omit_defaults=True):
+class JobSpec(Struct, frozen=True):
     """What all the jobs of one model on one target share."""
 
     name: str

@@ -16,7 +16,7 @@ from suiterun.models.facts import Model
 from suiterun.models.outlines import complaint_about
 from suiterun.models.recordings import MODEL_COPY, Note, read_note
 from suiterun.models.sources.local import Member
-from suiterun.models.tolerance_files import StoredTolerance, read_tolerances, tolerance_files
+from suiterun.models.tolerance_files import read_tolerances, tolerance_files
 from suiterun.plan.cases import Cases
 from suiterun.plan.context import Context
 from suiterun.plan.diagnostics import Reported
@@ -31,7 +31,7 @@ class Materials(NamedTuple):
     reference_model: Model | None
     rival_model: Model  # What the baseline for latency runs.
     cases: Cases
-    stored_tolerance: StoredTolerance
+    stored_tolerance: dict[str, float]  # The `rtol` and `atol` that files beside its stored data give.
     settings: ModelSettings
     recording: Note | None  # What `record` noted in the `data` folder.
     expected_from: Model | None  # None if that was a file of which a recording kept no copy.
@@ -133,7 +133,7 @@ def _require_same_inputs(model: Model, other: Model, role: str) -> None:
         raise InputError(f"its inputs are {model.facts.required}, but its {role}'s are {other.facts.required}")
 
 
-def _stored_data(member: Member, folder: str | None, context: Context) -> tuple[list[DataSet], StoredTolerance]:
+def _stored_data(member: Member, folder: str | None, context: Context) -> tuple[list[DataSet], dict[str, float]]:
     data = [] if folder else member.data
     tolerances_under_data: tuple[str, ...] = ()
     if folder and not context.recording:
@@ -144,8 +144,8 @@ def _stored_data(member: Member, folder: str | None, context: Context) -> tuple[
     for data_set in data:
         if data_set.archive and (keys := unread_keys(data_set)):
             context.remark(f"{data_set.archive.path}: only `inputs` and `outputs` are read, not {some(keys)}")
-    stored = read_tolerances(member.tolerance_files, tolerances_under_data)
-    context.remark(*stored.remarks)
+    stored, remarks = read_tolerances([*member.tolerance_files, *tolerances_under_data])
+    context.remark(*remarks)
     return data, stored
 
 

@@ -8,7 +8,8 @@ from suiterun.models.sources.local import Found, Member
 from suiterun.plan.cases import DEFAULT_SEED
 from suiterun.plan.context import Context
 from suiterun.plan.diagnostics import Reported
-from suiterun.suite.keys import EVERY_MODEL, ModelKeys, ModelSettings, Placed
+from suiterun.suite.key_table import Placed
+from suiterun.suite.keys import EVERY_MODEL, ModelKeys, ModelSettings
 
 
 def members_of(settings: ModelSettings, context: Context) -> list[Member]:

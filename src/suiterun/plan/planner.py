@@ -26,8 +26,7 @@ from suiterun.plan.unused import idle_devices, idle_known_failures
 from suiterun.results import ModelInfo, WarningKind
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of
-from suiterun.suite.key_reader import FLAGS
-from suiterun.suite.keys import EVERY_MODEL, ModelSettings
+from suiterun.suite.keys import EVERY_MODEL, FLAGS, ModelSettings
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import Target
 
@@ -253,7 +252,7 @@ class _Planner:
         batch = build_batch(draft.model.name, materials, draft.target, self.context)
         reference = batch.spec.reference
         targets = [load.target.digest for load in (batch.spec.load, reference) if load]
-        judged_by = reference and reference.model.digest, materials.stored_tolerance.given
+        judged_by = reference and reference.model.digest, materials.stored_tolerance
         files = [self.context.cache.contents.digest(path) for path in batch.spec.inputs.paths()]
         self._describe(draft.model, materials.model, materials.settings, targets, judged_by, files)
         self.models[batch.spec.name].standards[draft.target.name] = standard_of(batch.spec, materials.settings)

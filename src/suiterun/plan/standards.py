@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from suiterun.plan.jobs import JobSpec
 from suiterun.results import Allowed, Standard
-from suiterun.suite.keys import ModelSettings
+from suiterun.suite.key_table import keys_in
+from suiterun.suite.keys import ModelKeys, ModelSettings
 from suiterun.values.tolerance import Tolerance
 
 _USUAL = Tolerance()
@@ -19,7 +20,7 @@ def standard_of(spec: JobSpec, settings: ModelSettings) -> Standard:
         reference_file=written.value if written else "",
         reference_digest=spec.reference.model.digest[:16] if spec.reference and spec.variant else "",
         tolerances={name: _allowed(own) for name, own in spec.tolerances.items() if own != _USUAL},
-        limits={key: value for key, value in _limits(spec) if value is not None},
+        limits={key: value for key, value in (_written(settings) | dict(_limits(spec))).items() if value is not None},
     )
 
 
@@ -28,8 +29,8 @@ def _allowed(tolerance: Tolerance) -> Allowed:
         return Allowed(mode=tolerance.mode)
     return Allowed(
         is_default=tolerance.is_default,
-        rtol=tolerance.rtol.value(tolerance.base) if tolerance.elementwise else None,
-        atol=tolerance.atol.value(tolerance.base) if tolerance.elementwise else None,
+        rtol=tolerance.bound("rtol", tolerance.base) if tolerance.elementwise else None,
+        atol=tolerance.bound("atol", tolerance.base) if tolerance.elementwise else None,
         measured=tolerance.measured,
         cosine=tolerance.cosine,
         snr_db=tolerance.snr_db,
@@ -40,10 +41,16 @@ def _allowed(tolerance: Tolerance) -> Allowed:
     )
 
 
+def _written(settings: ModelSettings) -> dict[str, float | None]:
+    """Returns each key that is a limit and a plain number. `_limits` gives the others, and those with defaults."""
+    limits = {name: getattr(settings, name) for name, key in keys_in(ModelKeys).items() if key.limit}
+    return {name: value for name, value in limits.items() if isinstance(value, int | float)}
+
+
 def _limits(spec: JobSpec) -> Iterator[tuple[str, float | None]]:
     """A key's first word is the suite's. A test that has no figure counts as 1."""
     inputs, limits = spec.inputs, spec.load.limits
-    yield from (("timeout", limits.timeout), ("load_timeout", limits.load_timeout), ("memory", limits.memory))
+    yield from (("timeout", limits.timeout), ("load_timeout", limits.load_timeout))
     yield "min_offload", spec.load.target.min_offload or None
     yield "repeats", inputs.repeats if inputs.repeats > 1 else None
     yield "steps", inputs.steps.count if inputs.steps else None

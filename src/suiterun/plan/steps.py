@@ -15,7 +15,8 @@ from suiterun.models.outlines import outline_of
 from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.plan.input_rules import InputRules
 from suiterun.plan.space import Dimension
-from suiterun.suite.keys import Placed, StepKeys
+from suiterun.suite.key_table import Placed
+from suiterun.suite.keys import StepKeys
 from suiterun.tensors.types import ValueType
 from suiterun.values.inputs import InputRule
 

@@ -8,8 +8,8 @@ from suiterun.errors import COMMAND_LINE, some
 from suiterun.models.recordings import Note
 from suiterun.plan.cases import Cases
 from suiterun.plan.diagnostics import Diagnostics, Reported
-from suiterun.plan.judging import Tolerances
 from suiterun.plan.space import SHARED
+from suiterun.plan.tolerances import JobTolerances
 from suiterun.suite.keys import EVERY_MODEL, NO_REFERENCE, ModelSettings
 from suiterun.suite.known import KnownFailures
 from suiterun.suite.loader import Suite
@@ -17,7 +17,9 @@ from suiterun.suite.loader import Suite
 _RECORD_AGAIN = "`suiterun record --force` records it again"
 
 
-def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool, tolerances: Tolerances) -> Iterator[str]:
+def unused_keys(
+    cases: Cases, recording: Note | None, compiles_ranges: bool, tolerances: JobTolerances
+) -> Iterator[str]:
     settings = cases.settings
     if settings.retry_on and not settings.retries:
         yield "`retry_on` has no effect without `retries`"
@@ -42,7 +44,7 @@ def unused_keys(cases: Cases, recording: Note | None, compiles_ranges: bool, tol
         yield f"{' and '.join(keys)} cannot take effect, because the stored data gives the inputs"
 
 
-def _why_no_values(cases: Cases, tolerances: Tolerances) -> str | None:
+def _why_no_values(cases: Cases, tolerances: JobTolerances) -> str | None:
     if cases.data:
         return "the stored data gives the inputs"
     if cases.inputs.is_streamed:

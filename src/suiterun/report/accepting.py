@@ -26,7 +26,7 @@ _CAUSE_OF_UNRUN = "timeout"  # What `run: false` is for.
 
 
 def known_failures(jobs: list[Result], keep_patterns: bool = False) -> str:
-    listed = [job for job in jobs if (job.red or job.known) and not _is_left_out(job)]
+    listed = [job for job in jobs if (job.red or job.known) and job.cause not in _NEVER_LISTED]
     entries = [entry for job in listed for entry in _entries_for(job, keep_patterns)]
     return "\n".join(dict.fromkeys(entries)) or "[]"
 
@@ -90,11 +90,6 @@ def _reason(job: Result) -> str:
     return shortened(" ".join(_NOISE.sub("", job.message).split()), 120) or str(job.cause)
 
 
-def _is_left_out(job: Result) -> bool:
-    """An entry that holds by the job's earlier cause is kept."""
-    return job.cause in _NEVER_LISTED and not (job.known_as and job.earlier_cause in job.known_as.causes)
-
-
 def _entry(job: Result, pattern: str = "") -> str:
     assert job.cause
     unrun = job.cause == "known"
@@ -122,7 +117,7 @@ def _quoted(value: object) -> str:
 def remarks(jobs: list[Result]) -> Iterator[str]:
     """What the list leaves out, and why."""
     for cause, why in _NEVER_LISTED.items():
-        if ids := [job.id for job in jobs if job.cause == cause and (job.red or job.known) and _is_left_out(job)]:
+        if ids := [job.id for job in jobs if job.cause == cause and (job.red or job.known)]:
             yield f"left out {count(len(ids), 'job')} with `{cause}`, since {why}: {some(ids, 3)}"
     if ids := [job.id for job in jobs if job.cause == "known" and job.known and not job.known_as]:
         yield f"these results do not say why {some(ids, 3)} has `run: false`, so its cause is `{_CAUSE_OF_UNRUN}`"

@@ -1,4 +1,4 @@
-"""The bugs that earlier runs have found. Their table is added to a history when it is first needed."""
+"""The bugs that earlier runs have found."""
 
 import sqlite3
 from contextlib import suppress
@@ -9,16 +9,9 @@ from msgspec.structs import replace
 from suiterun.origins import is_same_bug
 from suiterun.results import Bug, Origin, Run
 
-# `job` shows the bug. `digest` is that of a random model, whose name stands for another under each seed.
-_TABLE = """CREATE TABLE IF NOT EXISTS bugs (
-    suite TEXT, target TEXT, origin TEXT, first_run INTEGER, job TEXT, digest TEXT,
-    PRIMARY KEY (suite, target, origin))"""
-
 
 def forget_fixed(database: sqlite3.Connection, run: Run) -> None:
     """A bug that comes back is new again. A random model under another seed says nothing of it."""
-    if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'bugs'").fetchone():
-        return
     rows = database.execute("SELECT rowid, job, digest FROM bugs WHERE suite = ?", [run.suite]).fetchall()
     passed = {job.id: run.models.get(job.model) for job in run.jobs if job.status == "passed"} if rows else {}
     fixed = [[row] for row, job, digest in rows if (model := passed.get(job)) and digest in (model.digest, "")]
@@ -27,7 +20,6 @@ def forget_fixed(database: sqlite3.Connection, run: Run) -> None:
 
 def with_changes(database: sqlite3.Connection, run: Run, number: int) -> list[Bug]:
     """It also notes this run's bugs."""
-    database.execute(_TABLE)
     earlier = []
     for target, origin in database.execute(
         "SELECT target, origin FROM bugs WHERE suite = ? AND first_run < ?", (run.suite, number)

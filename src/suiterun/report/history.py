@@ -18,14 +18,24 @@ FORMAT = 1
 _APPLICATION = 0x5352554E
 _BASELINE_NIGHTS = 5
 FEWEST_NIGHTS = 3  # For a baseline. Their median outvotes one night that was fast or slow by luck.
-_TABLES = (
-    "CREATE TABLE runs (number INTEGER PRIMARY KEY, suite TEXT, id TEXT, started TEXT, facts TEXT, UNIQUE (suite, id))",
-    "CREATE TABLE results (suite TEXT, job TEXT, run INTEGER, status TEXT, cause TEXT, since INTEGER, before INTEGER,"
-    " PRIMARY KEY (suite, job, run)) WITHOUT ROWID",
-    "CREATE TABLE latencies (suite TEXT, job TEXT, hardware TEXT, measured TEXT, median_ms REAL, slow INTEGER,"
-    " accepted INTEGER DEFAULT 0, PRIMARY KEY (suite, job, hardware, measured)) WITHOUT ROWID",
-    f"PRAGMA user_version = {FORMAT}",
-    f"PRAGMA application_id = {_APPLICATION}",
+#: What a history of this format holds, oldest first. Each step runs whenever the file is opened, and is harmless twice.
+#: A step that an earlier release could not read past needs a new FORMAT.
+_MIGRATIONS = (
+    """CREATE TABLE IF NOT EXISTS runs (
+        number INTEGER PRIMARY KEY, suite TEXT, id TEXT, started TEXT, facts TEXT, UNIQUE (suite, id))""",
+    """CREATE TABLE IF NOT EXISTS results (
+        suite TEXT, job TEXT, run INTEGER, status TEXT, cause TEXT, since INTEGER, before INTEGER,
+        PRIMARY KEY (suite, job, run)) WITHOUT ROWID""",
+    """CREATE TABLE IF NOT EXISTS latencies (
+        suite TEXT, job TEXT, hardware TEXT, measured TEXT, median_ms REAL, slow INTEGER, accepted INTEGER DEFAULT 0,
+        PRIMARY KEY (suite, job, hardware, measured)) WITHOUT ROWID""",
+    # `job` shows the bug. `digest` is that of a random model, whose name stands for another under each seed.
+    """CREATE TABLE IF NOT EXISTS bugs (
+        suite TEXT, target TEXT, origin TEXT, first_run INTEGER, job TEXT, digest TEXT,
+        PRIMARY KEY (suite, target, origin))""",
+    """CREATE TABLE IF NOT EXISTS margins (
+        suite TEXT, scope TEXT, model TEXT, target TEXT, run INTEGER, margin REAL,
+        PRIMARY KEY (suite, scope, model, target, run)) WITHOUT ROWID""",
 )
 _NIGHTS = "SELECT hardware, median_ms, slow, accepted FROM latencies WHERE suite = ? AND job = ? ORDER BY measured"
 
@@ -42,22 +52,27 @@ def _transaction(path: Path, patience: float = 60) -> Iterator[sqlite3.Connectio
             database.text_factory = lambda stored: stored.decode(errors="replace")
             database.execute("PRAGMA cache_size = -32768")  # KiB: a large run touches every page of its suite.
             database.execute("BEGIN IMMEDIATE")
-            version, application = (
-                database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("user_version", "application_id")
-            )
-            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                for statement in _TABLES:
-                    database.execute(statement)
-            elif application != _APPLICATION:
-                raise HistoryError(f"{path} is a database, but not a suiterun history")
-            elif version != FORMAT:
-                raise HistoryError(
-                    f"{path} is in format {version}, and this suiterun reads format {FORMAT}; upgrade it"
-                )
+            _migrate(database, path)
             yield database
             database.execute("COMMIT")
     except (sqlite3.Error, OSError) as error:
         raise HistoryError(f"cannot use the history {path}: {error}") from None
+
+
+def _migrate(database: sqlite3.Connection, path: Path) -> None:
+    """Brings a new or an older history up to date. Raises HistoryError for any other database."""
+    [version], [application] = (
+        database.execute(f"PRAGMA {name}").fetchone() for name in ("user_version", "application_id")
+    )
+    if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+        database.execute(f"PRAGMA user_version = {FORMAT}")
+        database.execute(f"PRAGMA application_id = {_APPLICATION}")
+    elif application != _APPLICATION:
+        raise HistoryError(f"{path} is a database, but not a suiterun history")
+    elif version != FORMAT:
+        raise HistoryError(f"{path} is in format {version}, and this suiterun reads format {FORMAT}; upgrade it")
+    for statement in _MIGRATIONS:
+        database.execute(statement)
 
 
 def append(path: Path, run: Run, patience: float = 60) -> Run:

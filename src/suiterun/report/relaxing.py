@@ -5,23 +5,24 @@ from collections.abc import Iterator
 from suiterun.errors import some
 from suiterun.identity import SETTINGS_CHANGED, Circumstances
 from suiterun.results import Allowed, Result, Standard
+from suiterun.suite.key_table import Limit, keys_in
+from suiterun.suite.keys import BenchmarkKeys, ModelKeys, StableKeys
 
 USUAL_TOLERANCE = Allowed(is_default=True, rtol=1e-3, atol=1e-3)
 _CEILINGS, _FLOORS = ("rtol", "atol", "measured", "top"), ("cosine", "snr_db", "agree", "accuracy")
 # A change of the suite is the way to mend these.
 _OF_THE_SUITE = ("input", "reference", "unavailable", "unexpected-pass", "warning")
-_FROM_ANY_DRAW = ("mismatch", "check", "unstable", "run", "crash", "timeout")
-# For each kind of limit: the causes that it can give, and 1 where more is looser, or -1 where less is.
-_LIMITS: dict[str, tuple[tuple[str, ...], int]] = {
-    **dict.fromkeys(("timeout", "load_timeout"), (("timeout",), 1)),
-    **dict.fromkeys(("max_latency", "max_slowdown"), (("slow",), 1)),
-    **dict.fromkeys(("repeats", "steps", "samples", "values"), (_FROM_ANY_DRAW, -1)),
-    **dict.fromkeys(("stable", "exact"), (("unstable",), -1)),
-    **dict.fromkeys(("finite", "shape", "minimum"), (("check",), -1)),
-    "maximum": (("check",), 1),
-    "max_growth": (("unstable",), 1),
-    "memory": (("memory",), 1),
-    "min_offload": (("fallback",), -1),
+#: By the first word of a name in `Standard.limits`. Those of `checks` and of a target are in no table of keys.
+_LIMITS = {
+    **dict.fromkeys(("finite", "shape", "minimum"), Limit(("check",), looser=-1)),
+    "maximum": Limit(("check",), looser=1),
+    "min_offload": Limit(("fallback",), looser=-1),
+    **{
+        name: key.limit
+        for group in (ModelKeys, StableKeys, BenchmarkKeys)
+        for name, key in keys_in(group).items()
+        if key.limit
+    },
 }
 
 

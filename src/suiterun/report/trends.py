@@ -1,4 +1,4 @@
-"""Latencies and margins over the past nights. The table of margins is added to a history that lacks it."""
+"""Latencies and margins over the past nights."""
 
 import math
 import sqlite3
@@ -9,9 +9,6 @@ from suiterun.report.nights import scope_of
 from suiterun.results import Result, Run, Trend
 
 _NIGHTS = 30
-_MARGINS = """CREATE TABLE IF NOT EXISTS margins (
-    suite TEXT, scope TEXT, model TEXT, target TEXT, run INTEGER, margin REAL,
-    PRIMARY KEY (suite, scope, model, target, run)) WITHOUT ROWID"""
 
 
 def is_sound(figure: object) -> bool:
@@ -58,7 +55,6 @@ class Trends:
         for job in jobs:
             if job.margin is not None and job.margin > largest.get((job.model, job.target), -1):
                 largest[job.model, job.target] = job.margin
-        self._database.execute(_MARGINS)
         rows = [(self._suite, self._scope, *pair, self._number, margin) for pair, margin in largest.items()]
         self._database.executemany("INSERT OR REPLACE INTO margins VALUES (?, ?, ?, ?, ?, ?)", rows)
         query = "SELECT margin FROM margins WHERE suite = ? AND scope = ? AND model = ? AND target = ? AND run <= ?"

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from platformdirs import user_cache_path
 
 from suiterun.backends.registry import DEFAULT_TARGET
-from suiterun.cautions import of_kind
+from suiterun.cautions import FAILABLE, of_kind
 from suiterun.errors import Problem, SuiteError, UsageError
 from suiterun.globs import is_glob
 from suiterun.plan.jobs import Plan
@@ -20,7 +20,7 @@ from suiterun.results import Shard
 from suiterun.run.request import Request
 from suiterun.run.starting import with_sizes_that_run
 from suiterun.storage.cache import DEFAULT_SIZE, Cache
-from suiterun.suite.key_reader import flag_keys
+from suiterun.suite.keys import FLAGS, ModelKeys, keys_from
 from suiterun.suite.loader import Suite, load_suite, suite_of_models
 from suiterun.suite.sizes import SizeRange
 from suiterun.suite.targets import usual_name
@@ -104,25 +104,38 @@ def selection_for(request: Request, suite: Suite) -> Selection:
     def known_as(names: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name if name in suite.targets else usual_name(name) for name in names)
 
-    listed: dict[str, list[int]] = {}
-    for name, size in (pair for pairs in request.dims for pair in pairs):
-        listed.setdefault(name, []).append(size)
-    dims: dict[str, list[int] | SizeRange] = {SHARED: request.default_span} if request.default_span else {}
     return Selection(
         patterns=request.patterns,
         tags=request.tags,
         targets=known_as(request.targets),
         required=known_as(request.required),
         shard=Shard(index=request.shard[0], count=request.shard[1]) if request.shard else None,
-        keys=flag_keys(
-            {**dims, **listed},
-            request.input_spans or {},
-            request.runs,
-            request.threads,
-            request.values,
-            request.seed,
-            request.strict,
-        ),
+        keys=_keys_from_flags(request),
         publishes_samples=request.publish_samples,
         recording=request.command == "record",
     )
+
+
+def _keys_from_flags(request: Request) -> ModelKeys | None:
+    """Returns the model keys that the flags stand for, if there are any."""
+
+    def as_written(span: SizeRange) -> dict[str, Any]:
+        return {"min": span.low, "max": span.high} | ({"opt": list(span.optimal)} if span.optimal else {})
+
+    listed: dict[str, list[int]] = {}
+    for name, size in (pair for pairs in request.dims for pair in pairs):
+        listed.setdefault(name, []).append(size)
+    shared = {SHARED: as_written(request.default_span)} if request.default_span else {}
+    groups = {
+        "dims": {**shared, **listed},
+        "inputs": {name: {"shape": list(map(as_written, axes))} for name, axes in (request.input_spans or {}).items()},
+        "benchmark": {key: value for key, value in (("runs", request.runs), ("threads", request.threads)) if value},
+    }
+    given: dict[str, Any] = {key: group for key, group in groups.items() if group}
+    if request.values is not None:
+        given["values"] = list(request.values)
+    if request.seed is not None:
+        given["seed"] = request.seed
+    if request.strict:
+        given["fail_on"] = list(FAILABLE)
+    return keys_from(given, FLAGS) if given else None

@@ -14,7 +14,7 @@ from suiterun.run.guessing import guess_keys
 from suiterun.run.trying import CannotTry, Tryout
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of, own_build
-from suiterun.suite.key_reader import made_up_keys
+from suiterun.suite.keys import EVERY_MODEL, keys_from
 from suiterun.suite.loader import Suite, model_names
 from suiterun.suite.starter import Guess, starter_entry, starter_suite
 from suiterun.workers import devices
@@ -41,7 +41,7 @@ def with_sizes_that_run(suite: Suite, plan: Plan, cache: Cache) -> tuple[Suite, 
     with closing(_slot(cache)) as slot:
         for name, batch in firsts.items():
             if name in models and batch.spec.unsized and (guess := _better_than_ones(batch, slot)):
-                models[name] = [*models[name], made_up_keys(guess.keys)]
+                models[name] = [*models[name], keys_from(guess.keys, EVERY_MODEL)]
                 sizes = some(batch.spec.unsized, 8)
                 remarks.append(f"{name} cannot run with 1 for {sizes}, so it has the keys that `suiterun init` writes")
     return replace(suite, models=models), remarks

@@ -15,8 +15,7 @@ from suiterun.plan.cases import Cases
 from suiterun.plan.diagnostics import Diagnostics
 from suiterun.plan.jobs import Case, InputSpec, Limits, LoadSpec
 from suiterun.plan.space import Sizes
-from suiterun.suite.key_reader import made_up_keys
-from suiterun.suite.keys import ModelSettings
+from suiterun.suite.keys import EVERY_MODEL, ModelSettings, keys_from
 from suiterun.suite.loader import suite_of_models
 from suiterun.suite.targets import as_reference
 from suiterun.tensors.raw import Values
@@ -44,7 +43,7 @@ class Tryout:
 
     def cases_under(self, keys: dict[str, Any]) -> Cases:
         """Raises Reported if the model cannot have these keys."""
-        layer, cache = made_up_keys(keys), self._slot.cache
+        layer, cache = keys_from(keys, EVERY_MODEL), self._slot.cache
         cases = Cases(self.model.facts, [], ModelSettings.of([layer], layer.place), Diagnostics(), cache.contents)
         cases.consult(self.model, self.model.facts, cache)
         return cases

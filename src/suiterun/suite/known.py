@@ -142,19 +142,11 @@ class KnownFailures:
         if (proof := result.proof) and result.red and self._still_holds(proof, result.id, version, entries):
             return replace(result, status="xfailed", known="; ".join(dict.fromkeys(bug.reason for bug in proof.bugs)))
         for entry in entries:
-            if result.red and (result.cause in entry.causes or result.earlier_cause in entry.causes):
+            if result.red and result.cause in entry.causes:
                 usual = entry.causes == (result.cause,) and entry.strict and not entry.versions
                 return replace(
                     result, status="xfailed", known=entry.reason, known_as=None if usual else entry.summary()
                 )
-            if result.excused and "mismatch" in entry.causes:  # Earlier releases failed it, so it must not turn red.
-                note = (
-                    f"{entry.place} expects a mismatch ({entry.reason}), but the answer is allowed; remove that entry"
-                )
-                return warned(result, Caution("known-failure", note))
-            if result.status == "passed" and {"reference", result.earlier_cause} & {*entry.causes}:
-                note = f"{entry.place} expects a failure that was not the target's ({entry.reason}); remove that entry"
-                return warned(result, Caution("known-failure", note))
             if result.status == "passed" and entry.forbids_pass(result) and all(other.strict for other in entries):
                 message = (
                     f"it passed, but {entry.place} expects {' or '.join(entry.causes)} ({entry.reason}); "

@@ -12,8 +12,8 @@ from suiterun.errors import COMMAND_LINE, Place, Problem, SuiteError, UsageError
 from suiterun.redaction import make_public, without_url_secrets
 from suiterun.suite import document, scalars
 from suiterun.suite.document import Listing, Mapping, placed, text
-from suiterun.suite.key_reader import KeyReader
-from suiterun.suite.keys import EVERY_MODEL, GivenTolerance, ModelKeys
+from suiterun.suite.key_table import Placed
+from suiterun.suite.keys import EVERY_MODEL, ModelKeys, ToleranceKeys, read_model_keys, read_target_tolerance
 from suiterun.suite.known import KnownByOp, KnownFailure, KnownFailures, build_known
 from suiterun.suite.schema import check_and_prune
 from suiterun.suite.targets import Target, build_target, built_in_targets, merge_target, target_problems
@@ -26,7 +26,7 @@ class Suite:
     name: str
     targets: dict[str, Target]  # The built-in ones too.
     declared: list[str]
-    target_tolerances: dict[str, GivenTolerance]
+    target_tolerances: dict[str, ToleranceKeys]
     defaults: list[ModelKeys]
     models: dict[str, list[ModelKeys]]
     known: KnownFailures
@@ -118,7 +118,7 @@ def build_suite(content: Any, place: Place, default_name: str, problems: list[Pr
         raise SuiteError([*problems, *error.problems]) from None
     if not reading.models and not problems:
         problems.append(Problem(place, "the suite has no `models`"))
-    built_in, for_all = built_in_targets(), KeyReader(EVERY_MODEL)
+    built_in = built_in_targets()
     targets, tolerances = {}, {}
     for name in dict.fromkeys([*built_in, *reading.targets]):
         keys = merge_target(built_in.get(name), reading.targets.get(name, []))
@@ -126,7 +126,7 @@ def build_suite(content: Any, place: Place, default_name: str, problems: list[Pr
         if name in reading.targets:
             problems += target_problems(targets[name], keys)
         if "tolerance" in keys:
-            tolerances[name] = for_all.tolerance(keys["tolerance"])
+            tolerances[name] = read_target_tolerance(keys)
     suite_name = text(content.get("name", default_name))
     make_public([suite_name, *targets, *reading.models])
     return Suite(
@@ -134,11 +134,15 @@ def build_suite(content: Any, place: Place, default_name: str, problems: list[Pr
         targets=targets,
         declared=list(reading.targets),
         target_tolerances=tolerances,
-        defaults=[for_all.model(keys) for keys in reading.defaults],
-        models={name: [KeyReader(name).model(keys) for keys in layers] for name, layers in reading.models.items()},
+        defaults=_read_layers(reading.defaults, EVERY_MODEL),
+        models={name: _read_layers(layers, name) for name, layers in reading.models.items()},
         known=KnownFailures(reading.known),
         problems=problems,
     )
+
+
+def _read_layers(layers: list[Mapping], scope: str) -> list[ModelKeys]:
+    return [read_model_keys(Placed(keys, keys.place, scope)) for keys in layers]
 
 
 def suite_of_models(sources: Sequence[str], targets: Sequence[str]) -> Suite:

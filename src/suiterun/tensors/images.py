@@ -20,6 +20,10 @@ class ImageFormat(NamedTuple):
     mean: float | list[float] = 0
     std: float | list[float] = 1
 
+    def __repr__(self) -> str:
+        """recorded.json holds a digest of this text, so it must stay the same whatever the class is called."""
+        return f"ImageFormat(layout={self.layout!r}, mean={self.mean!r}, std={self.std!r})"
+
     def fits(self, channels: int) -> bool:
         return channels in (1, 3) and {np.size(self.mean), np.size(self.std)} <= {1, channels}
 

@@ -16,7 +16,7 @@ from suiterun.tensors.raw import Values
 from suiterun.triage.lab import Expectation, Lab, Observation
 from suiterun.triage.right_values import Layout, NoValues, Tensors, as_load, discard
 from suiterun.values.measures import spread
-from suiterun.values.tolerance import Bound, Tolerance
+from suiterun.values.tolerance import Tolerance
 
 #: Of a tensor's largest value: well above float32's rounding, and well below the default tolerance.
 _FINE = 2e-5
@@ -142,7 +142,7 @@ class Pieces:
 
     def tolerance(self, name: str, value: object) -> Tolerance:
         if self.fine and isinstance(value, np.ndarray) and value.dtype.kind == "f":
-            return Tolerance(rtol=Bound(_FINE), atol=Bound(_FINE * spread(value).largest))
+            return Tolerance(rtol=_FINE, atol=_FINE * spread(value).largest)
         own = self.spec.tolerances.get(name)
         return own if own and own.mode != "ignore" else self.spec.general_tolerance
 
@@ -152,8 +152,7 @@ class Pieces:
         for name, tolerance in expectation.tolerances.items():
             if tolerance.measured:
                 allowed, error = failing.seen.sizes.get(name, (0, 0))
-                bounds = {"rtol": Bound(0), "atol": Bound(min(allowed, error / 2))}
-                expectation.tolerances[name] = replace(tolerance.default(), **bounds)
+                expectation.tolerances[name] = replace(tolerance.default(), rtol=0, atol=min(allowed, error / 2))
         return self.lab.differing(chosen, expectation, self.steps[-1])
 
     def _expectation(self, right: Values, names: list[str], model: Model | None) -> Expectation:

@@ -25,7 +25,6 @@ from suiterun.plan.planner import make_plan
 from suiterun.plan.selection import Selection
 from suiterun.results import Result
 from suiterun.storage.files import Artifact, File, copy_file
-from suiterun.suite.keys import given_keys
 from suiterun.suite.loader import load_suite
 from suiterun.tensors.dtypes import cast_floats, is_float, name_of
 from suiterun.tensors.protos import write_set
@@ -35,7 +34,7 @@ from suiterun.triage.pieces import Pieces
 from suiterun.triage.right_values import ranges_of
 from suiterun.triage.specimen import Specimen, answers_for
 from suiterun.values.measures import spread
-from suiterun.values.tolerance import Bound, Tolerance
+from suiterun.values.tolerance import Tolerance
 from suiterun.workers.requests import cast_for
 
 _MOST_EMBEDDED = 1 << 30  # A model file cannot hold 2 GB.
@@ -136,7 +135,7 @@ def _for_own_file(tolerance: Tolerance, sizes: tuple[float, float] | None, is_va
     if not (is_variant and tolerance.measured and sizes):
         return tolerance
     allowed, error = sizes
-    return replace(tolerance.default(), rtol=Bound(0), atol=Bound(float(f"{min(allowed, 0.7 * error):.3g}")))
+    return replace(tolerance.default(), rtol=0, atol=float(f"{min(allowed, 0.7 * error):.3g}"))
 
 
 def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any:
@@ -145,8 +144,8 @@ def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any
     ranks = {"agree": tolerance.agree, "top": tolerance.top} if tolerance.agree else {}
     tensor = expected[0] if isinstance(expected, list) and expected else expected
     if not isinstance(tensor, np.ndarray) or not is_float(name_of(tensor.dtype)):
-        given = given_keys(replace(tolerance.integers.without_ranks(), measured=tolerance.measured))
-        return {key: value for key, value in given.items() if key not in ("mode", "mask", "outputs")} | ranks
+        given = {key: value for key, value in tolerance.by_name.items() if key not in ("agree", "accuracy", "top")}
+        return given | ({"measured": tolerance.measured} if tolerance.measured else {}) | ranks
     with np.errstate(all="ignore"):
         rtol, atol = tolerance.for_floats([name_of(tensor.dtype)], spread(tensor).largest)
     keys = {"rtol": rtol, "atol": atol} if tolerance.elementwise else {}

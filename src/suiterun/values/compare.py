@@ -117,17 +117,17 @@ class _Judge(Struct):
         if types[1] == "string":
             return self.elements(label, got.astype(object), want.astype(object), 0, 0, shown)
         extent = measures.spread(want, shown)
-        given = tolerance.integers
+        given = tolerance.by_name
         if tolerance.mode == "exact":
             rtol, atol, elementwise, whole = 0.0, 0.0, True, False
         elif floats:
             rtol, atol = tolerance.for_floats(types, extent.largest)
             elementwise, whole = tolerance.elementwise, tolerance.cosine is not None or tolerance.snr_db is not None
         else:
-            rtol, atol = given.rtol or 0, given.atol or 0
-            whole = given.cosine is not None or given.snr_db is not None
+            rtol, atol = given.get("rtol", 0), given.get("atol", 0)
+            whole = "cosine" in given or "snr_db" in given
             elementwise = tolerance.elementwise or not whole
-            if (tolerance.measured or tolerance.by_rank) and given.rtol is None and given.atol is None:
+            if (tolerance.measured or tolerance.by_rank) and "rtol" not in given and "atol" not in given:
                 elementwise = False
         self.note_weakness(label, want, extent, elementwise and not whole and extent.largest * (1 - rtol) <= atol)
         if types[0] == types[1] and measures.same_bytes(got, want):

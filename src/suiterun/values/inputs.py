@@ -25,7 +25,7 @@ _SEQUENCE_LENGTH = 3
 _SMALL = 4096
 
 
-class InputRule(msgspec.Struct, frozen=True, repr_omit_defaults=True):
+class InputRule(msgspec.Struct, frozen=True):
     type: ValueType
     shape: tuple[int | str, ...]  # Sizes and dimension names.
     kind: Kind

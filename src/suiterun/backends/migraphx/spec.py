@@ -32,7 +32,6 @@ class MigraphxSpec(BuiltInSpec):
     )
     aliases = MappingProxyType({"ref": "migraphx-ref", "gpu": "migraphx-gpu"})
     has_rank_0 = False
-    once_not_carried = ("bfloat16", "float8")
     implied_by = "device"
     keys = ("device",)
     options = PARSE_OPTIONS + COMPILE_OPTIONS

@@ -8,7 +8,7 @@ import numpy as np
 from suiterun.backends.registry import BUILT_IN
 from suiterun.tensors.dtypes import Array
 from suiterun.triage.upstream.evidence import Evidence
-from suiterun.values.tolerance import resolve
+from suiterun.values.tolerance import Tolerance
 
 _MOST_HEADROOM = 10  # Times the usual tolerance: a corrected kernel may still round in its own way.
 
@@ -71,7 +71,7 @@ def _usual(expected: Array, precision: str) -> Allowance:
     if expected.dtype.kind not in "fc":
         return Allowance()
     largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return Allowance(*resolve(None, (), "fp32", precision).for_floats([expected.dtype.name], largest))
+    return Allowance(*Tolerance.for_precisions(precision).for_floats([expected.dtype.name], largest))
 
 
 def _excess(got: Array, expected: Array, usual: Allowance) -> float:
