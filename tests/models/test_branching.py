@@ -5,6 +5,8 @@ import onnx.parser
 import pytest
 
 from suiterun.models.outline import Outline
+from suiterun.models.validity.branches import varying_ifs
+from suiterun.models.validity.tracing import trace
 
 
 def fork(name, condition, result):
@@ -37,4 +39,4 @@ def test_an_if_counts_when_an_inputs_values_or_free_sizes_decide_it(tmp_path, in
     text = f'<ir_version: 8, opset_import: ["" : 17]> g ({inputs}) => (float[1] y) <{constants}> {{ {nodes} }}'
     onnx.save(onnx.parser.parse_model(text), tmp_path / "m.onnx")
     outline = Outline(str(tmp_path / "m.onnx"))
-    assert outline.branching() == outline.uses().branching == dict.fromkeys(numbers, "the If node fork")
+    assert varying_ifs(outline) == trace(outline).branching == dict.fromkeys(numbers, "the If node fork")

@@ -1,6 +1,7 @@
 """What a job left untested: branches that it did not take, and outputs that were empty."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from suiterun.checks.judges import Answer
 from suiterun.checks.witnesses import Witnesses, on_another
 from suiterun.errors import InputError
 from suiterun.models.opening import open_model
-from suiterun.models.outlines import branching_of, outline_of
+from suiterun.models.outlines import from_outline
 from suiterun.models.validity.uses import Uses
 from suiterun.models.weight_copies import DerivedModels
 from suiterun.plan.jobs import JobSpec, LoadSpec
@@ -18,6 +19,9 @@ from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of_bytes, own_build
 from suiterun.tensors import wire
 from suiterun.workers.faults import Fault
+
+if TYPE_CHECKING:
+    from suiterun.models.outline import Outline
 
 _BRANCHES = ("then", "else")
 
@@ -60,7 +64,7 @@ class Coverage:
             inputs = self._spec.inputs
             if inputs.model and inputs.uses == Uses():
                 with suppress(InputError):
-                    self._branching = branching_of(inputs.model, self._cache)
+                    self._branching = from_outline(inputs.model, self._cache, "branching", dict[int, str], _varying_ifs)
             self._untaken = {(number, side) for number in self._branching for side in (0, 1)}
         return self._untaken
 
@@ -75,13 +79,21 @@ class Coverage:
         return {divmod(place, 2) for place, taken in enumerate(bytes(stored)) if taken}
 
     def _variant(self) -> LoadSpec:
+        from suiterun.models.validity.branches import tell_branches  # It imports onnx.
+
         model = self._spec.inputs.model
         assert model
         self._files = self._files or DerivedModels(model, self._cache)
         self._files.copy_weights(model.file.companions)
-        path = self._files.save(outline_of(model).telling_branches().SerializeToString())
+        path = self._files.save(tell_branches(model.file.path).SerializeToString())
         load = on_another(self._spec.load, self._spec.rounding.runtimes[0])
         return replace(load, model=open_model(path, self._cache))
+
+
+def _varying_ifs(outline: "Outline") -> dict[int, str]:
+    from suiterun.models.validity.branches import varying_ifs  # It imports onnx.
+
+    return varying_ifs(outline)
 
 
 def _is_empty(value: object) -> bool:

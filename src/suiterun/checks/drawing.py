@@ -1,19 +1,36 @@
 """One draw of generated inputs: the default values, made valid for the graph, and then varied."""
 
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from suiterun.models.outlines import outline_of
+from suiterun.models.facts import Model
+from suiterun.models.outlines import from_outline, outline_of
 from suiterun.models.validity.repair import Demand, common_bounds, make_valid, within
-from suiterun.models.validity.uses import Reach, Sizes
+from suiterun.models.validity.uses import Reach, Uses
 from suiterun.plan.further import Further, room_for, varies
 from suiterun.plan.jobs import InputSpec
+from suiterun.storage.cache import Cache
 from suiterun.tensors.dtypes import Array, is_float, name_of
 from suiterun.tensors.raw import Values
+from suiterun.tensors.types import KnownSizes
 from suiterun.values.further import Style, varied
 from suiterun.values.inputs import generator_for, make_inputs
+
+if TYPE_CHECKING:
+    from suiterun.models.outline import Outline
+
+
+def uses_of(model: Model, cache: Cache) -> Uses:
+    """Returns what the graph does with its inputs."""
+
+    def find(outline: "Outline") -> Uses:
+        from suiterun.models.validity.tracing import trace  # It imports onnx.
+
+        return trace(outline)
+
+    return from_outline(model, cache, "uses", Uses, find)
 
 
 def draw_inputs(inputs: InputSpec, dims: dict[str, int], draw: int) -> Values:
@@ -26,7 +43,7 @@ def draw_inputs(inputs: InputSpec, dims: dict[str, int], draw: int) -> Values:
     for name, value in further.selection.items() if further else ():
         feeds[name] = np.full(feeds[name].shape, value).astype(feeds[name].dtype)
 
-    def shapes_given(unsettled: Collection[str]) -> dict[str, Sizes]:
+    def shapes_given(unsettled: Collection[str]) -> dict[str, KnownSizes]:
         assert inputs.model
         return outline_of(inputs.model).shapes_for(feeds, frozenset(unsettled))
 

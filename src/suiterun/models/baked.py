@@ -6,8 +6,8 @@ from typing import NamedTuple
 from suiterun.models.description import axes_of
 from suiterun.models.facts import Model
 from suiterun.models.outlines import outline_of
-from suiterun.models.validity.uses import Sizes
 from suiterun.tensors.raw import Values
+from suiterun.tensors.types import KnownSizes
 
 _TRIED = (24, 48)  # Most batch sizes divide them, so a -1 beside the baked one can still be worked out.
 
@@ -45,7 +45,9 @@ def baked_batch(model: Model, shapes: dict[str, tuple[int, ...]]) -> Baked | Non
     return None
 
 
-def _baked_size(sources: tuple[Sizes | None, Sizes | None], results: tuple[Sizes | None, Sizes | None]) -> int | None:
+def _baked_size(
+    sources: tuple[KnownSizes | None, KnownSizes | None], results: tuple[KnownSizes | None, KnownSizes | None]
+) -> int | None:
     """Each pair holds the shapes at the two batch sizes that were tried."""
     (source, larger_source), (result, larger_result) = sources, results
     if not (source and larger_source and result and larger_result) or source == larger_source:
@@ -56,7 +58,7 @@ def _baked_size(sources: tuple[Sizes | None, Sizes | None], results: tuple[Sizes
     return result[0] if had_batch_first and result[0] == larger_result[0] else None
 
 
-def _by_count(source: Sizes, result: Sizes) -> int | None:
+def _by_count(source: KnownSizes, result: KnownSizes) -> int | None:
     """The batch size at which both have as many values."""
     given, needed = (math.prod(size or 0 for size in shape) for shape in (source, result))
     size, rest = divmod(needed * _TRIED[0], given) if given else (0, 0)

@@ -9,10 +9,10 @@ import onnx
 
 from suiterun.backends.weights import all_tensors, external_place
 from suiterun.models.facts import Model
-from suiterun.models.graph_order import execution_order, reads_of
+from suiterun.models.nodes import execution_order, node_label, reads_of
 from suiterun.models.opening import open_model
 from suiterun.models.reading import load_graph
-from suiterun.models.sameness import node_label, tensor_digest
+from suiterun.models.sameness import tensor_digest
 from suiterun.models.weight_copies import DerivedModels
 from suiterun.storage.cache import Cache
 from suiterun.tensors.dtypes import Array

@@ -13,17 +13,12 @@ from google.protobuf.message import DecodeError
 
 from suiterun.backends.weights import all_nodes, external_place, subgraphs
 from suiterun.errors import InputError
-from suiterun.models.graph_order import in_execution_order
-from suiterun.models.reading import load_graph
-from suiterun.models.sameness import node_label
+from suiterun.models.nodes import in_execution_order, node_label, opsets_of
 from suiterun.models.skimming import skim
-from suiterun.models.validity import branches
-from suiterun.models.validity.tracing import known_sizes, trace
-from suiterun.models.validity.uses import Sizes, Uses
 from suiterun.models.weight_sizes import sizes_fixed_by_weights
 from suiterun.tensors.protos import as_text, value_type
 from suiterun.tensors.raw import Values
-from suiterun.tensors.types import ValueType
+from suiterun.tensors.types import KnownSizes, ValueType
 
 _SMALL = 64  # Values, in a tensor that may give axes or sizes.
 _FOLLOWS_SHAPES = 14  # The first opset in which inference sees through a Reshape to a computed shape.
@@ -45,40 +40,24 @@ class Outline:
             model = onnx.ModelProto.FromString(skim(path)) if parsed is None else parsed
         except DecodeError:
             raise InputError(f"{path} is no longer an ONNX model") from None
-        self._inputs = [value.name for value in model.graph.input]
-        self._weights = {name for graph in _graphs(model.graph) for name in _drop_weights(graph, model.graph)}
+        self.inputs = [value.name for value in model.graph.input]
+        self.weights = {name for graph in _graphs(model.graph) for name in _drop_weights(graph, model.graph)}
         self._as_written = model.SerializeToString()  # Or the weights' memory would stay with it.
-        self._content = _flattened(onnx.ModelProto.FromString(self._as_written)).SerializeToString()
+        self._content = flattened(onnx.ModelProto.FromString(self._as_written)).SerializeToString()
 
-    def uses(self) -> Uses:
-        types, declared = self._types
-        return trace(self._copy(), self._inputs, self._weights, types, declared, self.branching())
-
-    def branching(self) -> dict[int, str]:
-        """That part of its `uses`, which takes a fraction of the time."""
-        graph = self._copy().graph
-        inputs = {value.name: value_type(value.type) for value in graph.input}
-
-        def has_fixed_shape(name: str) -> bool:
-            kind = inputs.get(name) or self._types[0].get(name)  # An input's needs no inference.
-            return kind is not None and kind.has_fixed_shape
-
-        constants = {*self._weights, *(tensor.name for tensor in graph.initializer)}
-        return branches.varying_ifs(graph, set(self._inputs) - constants, has_fixed_shape)
-
-    def shapes_for(self, feeds: Values, unsettled: frozenset[str] = frozenset()) -> dict[str, Sizes]:
+    def shapes_for(self, feeds: Values, unsettled: frozenset[str] = frozenset()) -> dict[str, KnownSizes]:
         """By inference alone: the shapes that the file declares inside the graph and for its outputs do not count."""
         fed = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
         known = {name: value for name, value in fed.items() if value.size <= _SMALL and name not in unsettled}
         return self._inferred_sizes({name: value.shape for name, value in fed.items()}, known, feeds)
 
-    def shapes_at(self, shapes: dict[str, tuple[int, ...]]) -> dict[str, Sizes]:
+    def shapes_at(self, shapes: dict[str, tuple[int, ...]]) -> dict[str, KnownSizes]:
         """The same, whatever the inputs' values are."""
         return self._inferred_sizes(shapes, {}, shapes)
 
     def _inferred_sizes(
         self, shapes: dict[str, tuple[int, ...]], known: Values, fed: Container[str]
-    ) -> dict[str, Sizes]:
+    ) -> dict[str, KnownSizes]:
         model = onnx.ModelProto.FromString(self._for_inference)
         graph = model.graph
         kept = [tensor for tensor in graph.initializer if tensor.name not in fed]
@@ -88,7 +67,7 @@ class Outline:
             if value.name in shapes and value.type.HasField("tensor_type"):
                 number = value.type.tensor_type.elem_type
                 value.type.CopyFrom(onnx.helper.make_tensor_type_proto(number, shapes[value.name]))
-        sizes = {name: known_sizes(kind) for name, kind in _inferred(model, {}).items() if not kind.wrappers}
+        sizes = {name: kind.known_sizes for name, kind in _inferred(model, {}).items() if not kind.wrappers}
         return {name: shape for name, shape in sizes.items() if shape is not None}
 
     def fixed_sizes(self) -> dict[str, int]:
@@ -102,7 +81,7 @@ class Outline:
 
     def reshapes(self) -> list[tuple[str, str, str]]:
         """In the order of execution: each one's name, and those of its operand and its result."""
-        nodes = [(index, node) for index, node in enumerate(self._copy().graph.node) if node.op_type == "Reshape"]
+        nodes = [(index, node) for index, node in enumerate(self.model().graph.node) if node.op_type == "Reshape"]
         return [(node_label(node, index), node.input[0], node.output[0]) for index, node in nodes if node.input]
 
     def names(self) -> set[str]:
@@ -122,26 +101,22 @@ class Outline:
             return " ".join(str(error).split())
         return None
 
-    def telling_branches(self) -> onnx.ModelProto:
-        """The model, weights included, cut down to what `branches.tell_branches` needs."""
-        return branches.tell_branches(_flattened(load_graph(self._path)))
-
     @functools.cached_property
-    def _types(self) -> tuple[dict[str, ValueType], dict[str, ValueType]]:
+    def types(self) -> tuple[dict[str, ValueType], dict[str, ValueType]]:
         """All that are known, and those that the file declares."""
-        model = self._copy()
+        model = self.model()
         declared = _types_in(model)
         return declared | _inferred(model, declared), declared
 
     @functools.cached_property
     def _for_inference(self) -> bytes:
-        model = self._copy()
-        if any(opset.domain in ("", "ai.onnx") and opset.version < _FOLLOWS_SHAPES for opset in model.opset_import):
+        model = self.model()
+        if opsets_of(model).get("", _FOLLOWS_SHAPES) < _FOLLOWS_SHAPES:
             with suppress(*_REFUSALS):
                 return bytes(onnx.version_converter.convert_version(model, _FOLLOWS_SHAPES).SerializeToString())
         return self._content
 
-    def _copy(self) -> onnx.ModelProto:
+    def model(self) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(self._content)
 
 
@@ -161,7 +136,7 @@ def _drop_weights(graph: onnx.GraphProto, main: onnx.GraphProto) -> Iterator[str
             del graph.initializer[position]
 
 
-def _flattened(model: onnx.ModelProto) -> onnx.ModelProto:
+def flattened(model: onnx.ModelProto) -> onnx.ModelProto:
     with suppress(*_REFUSALS):
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
     in_execution_order(model.graph)

@@ -3,13 +3,12 @@
 import functools
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from suiterun.errors import InputError
 from suiterun.models.facts import Model
-from suiterun.models.validity.uses import Uses
 from suiterun.storage.cache import Cache
 
 if TYPE_CHECKING:
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
     from suiterun.models.outline import Outline
 
-_DECODER = msgspec.json.Decoder(Uses)
+_Found = TypeVar("_Found")
 _DAMAGE = (ValueError, TypeError, LookupError)  # Of a graph, of which its runtime will say more.
 
 
@@ -44,27 +43,23 @@ def _place_for(_path: str, _digest: str) -> list["Outline"]:
     return []
 
 
-def uses_of(model: Model, cache: Cache) -> Uses:
-    return _remembered(model, cache, "uses", lambda outline: outline.uses())
-
-
-def branching_of(model: Model, cache: Cache) -> dict[int, str]:
-    return _remembered(model, cache, "branching", lambda outline: Uses(branching=outline.branching())).branching
-
-
 def complaint_about(model: Model, cache: Cache) -> str:
-    """Why ONNX's checker refuses it, or nothing."""
-    return _remembered(model, cache, "complaint", lambda outline: Uses(complaint=outline.complaint() or "")).complaint
+    """Returns why ONNX's checker refuses the model, or an empty string."""
+    return from_outline(model, cache, "complaint", str, lambda outline: outline.complaint() or "")
 
 
-def _remembered(model: Model, cache: Cache, topic: str, find: Callable[["Outline"], Uses]) -> Uses:
+def from_outline(
+    model: Model, cache: Cache, topic: str, kind: type[_Found], find: Callable[["Outline"], _Found]
+) -> _Found:
+    """Returns what `find` reads from the outline, and remembers it between runs. A damaged graph gives `kind()`."""
+
     def read() -> bytes:
         try:
             return msgspec.json.encode(find(outline_of(model)))
         except _DAMAGE:
-            return b"{}"
+            return msgspec.json.encode(kind())
 
     try:
-        return _DECODER.decode(cache.remember(model.file.path, topic, read))
+        return msgspec.json.decode(cache.remember(model.file.path, topic, read), type=kind)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None

@@ -2,16 +2,15 @@
 
 import onnx
 
+from suiterun.models.nodes import attributes
+from suiterun.models.rounding.operators import KEEPING_SHAPE, RESHAPING
 from suiterun.tensors.rankings import Ranking
-
-_KEEPING_SHAPE = ("Identity", "Cast")
-_KEEPING_ORDER = (*_KEEPING_SHAPE, "Squeeze", "Unsqueeze", "Reshape", "Flatten")
 
 
 def rankings_in(graph: onnx.GraphProto) -> tuple[Ranking, ...]:
     producers = {name: node for node in graph.node for name in node.output}
 
-    def outputs_by_origin(through: tuple[str, ...]) -> dict[str, str]:
+    def outputs_by_origin(through: frozenset[str]) -> dict[str, str]:
         found = {}
         for output in graph.output:
             origin = output.name
@@ -22,12 +21,12 @@ def rankings_in(graph: onnx.GraphProto) -> tuple[Ranking, ...]:
             found[origin] = output.name
         return found
 
-    same_shape, same_order = outputs_by_origin(_KEEPING_SHAPE), outputs_by_origin(_KEEPING_ORDER)
+    same_shape, same_order = outputs_by_origin(KEEPING_SHAPE), outputs_by_origin(KEEPING_SHAPE | RESHAPING)
     rankings = []
     for node in graph.node:
-        given = {item.name: item.i for item in node.attribute} if node.op_type in ("TopK", "ArgMax", "ArgMin") else None
-        if given is None:
+        if node.op_type not in ("TopK", "ArgMax", "ArgMin"):
             continue
+        given = attributes(node)
         if node.op_type != "TopK":
             indices = same_order.get(node.output[0])
             rankings.append(Ranking(node.output[0], indices, None, given.get("axis", 0), node.op_type == "ArgMax"))

@@ -16,7 +16,9 @@ from google.protobuf.message import DecodeError
 from suiterun.backends.weights import all_nodes, all_tensors, external_place, subgraphs
 from suiterun.errors import InputError
 from suiterun.models.facts import Facts
+from suiterun.models.nodes import attribute, constant_of
 from suiterun.models.rankings import rankings_in
+from suiterun.models.rounding.operators import KEEPING_SHAPE, REARRANGING, RESHAPING
 from suiterun.models.skimming import WORTH_SKIMMING, skim
 from suiterun.storage.files import digest_of_file, lfs_hint, read_bytes
 from suiterun.tensors.protos import as_text, value_type
@@ -24,9 +26,8 @@ from suiterun.tensors.types import Shape, ValueType
 
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 # Operators that hand on their first input's values, so that an index stays an index.
-_MOVERS = {"Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Transpose", "Expand"}
-_MOVERS |= {"Slice", "Tile", "Split", "Gather"}
-_SAME_SHAPE = {"Cast", "Identity", "DequantizeLinear"}
+_MOVERS = KEEPING_SHAPE | RESHAPING | REARRANGING
+_SAME_SHAPE = KEEPING_SHAPE | {"DequantizeLinear"}
 _LOOKUPS = {"Gather", "GatherElements", "GatherBlockQuantized"}
 _TAKING_INDICES = _MOVERS | _LOOKUPS | {"Concat", "EmbedLayerNormalization"}
 _OPERATOR = operator.attrgetter("op_type")
@@ -87,7 +88,9 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
         external=_external_files(model, source) if b"location" in data else (),
         unordered=tuple(found for found in rankings if found.in_any_order),
         random=bool(present & _RANDOM) or any(node.op_type == "Dropout" and len(node.input) > 2 for node in nodes),
-        accumulates=any(_accumulates(node) for node in nodes if node.op_type.startswith("Scatter")),
+        accumulates=any(
+            attribute(node, "reduction", "none") != "none" for node in nodes if node.op_type.startswith("Scatter")
+        ),
         open_loops=bool(open_loops),
         open_scans=any(len(node.output) > len(node.input) - 2 for node in open_loops),
     )
@@ -129,8 +132,8 @@ def _constants(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> dict[str,
     for node in nodes:
         for inner in subgraphs(node):
             found |= {tensor.name: tensor for tensor in inner.initializer}
-        if node.op_type == "Constant" and node.output:
-            found.update((node.output[0], attribute.t) for attribute in node.attribute if attribute.name == "value")
+        if node.output and (value := constant_of(node)) is not None:
+            found[node.output[0]] = value
     return found
 
 
@@ -168,7 +171,7 @@ def _lookups(nodes: list[onnx.NodeProto], inputs: Iterable[str]) -> Iterator[tup
             continue
         operands = [*node.input, "", "", "", "", ""]
         if op in _LOOKUPS and operands[1] in origins:
-            axis = next((item.i for item in node.attribute if item.name in ("axis", "gather_axis")), 0)
+            axis = attribute(node, "axis") or attribute(node, "gather_axis", 0)
             yield from ((name, operands[0], axis) for name in origins[operands[1]])
         elif op == "EmbedLayerNormalization":
             for index, table in ((0, 2), (1, 4)):
@@ -176,7 +179,3 @@ def _lookups(nodes: list[onnx.NodeProto], inputs: Iterable[str]) -> Iterator[tup
         carried = operands if op == "Concat" else operands[:1] if op in _MOVERS else ()
         if reached := {name for operand in carried for name in origins.get(operand, ())}:
             origins.update(dict.fromkeys(node.output, reached))
-
-
-def _accumulates(scatter: onnx.NodeProto) -> bool:
-    return any(item.name == "reduction" and item.s != b"none" for item in scatter.attribute)

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from suiterun.backends.weights import external_blocks, external_place
 from suiterun.errors import InputError, count
 from suiterun.models.facts import Model
+from suiterun.models.nodes import node_label
 from suiterun.models.reading import load_graph
 from suiterun.tensors.protos import DTYPE_NAMES, value_type
 
@@ -25,10 +26,6 @@ def first_difference(model: Model, other: Model) -> str | None:
         return next(comparison.models(load_graph(model.file.path), load_graph(other.file.path)), None)
     except (DecodeError, OSError, ValueError, TypeError, LookupError) as error:
         raise InputError(f"a tensor of one of the two models cannot be read: {error}") from None
-
-
-def node_label(node: onnx.NodeProto, index: int) -> str:
-    return node.name or f"{node.op_type}#{index}"
 
 
 def _called(domain: str, name: str, overload: str) -> str:

@@ -10,16 +10,6 @@ from suiterun.tensors.protos import as_text
 ANY = "*"
 
 
-def schema_of(node: onnx.NodeProto, model: onnx.ModelProto) -> Any:
-    """None for an operator that ONNX does not define."""
-    domains = ("", "ai.onnx") if node.domain in ("", "ai.onnx") else (node.domain,)
-    version = next((opset.version for opset in model.opset_import if opset.domain in domains), 1)
-    try:
-        return onnx.defs.get_schema(node.op_type, version, domains[0])
-    except onnx.defs.SchemaError:
-        return None
-
-
 def formal_of(schema: Any, position: int) -> Any:
     return schema.inputs[min(position, len(schema.inputs) - 1)]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx
 
+from suiterun.models.nodes import attributes
 from suiterun.tensors.types import Shape, ValueType
 
 _BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "PRelu", "Where", "LayerNormalization"}
@@ -25,7 +26,7 @@ def sizes_fixed_by_weights(graph: onnx.GraphProto, types: dict[str, ValueType]) 
 
 def _equal_axes(node: onnx.NodeProto, shapes: list[Shape]) -> Iterator[tuple[Axis, Axis]]:
     first, second, *_ = (*shapes, (), ())
-    numbers = {attribute.name: attribute.i for attribute in node.attribute}
+    numbers = attributes(node)
     if not (first and second):
         return
     if node.op_type in ("Conv", "ConvInteger", "ConvTranspose") and len(first) == len(second) > 2:

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from suiterun import limits
 from suiterun.cautions import Caution, of_kind
+from suiterun.checks.drawing import uses_of
 from suiterun.errors import InputError, Problem
 from suiterun.expressions import ExpressionError
 from suiterun.models.datasets import DataSet
 from suiterun.models.decoders import PACKING_ATTENTION
 from suiterun.models.description import free_dimensions
 from suiterun.models.facts import Facts, Model
-from suiterun.models.outlines import uses_of
 from suiterun.models.stored import read_stored
 from suiterun.models.validity.uses import Reach, Uses
 from suiterun.plan.diagnostics import Diagnostics, Reported

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from suiterun.backends.registry import DEFAULT_REFERENCE, EVALUATOR
 from suiterun.cautions import of_kind
+from suiterun.checks.drawing import uses_of
 from suiterun.models.facts import Model
-from suiterun.models.outlines import uses_of
 from suiterun.plan.context import Context
 from suiterun.plan.jobs import Batch, Benchmark, InputSpec, JobSpec, Limits, LoadSpec, RoundingSpec, Stability
 from suiterun.plan.materials import Materials

@@ -64,7 +64,10 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
         (reference or model).facts, data, settings, context.diagnostics, context.cache.contents, member.usual_size
     )
     if settings.samples:
-        cases.take_samples(plan_samples(settings, _for_samples(cases, model), context))
+        inputs = _for_samples(cases, model)
+        cases.take_samples(
+            plan_samples(settings, inputs, context.cache, context.diagnostics, context.publishes_samples)
+        )
     cases.consult(reference or model, model.facts, context.cache)
     if not data and (complaint := complaint_about(model, context.cache)):  # With stored data, only a failure says so.
         context.remarks[Caution("note", f"ONNX's checker refuses {os.path.basename(member.path)}: {complaint}")] = None

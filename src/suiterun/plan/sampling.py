@@ -11,8 +11,7 @@ from suiterun.models.datasets import natural_key
 from suiterun.models.decoders import PACKING_ATTENTION
 from suiterun.models.facts import Facts
 from suiterun.models.sources.hub import from_hub
-from suiterun.plan.context import Context
-from suiterun.plan.diagnostics import Reported
+from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.plan.input_rules import image_format
 from suiterun.plan.space import Dimension
 from suiterun.plan.text_samples import find_tokenizer, hides_padding, text_inputs
@@ -26,6 +25,7 @@ from suiterun.samples.sample import Source
 from suiterun.samples.survey import Survey, survey
 from suiterun.samples.text import TABLE_SUFFIXES, Text
 from suiterun.samples.tokenizer import Truncation, read_settings
+from suiterun.storage.cache import Cache
 from suiterun.storage.files import File
 from suiterun.suite import scalars
 from suiterun.suite.keys import EVERY_MODEL, ModelSettings, SampleKeys
@@ -52,37 +52,45 @@ class Sampled(NamedTuple):
     is_published: bool
 
 
-def plan_samples(settings: ModelSettings, inputs: Inputs, context: Context) -> Sampled:
+def plan_samples(
+    settings: ModelSettings, inputs: Inputs, cache: Cache, diagnostics: Diagnostics, publishes: bool
+) -> Sampled:
     """Whatever is wrong with them is a mistake in the suite. Raises Reported."""
     keys = settings.samples
     assert keys
     if not keys.is_whole:
         raise Reported
     try:
-        return _Sampling(keys, settings, inputs, context).plan()
+        return _Sampling(keys, settings, inputs, cache, diagnostics, publishes).plan()
     except (InputError, OSError) as error:
         words = f"cannot read {error.filename}: {error.strerror}" if isinstance(error, OSError) else str(error)
-        context.diagnostics.add(
-            settings.place_of("samples"), f"samples: {words}".encode(errors="backslashreplace").decode()
-        )
+        diagnostics.add(settings.place_of("samples"), f"samples: {words}".encode(errors="backslashreplace").decode())
         raise Reported from None
 
 
 class _Sampling:
-    def __init__(self, keys: SampleKeys, settings: ModelSettings, inputs: Inputs, context: Context) -> None:
-        self.keys, self.settings, self.inputs, self.context = keys, settings, inputs, context
+    def __init__(
+        self,
+        keys: SampleKeys,
+        settings: ModelSettings,
+        inputs: Inputs,
+        cache: Cache,
+        diagnostics: Diagnostics,
+        publishes: bool,
+    ) -> None:
+        self.keys, self.settings, self.inputs, self.cache, self.diagnostics = keys, settings, inputs, cache, diagnostics
         self.rules, self.facts = inputs.rules, inputs.models[0]
         self.paths = {key: self._path(key) for key in keys.paths}
-        self.is_published = keys.publish or context.publishes_samples
+        self.is_published = keys.publish or publishes
         self.packing = [PACKING_ATTENTION in facts.operators for facts in inputs.models]
         self.caches_differ = inputs.decodes and len(set(self.packing)) > 1
         self.padding: Padding | None = None
         self.warnings: list[Caution] = []
 
     def _path(self, key: str) -> str:
-        location = self.context.diagnostics.locate(key, self.keys.paths[key])
+        location = self.diagnostics.locate(key, self.keys.paths[key])
         is_file_on_hub = location.startswith("hf://") and key != "tokenizer"  # That may be a folder.
-        return from_hub(location, self.context.cache) if is_file_on_hub else location
+        return from_hub(location, self.cache) if is_file_on_hub else location
 
     def plan(self) -> Sampled:
         source = self._source()
@@ -112,7 +120,7 @@ class _Sampling:
             raise InputError(
                 f"a batch of {samples.batch:,} is over the limit of {limits.INPUT_BYTES >> 30} GiB for one input"
             )
-        found = survey(samples, self.context.cache)
+        found = survey(samples, self.cache)
         self._refuse_useless(samples, found)
         self._warn_of_cut_lines(source, found)
         spans = self._spans(found)
@@ -207,7 +215,7 @@ class _Sampling:
     def _text(self, path: str, tokenizer: str) -> Source:
         if path.lower().endswith(TABLE_SUFFIXES):
             raise InputError(_about_table(path))
-        tokenizer, beside = find_tokenizer(tokenizer, self.context.cache)
+        tokenizer, beside = find_tokenizer(tokenizer, self.cache)
         own = read_settings(tokenizer, beside, self.keys.pad_token)
         taking = text_inputs(self.facts, self.rules, self._unruled())
         length, span = self._one_size([taking.ids], 1), self.inputs.declared.get(str(self.rules[taking.ids].shape[1]))

@@ -13,25 +13,20 @@ from suiterun.cautions import cautions_of
 from suiterun.report import charts, coverage, error_charts, layout, overview, relaxing
 from suiterun.report.cells import Cell
 from suiterun.report.layout import GROUPS_ON_INDEX, Layout, Section, chunks
-from suiterun.report.matrix import MARKS, matrix_rows
 from suiterun.report.news import news
 from suiterun.report.reproducers import read_reproducer
 from suiterun.report.search import search_files
 from suiterun.report.templating import TEMPLATES, environment
-from suiterun.report.text import printable_bytes
+from suiterun.report.text import printable
 from suiterun.results import Result
 
 _MODELS_ON_INDEX, _ROWS_ON_INDEX, _CLOSEST = 60, 15, 8
 _REASONS_ON_PAGE = 300
 _WORTH_A_LOOK = 0.001  # Of a tolerance.
 _MOST_IN_SMALL_GRID = 200
+MARKS = {"passed": "✓", "failed": "✗", "error": "!", "skipped": "–", "xfailed": "×"}  # noqa: RUF001
 _MACROS = ("parts", "figures", "failure", "model")
 _Page = tuple[str, bytes]
-
-
-def load_templates() -> None:
-    for name in (*_MACROS, "index"):
-        environment().get_template(f"{name}.html")
 
 
 def pages(site: Layout, folder: Path) -> Iterator[_Page]:
@@ -88,7 +83,7 @@ class _Site:
         return len(self.site.matrix) > _MODELS_ON_INDEX or len(self.site.model_pages) < len(self.site.matrix)
 
     def _page(self, name: str, title: str, body: Markup) -> _Page:
-        return name, printable_bytes(self.parts.page(title, body, "" if name == "index.html" else "../"))
+        return name, printable(self.parts.page(title, body, "" if name == "index.html" else "../")).encode()
 
     def _series(self, title: str, blocks: Mapping[str, Iterator[Markup]], anchor: str = "") -> Iterator[_Page]:
         """The blocks of one page are rendered at a time."""
@@ -132,7 +127,7 @@ class _Site:
 
     def _matrix(self, models: Sequence[str], root: str) -> Iterator[Markup]:
         columns = self.site.targets if root else self.columns
-        yield self.parts.matrix(matrix_rows(self.site, models, columns, root), columns, self._statuses)
+        yield self.parts.matrix(models, columns, self._statuses, root)
 
     @functools.cached_property
     def _statuses(self) -> dict[str, list[str]]:

@@ -1,21 +1,28 @@
-"""JUnit as Jenkins reads it, valid against the xunit plugin's stricter junit-10.xsd.
-
-It is written as text, since a template or a tree of elements takes several times as long for each job.
-"""
+"""junit.xml: what each test case says. `templates/junit.xml` has the markup."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from suiterun.cautions import cautions_of
 from suiterun.job_names import class_names
-from suiterun.report.layout import Layout, chunks
+from suiterun.report.layout import Layout
 from suiterun.report.overview import onset, replay_command, sample_lines
-from suiterun.report.text import escaped, first_line, printable_bytes
+from suiterun.report.templating import environment
+from suiterun.report.text import first_line, printable
 from suiterun.results import Result, RunError
 
-_SAMPLES, _AT_A_TIME = 10, 2000
-_CLOSING = b"</testsuite>\n</testsuites>\n"
+_SAMPLES = 10
+_PARTS_AT_A_TIME = 20_000
+
+
+class _Reason(NamedTuple):
+    """Why a job did not pass."""
+
+    tag: str
+    message: str
+    text: str
 
 
 def _failure_text(site: Layout, job: Result) -> str:
@@ -59,71 +66,34 @@ def _output(job: Result, folder: Path) -> str:
 
 def render(site: Layout, folder: Path) -> Iterator[bytes]:
     run = site.run
-    yield _opening(run.suite, run.jobs, run.errors, run.seconds, run.started)
-    names = class_names(run.suite, {*run.models, *(job.model for job in run.jobs)})
-    classes = {model: escaped(name) for model, name in names.items()}
-    for jobs in chunks(run.jobs, _AT_A_TIME):
-        yield printable_bytes("".join([_test_case(job, classes[job.model], site, folder) for job in jobs]))
-    yield _CLOSING
+    classes = class_names(run.suite, {*run.models, *(job.model for job in run.jobs)})
+    cases = ((job, classes[job.model], _reason(job, site), _output(job, folder)) for job in run.jobs)
+    statuses = Counter([job.status for job in run.jobs])
+    return _rendered(
+        cases, suite=run.suite, statuses=statuses, errors=run.errors, seconds=run.seconds, started=run.started
+    )
 
 
 def render_refusal(suite: str, message: str) -> Iterator[bytes]:
-    yield _opening(suite, [], [RunError(name="suite", message=message)], 0) + _CLOSING
+    errors = [RunError(name="suite", message=message)]
+    return _rendered([], suite=suite, statuses=Counter(), errors=errors, seconds=0, started="")
 
 
-def _opening(suite: str, jobs: list[Result], errors: Sequence[RunError], seconds: float, started: str = "") -> bytes:
-    statuses, name = Counter([job.status for job in jobs]), escaped(suite)
-    counts = f'name="{name}" tests="{len(jobs) + len(errors)}" failures="{statuses["failed"]}"'
-    counts += f' errors="{statuses["error"] + len(errors)}" time="{seconds:.3f}"'
-    timestamp = f' timestamp="{escaped(started)}"' if started else ""
-    lines = [
-        '<?xml version="1.0" encoding="UTF-8"?>',
-        f"<testsuites {counts}>",
-        f'<testsuite {counts} skipped="{statuses["skipped"] + statuses["xfailed"]}"{timestamp}>',
-    ]
-    for error in errors:
-        element = _reason("error", "run", first_line(error.message), escaped(error.message)).rstrip()
-        lines.append(f'<testcase classname="{name}.(run)" name="{escaped(error.name)}" time="0">{element}</testcase>')
-    return printable_bytes("\n".join([*lines, ""]))
+def _rendered(cases: Iterable[object], **run: object) -> Iterator[bytes]:
+    """Renders the file in pieces, since a million jobs would not fit in memory as one string."""
+    stream = environment().get_template("junit.xml").stream(run, cases=cases, inert=_inert)
+    stream.enable_buffering(_PARTS_AT_A_TIME)
+    return (printable(piece).encode() for piece in stream)
 
 
-def _reason(tag: str, kind: str, message: str, xml: str) -> str:
-    return f'<{tag} type="{kind}" message="{escaped(message)}">{xml}</{tag}>\n'
-
-
-def _test_case(job: Result, escaped_class: str, site: Layout, folder: Path) -> str:
-    name = escaped(f"{job.target}[{job.case}{'::latency' if job.latency_job else ''}]")
-    xml = f'<testcase classname="{escaped_class}" name="{name}" time="{job.seconds + job.load_seconds:.4f}">'
-    if job.cause:
-        xml += _why_not_passed(job, job.cause, site)
-    for attempt in job.retries:
-        inner = f"<stackTrace>{escaped(attempt.message)}</stackTrace>"
-        inner += f"<system-err>{escaped(_inert(attempt.log))}</system-err>"
-        xml += _reason(
-            "flakyFailure" if job.flaky else "rerunFailure", attempt.cause, first_line(attempt.message), inner
-        )
-    if _has_output(job):
-        xml += f"<system-out>{escaped(_output(job, folder))}</system-out>\n"
-    if job.log:
-        xml += f"<system-err>{escaped(_inert(job.log))}</system-err>\n"
-    return f"{xml}</testcase>\n"
-
-
-def _why_not_passed(job: Result, cause: str, site: Layout) -> str:
-    if cause == "cancelled":
-        return _reason("error", cause, f"cancelled: {first_line(job.message)}", escaped(job.message))
+def _reason(job: Result, site: Layout) -> _Reason | None:
+    if not job.cause:
+        return None
+    if job.cause == "cancelled":
+        return _Reason("error", f"cancelled: {first_line(job.message)}", job.message)
     if job.red:
-        tag, summary = (
-            "failure" if job.status == "failed" else "error",
-            job.triage.summary if job.triage else job.message,
-        )
-        return _reason(tag, cause, f"{cause}: {first_line(summary)}", escaped(_failure_text(site, job)))
-    reason = f"known failure ({cause}): {job.known}" if job.known else job.message
-    more = f"\n{job.message}" if job.known and job.message else ""
-    return _reason("skipped", cause, first_line(reason), escaped(reason + more))
-
-
-def _has_output(job: Result) -> bool:
-    if job.warnings or job.benchmark or job.samples or job.triage or job.before or (job.message and not job.cause):
-        return True
-    return job.reference == "none" or job.rounding is not None or job.judged is not None
+        summary = first_line(job.triage.summary if job.triage else job.message)
+        tag = "failure" if job.status == "failed" else "error"
+        return _Reason(tag, f"{job.cause}: {summary}", _failure_text(site, job))
+    reason = f"known failure ({job.cause}): {job.known}" if job.known else job.message
+    return _Reason("skipped", first_line(reason), reason + (f"\n{job.message}" if job.known and job.message else ""))

@@ -1,4 +1,4 @@
-"""The Jinja environment of the HTML report."""
+"""The Jinja environment of the HTML report and of junit.xml."""
 
 import functools
 from contextlib import suppress

@@ -1,13 +1,10 @@
 """Users' text, made safe to show."""
 
 import functools
-import html
 import re
 from collections.abc import Sequence
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_HARMLESS_BYTES = bytes([*b"\t\n", *range(0x20, 0x7F)])
-_MARKUP = re.compile("[&<>\"']")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -16,19 +13,6 @@ def printable(text: str) -> str:
     if _UNPRINTABLE.search(text) is None:
         return text
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", text))
-
-
-def printable_bytes(text: str) -> bytes:
-    """For a whole file, in which bytes are far quicker to search than characters."""
-    content = text.encode(errors="surrogatepass")
-    suspects = content.translate(None, _HARMLESS_BYTES)
-    is_clean = not suspects or _UNPRINTABLE.search(suspects.decode(errors="surrogatepass")) is None
-    return content if is_clean else printable(text).encode()
-
-
-def escaped(text: str) -> str:
-    """For an attribute or an element of HTML or XML that no template writes."""
-    return html.escape(text) if _MARKUP.search(text) else text
 
 
 def shortened(text: str, most: int) -> str:

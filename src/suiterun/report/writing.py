@@ -1,10 +1,8 @@
 """Writes results.json, junit.xml, summary.md and the HTML pages."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
 
 import msgspec
 from msgspec.structs import replace
@@ -12,29 +10,11 @@ from msgspec.structs import replace
 from suiterun.cautions import of_kind, warned, with_warnings_as_errors
 from suiterun.errors import UsageError
 from suiterun.redaction import masked
-from suiterun.report import junit, summary
+from suiterun.report import html, junit, summary
 from suiterun.report.folder import REPORTS, OutputFolder
 from suiterun.report.layout import Layout, chunks
 from suiterun.report.redacted import redacted_run
 from suiterun.results import FORMAT, Run, RunError
-
-
-def prepare_reports() -> None:
-    """Loads the templates beside the jobs, once the first of those are under way."""
-
-    def load() -> None:
-        with suppress(Exception):  # Writing will meet that again.
-            _html().load_templates()
-
-    timer = threading.Timer(0.1, load)
-    timer.daemon = True
-    timer.start()
-
-
-def _html() -> ModuleType:
-    from suiterun.report import html
-
-    return html
 
 
 def write_reports(run: Run, folder: OutputFolder) -> Run:
@@ -50,7 +30,7 @@ def write_reports(run: Run, folder: OutputFolder) -> Run:
         with folder.writing(summary_name) as stream:
             stream.write(summary.render(site).encode())
         stale = {name for name in folder.listed() if name.startswith(f"{pages}/")}  # Such as those from before triage.
-        for name, content in _html().pages(site, folder.path):
+        for name, content in html.pages(site, folder.path):
             stale.discard(name)
             with folder.writing(name) as stream:
                 stream.write(content)

@@ -14,7 +14,7 @@ from suiterun.plan.jobs import WorkerlessJob
 from suiterun.pools.tasks import Pool
 from suiterun.report import history
 from suiterun.report.bugs import with_bugs
-from suiterun.report.writing import prepare_reports, write_reports
+from suiterun.report.writing import write_reports
 from suiterun.results import Run, RunError
 from suiterun.run import narrowing
 from suiterun.run.coordinator import Coordinator
@@ -86,7 +86,6 @@ class Phases:
             coordinator, self.options.profile, self.options.show, lambda *work: self._triage.proving(*work)
         )
         tasks = maker.answer_tasks()
-        prepare_reports()
         self.pool.run(tasks)
         timed = [batch.job_id(case) for batch in plan.batches if batch.latency for case in batch.cases]
         if timed and not self.stop.reason:

@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 Shape = tuple[int | str | None, ...]
+KnownSizes = tuple[int | None, ...]
 
 
 class ValueType(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -18,6 +19,11 @@ class ValueType(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def has_fixed_shape(self) -> bool:
         return self.shape is not None and all(isinstance(axis, int) for axis in self.shape)
+
+    @property
+    def known_sizes(self) -> KnownSizes | None:
+        """The shape, with None in place of each free dimension."""
+        return None if self.shape is None else tuple(size if isinstance(size, int) else None for size in self.shape)
 
     def __str__(self) -> str:
         axes = "*" if self.shape is None else ",".join("?" if axis is None else str(axis) for axis in self.shape)

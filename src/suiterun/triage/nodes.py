@@ -6,20 +6,12 @@ If it does not, either it merely amplifies rounding from upstream, or the fault 
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 
 from suiterun.triage.bisection import boundary
+from suiterun.triage.finding import Culprit
 from suiterun.triage.pieces import NOT_RUN, Pieces, Trial
 
 _LARGEST_GROUP = 8
-
-
-@dataclass
-class Culprit:
-    nodes: list[int] = field(default_factory=list)  # One, or a group that fails only together.
-    trial: Trial | None = None
-    amplifier: int | None = None  # Where rounding first leaves the tolerance, if no node is wrong.
-    note: str = ""
 
 
 class NodeSearch:
@@ -37,7 +29,7 @@ class NodeSearch:
                 wanted = self.graph.leaving(order, left_out, wanted)
             if self.among(order, wanted):
                 return
-        self.culprit.note = "the failure does not survive cutting the graph, so no node is named"
+        self.culprit.is_lost_by_cutting = True
 
     def among(self, order: list[int], outputs: list[str]) -> bool:
         """False if these nodes do not fail."""
@@ -71,8 +63,7 @@ class NodeSearch:
             whole = pieces.attempt(order, inputs) if order else None
             blamed = whole and whole.verdict and self._examine(order, inputs, whole) is None
             if blamed and len(self.culprit.nodes) == 1:
-                label = self.graph.labels[upstream[-1]]
-                self.culprit.note = f"its error is within the tolerance until {label} amplifies it"
+                self.culprit.amplified_later_by = upstream[-1]
                 noise, best = self.culprit, self.culprit.trial
         finally:
             pieces.fine, pieces.best, self.culprit = False, best, noise
@@ -137,9 +128,7 @@ class NodeSearch:
         kept, candidates = [prefix[-1]], [index for index in prefix[:-1] if index in related]
         trial = self._attempt_group([*candidates, *kept], failing)
         if not trial.verdict:
-            self.culprit = Culprit(
-                trial=failing, note=f"it first shows once {self.graph.labels[prefix[-1]]} is included"
-            )
+            self.culprit = Culprit(trial=failing, first_shows_at=prefix[-1])
             return
 
         def fails_from(start: int) -> bool | None:

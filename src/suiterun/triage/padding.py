@@ -3,6 +3,7 @@
 import onnx
 
 from suiterun.models.graph import described
+from suiterun.models.nodes import attributes
 from suiterun.tensors.raw import Values
 
 _WINDOWED = ("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool")
@@ -11,8 +12,8 @@ _WINDOWED = ("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool")
 def with_explicit_pads(model: onnx.ModelProto, place: int, feeds: Values) -> onnx.ModelProto | None:
     """None unless that node pads by `auto_pad`, and its sizes are known."""
     node = model.graph.node[place]
-    given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
-    if node.op_type not in _WINDOWED or given.get("auto_pad") not in (b"SAME_UPPER", b"SAME_LOWER"):
+    given = attributes(node)
+    if node.op_type not in _WINDOWED or given.get("auto_pad") not in ("SAME_UPPER", "SAME_LOWER"):
         return None
     sizes = _sizes_in(model, feeds)
     image, *weights = (sizes.get(name, [])[2:] for name in node.input)
@@ -24,9 +25,9 @@ def with_explicit_pads(model: onnx.ModelProto, place: int, feeds: Values) -> onn
     totals = [max((size - 1) // stride * stride + (taps - 1) * gap + 1 - size, 0) for size, taps, stride, gap in axes]
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
     changed = onnx.ModelProto.FromString(model.SerializeToString())
-    attribute = changed.graph.node[place].attribute[list(given).index("auto_pad")]
+    [attribute] = [own for own in changed.graph.node[place].attribute if own.name == "auto_pad"]
     attribute.CopyFrom(
-        onnx.helper.make_attribute("pads", less + more if given["auto_pad"] == b"SAME_UPPER" else more + less)
+        onnx.helper.make_attribute("pads", less + more if given["auto_pad"] == "SAME_UPPER" else more + less)
     )
     return changed
 

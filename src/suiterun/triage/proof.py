@@ -24,7 +24,7 @@ from suiterun.plan.jobs import Batch, LoadSpec
 from suiterun.results import KnownBug, Proof, Result, traced_cause
 from suiterun.tensors.raw import Values
 from suiterun.triage import streams
-from suiterun.triage.account import Account
+from suiterun.triage.finding import Clues
 from suiterun.triage.lab import Lab, Observation, OutOfTime
 from suiterun.triage.pieces import NOT_RUN, Pieces
 from suiterun.triage.right_values import NoValues
@@ -69,7 +69,7 @@ class _Prover:
         self.failure = failure = replace(failure, cause=traced_cause(failure))
         self.lab = Lab(as_judged(batch, failure), failure, slot)
         self.lab.deadline = time.monotonic() + budget
-        self._batch, self._scene = batch, Scene(self.lab, batch, Account(failure))
+        self._batch, self._scene = batch, Scene(self.lab, batch, Clues.about(failure))
 
     def prove(self, bugs: list[KnownBug]) -> Proof | None:
         """None if none of them causes this failure."""

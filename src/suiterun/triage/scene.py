@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from suiterun.checks.choosing import feeds_of
 from suiterun.checks.feeds import Step
 from suiterun.checks.witnesses import on_another
-from suiterun.errors import InputError, some
+from suiterun.errors import InputError
 from suiterun.models.baked import baked_batch_in
 from suiterun.models.stored import read_stored
 from suiterun.plan.jobs import Batch, Case, JobSpec, LoadSpec
 from suiterun.results import Result
 from suiterun.tensors.raw import Values
 from suiterun.triage import streams
-from suiterun.triage.account import Account
+from suiterun.triage.finding import Clues, Recurrence, SmallestShape, StoredData
 from suiterun.triage.lab import Expectation, Lab, OutOfTime, several_tries
 from suiterun.triage.shapes import ShapeSearch, fewest_earlier
 
@@ -31,8 +31,8 @@ def as_judged(batch: Batch, failure: Result) -> JobSpec:
 
 
 class Scene:
-    def __init__(self, lab: Lab, batch: Batch, account: Account) -> None:
-        self.lab, self.batch, self.account = lab, batch, account
+    def __init__(self, lab: Lab, batch: Batch, clues: Clues) -> None:
+        self.lab, self.batch, self.clues = lab, batch, clues
         self.case = next(case for case in batch.cases if case.name == lab.failure.case)
         self.judge = self.spec.reference  # What gives the right values.
         self.stored: Values | None = None
@@ -45,35 +45,32 @@ class Scene:
         return self.lab.spec
 
     def reproduce(self) -> bool:
-        """Whether there are `steps` that fail. If not, the account says why."""
+        """Whether there are `steps` that fail. If not, the clues say why."""
         if self.lab.mismatch and self.case.has_outputs and not self.confirm_stored():
             return False
         if not (self._reproduce_in_stream() if self.spec.inputs.is_streamed else self._reproduce_case()):
-            self.account.sentences.append("the failure did not come back in a new session, so it was not narrowed")
+            self.clues.recurrence = Recurrence("never")
             return False
         return bool(self.steps)
 
     def confirm_stored(self) -> bool:
         assert self.case.data
         self.stored = read_stored(self.case.data, "output", self.spec.inputs.facts, self.lab.slot.cache.contents)
-        tried: list[str] = []
-        if self._finds_judge(self.lab.judges(), tried):
+        ran: dict[str, bool] = {}
+        if self._finds_judge(self.lab.judges(), ran):
             return True
         if not self.spec.changed_since_recording:
-            self.account.sentences.append(
-                f"no reference reproduces the stored outputs ({', '.join(dict.fromkeys(tried))}), so no node is "
-                "named: they may be stale, or the tolerance too tight"
-            )
+            self.clues.stored_data = StoredData("stale", ran)
             return False
-        copy, words = self.spec.rounding.model, "the model file has changed since its data was recorded"
-        if copy and self._finds_judge([replace(judge, model=copy) for judge in self.lab.judges()], []):
-            self.account.sentences.append(f"{words}; the copy that was recorded still gives the stored outputs")
+        copy = self.spec.rounding.model
+        if copy and self._finds_judge([replace(judge, model=copy) for judge in self.lab.judges()], {}):
+            self.clues.stored_data = StoredData("model changed", ran)
             self.lab.spec = replace(self.spec, variant=True)
             return True
-        self.account.sentences.append(f"{words}, and now gives other outputs; with no copy that runs, no node is named")
+        self.clues.stored_data = StoredData("model changed, with no copy", ran)
         return False
 
-    def _finds_judge(self, candidates: list[LoadSpec], tried: list[str]) -> bool:
+    def _finds_judge(self, candidates: list[LoadSpec], ran: dict[str, bool]) -> bool:
         """One that reproduces the stored outputs."""
         step = self._step(self.case)
         for judge in candidates:
@@ -81,7 +78,7 @@ class Scene:
             if not seen.fault and not seen.wrong:
                 self.judge = judge
                 return True
-            tried.append(f"{judge.target.name} {'cannot run it' if seen.fault else 'differs from them too'}")
+            ran[judge.target.name] = not seen.fault
         return False
 
     def _step(self, case: Case, draw: int = 0) -> Step:
@@ -117,15 +114,14 @@ class Scene:
 
     def _reproduce_in_stream(self) -> bool:
         if shown := streams.show_again(self.lab, self.case, self._fails):
-            self.steps = shown.steps
-            self.account.sentences.append(shown.words)
-            self.account.note(after=tuple(step.name for step in shown.steps[:-1]))
+            self.steps, self.clues.recurrence = shown
+            self.clues.note(after=tuple(step.name for step in shown.steps[:-1]))
         return shown is not None
 
     def name_baked_batch(self) -> None:
         """A wrong value in a file that the reference runs too is the target's doing."""
         if self.lab.failure.cause == "run" or (self.spec.variant and self.lab.mismatch):
-            self.account.sentences += filter(None, [baked_batch_in(self.spec.load.model, self.steps[-1].feeds)])
+            self.clues.baked_batch = baked_batch_in(self.spec.load.model, self.steps[-1].feeds)
 
     def _reproduce_case(self) -> bool:
         draws, failed = range(self.spec.inputs.draws), self.lab.failure.draw
@@ -144,10 +140,8 @@ class Scene:
             last = self._step(self.case, self.draw)
             if earlier := fewest_earlier(before, last, self._fails):
                 self.steps = [*earlier, last]
-                self.account.note(after=tuple(step.name for step in earlier))
-                self.account.sentences.append(
-                    f"it fails only after {some(self.account.found.after)} in the same session"
-                )
+                self.clues.note(after=tuple(step.name for step in earlier))
+                self.clues.recurrence = Recurrence("earlier runs")
                 return True
             before.append(last)
         return False
@@ -172,19 +166,8 @@ class Scene:
             search.run()
             finished = True
         self.steps = [*earlier, step_at(search.smallest)]
-        neighbours, name = search.passing_neighbours(), self.steps[-1].name
-        self.account.note(dims=search.smallest, passes=tuple(sizes for _, sizes in neighbours))
-        if neighbours:
-            words = ", and ".join(f"{words} passes" for words, _ in neighbours)
-            self.account.sentences.append(f"fails {words}" + (f" (smallest: {name})" if "," in name else ""))
-        elif search.at_minimum():
-            self.account.sentences.append(f"fails even at the smallest shape, {name}")
-        else:
-            self.account.sentences.append(f"the smallest failing shape{'' if finished else ' found in time'} is {name}")
+        passing = search.passing_neighbours()
         larger = (dims for dims in passed if all(dims[axis] >= search.smallest[axis] for axis in dims))
-        if not earlier and (healthy := next(larger, None)):
-            self.account.sentences[-1] += (
-                f", and so does the larger {space.case_name(healthy)}"
-                if neighbours
-                else f", but {space.case_name(healthy)} passes"
-            )
+        larger_pass = None if earlier else next(larger, None) or None
+        self.clues.note(dims=search.smallest, passes=tuple(sizes for _, sizes in passing))
+        self.clues.shape = SmallestShape(space, passing, search.at_minimum(), finished, larger_pass)

@@ -78,18 +78,15 @@ class ShapeSearch:
             self._seen[key] = self._fails(sizes)
         return self._seen[key]
 
-    def passing_neighbours(self) -> list[tuple[str, Sizes]]:
-        """For each dimension, the nearest smaller shape that was seen to pass, and words for it."""
+    def passing_neighbours(self) -> list[tuple[str | None, Sizes]]:
+        """Returns each dimension with the nearest smaller shape that passed. None stands for `sweep.cases`."""
         found = []
         for axis in self._axes:
             index = self._index(axis)
             lower = (self._moved(axis, at) for at in range(index - 1, max(index - _SCANNED, -1), -1))
             if sizes := next((s for s in lower if s and self._seen.get(tuple(sorted(s.items()))) is False), None):
                 name = self.space.sharing[0] if axis == SHARED else axis
-                if axis == _ROW:
-                    found.append((f"at {self.space.case_name(self.smallest)}; {self.space.case_name(sizes)}", sizes))
-                else:
-                    found.append((f"from {name}={self.smallest[name]}; {sizes[name]}", sizes))
+                found.append((None if axis == _ROW else name, sizes))
         return found
 
     def at_minimum(self) -> bool:

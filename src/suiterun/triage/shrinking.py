@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import onnx
 
+from suiterun.models import nodes
 from suiterun.models.graph import described
-from suiterun.models.graph_order import reads_of
-from suiterun.models.signatures import ANY, formal_of, main_operand, plain_value, schema_of
+from suiterun.models.nodes import opsets_of, reads_of, schema_of
+from suiterun.models.signatures import ANY, formal_of, main_operand, plain_value
 from suiterun.origins import kind_of
 from suiterun.results import Condition
 from suiterun.tensors.dtypes import Array, dtype_named, is_integer, name_of
@@ -87,7 +88,7 @@ class Shrinker:
         """A Cast cannot do without `to`, so other types are tried in its place."""
         if [node.op_type for node in self.smallest.nodes] != ["Cast"]:
             return
-        own = int(onnx.helper.get_node_attr_value(self.smallest.nodes[0], "to"))
+        own = nodes.attribute(self.smallest.nodes[0], "to")
         others = [code for code in (onnx.TensorProto.INT32, onnx.TensorProto.FLOAT) if code != own]
         verdicts = {self._adopt_if_failing(_cast_to(self.smallest, code)) for code in others}
         if False in verdicts and True not in verdicts:
@@ -118,7 +119,7 @@ class Shrinker:
 
 
 def _optional_settings(node: onnx.NodeProto, model: onnx.ModelProto) -> Iterator[tuple[str, Condition]]:
-    schema = schema_of(node, model)
+    schema = schema_of(node, opsets_of(model))
     for attribute in node.attribute:
         if schema is None or (attribute.name in schema.attributes and not schema.attributes[attribute.name].required):
             yield attribute.name, plain_value(attribute)
@@ -135,7 +136,7 @@ def _without(specimen: Specimen, place: int, setting: str) -> Specimen | None:
             changed[node.input[_TRANSPOSING[setting]]] = np.transpose
         del node.attribute[found - 1]
     else:
-        node.input[[formal.name for formal in schema_of(node, model).inputs].index(setting)] = ""
+        node.input[[formal.name for formal in schema_of(node, opsets_of(model)).inputs].index(setting)] = ""
         while node.input and not node.input[-1]:
             del node.input[-1]
     return _with_operands(specimen, model, changed)
@@ -145,7 +146,7 @@ def _retyped(specimen: Specimen, old: str, new: str) -> Specimen | None:
     """The operands that share the main one's type constraint get the new type, if the operators take it."""
     model, changed = _untyped_copy(specimen.model), {}
     for node in specimen.nodes:
-        if (schema := schema_of(node, model)) is None or not node.input:
+        if (schema := schema_of(node, opsets_of(model))) is None or not node.input:
             return None
         constraint = formal_of(schema, main_operand(node))
         if _ONNX_TYPES[new] not in constraint.types:

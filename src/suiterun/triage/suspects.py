@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from suiterun.models.signatures import ANY, formal_of, main_operand, schema_of, settings_of
+from suiterun.models.nodes import opsets_of, schema_of
+from suiterun.models.signatures import ANY, formal_of, main_operand, settings_of
 from suiterun.results import Condition, KnownBug
 from suiterun.tensors.dtypes import name_of
 from suiterun.tensors.protos import DTYPE_NAMES
@@ -28,7 +29,7 @@ def suspects_of(bug: KnownBug, pieces: Pieces, among: list[int]) -> list[int]:
 
 def _conditions(bug: KnownBug, pieces: Pieces, index: int) -> Iterator[tuple[str, bool]]:
     node = pieces.graph.nodes[index]
-    schema = schema_of(node, pieces.graph.proto)
+    schema = schema_of(node, opsets_of(pieces.graph.proto))
     given, defaults = settings_of(node, schema)
     formals = [formal_of(schema, position) for position in range(len(node.input))] if schema else []
     typed = {formal.type_str: name for formal, name in zip(formals, node.input, strict=False) if name}

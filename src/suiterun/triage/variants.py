@@ -7,6 +7,7 @@ import numpy as np
 from suiterun.models.graph import Graph
 from suiterun.results import Jump
 from suiterun.tensors.dtypes import is_float, name_of
+from suiterun.triage.finding import FileDifference
 from suiterun.triage.pieces import Pieces
 from suiterun.values.measures import elements, spread, vectors
 
@@ -14,16 +15,14 @@ _LISTED = 5
 _SEVERAL = 3
 
 
-def widely_different(ours: Graph, theirs: Graph) -> str | None:
-    """Words for it, if most nodes, or most of those with weights, have no twin in the reference."""
+def wide_difference(ours: Graph, theirs: Graph) -> FileDifference | None:
+    """Returns None unless most nodes, or most of those with weights, have no twin in the reference's graph."""
     twins = {signature for signature, _ in theirs.signatures()}
-    nodes = [(signature not in twins, weighted) for signature, weighted in ours.signatures()]
-    for noun, differing in (
-        ("nodes", [new for new, _ in nodes]),
-        ("nodes with weights", [new for new, w in nodes if w]),
-    ):
+    nodes = [(signature not in twins, is_weighted) for signature, is_weighted in ours.signatures()]
+    for only_weighted in (False, True):
+        differing = [is_new for is_new, is_weighted in nodes if is_weighted or not only_weighted]
         if sum(differing) >= _SEVERAL and sum(differing) > len(differing) / 2:
-            return f"most {noun} ({sum(differing)} of {len(differing)}) differ from the reference's"
+            return FileDifference(sum(differing), len(differing), only_weighted)
     return None
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -10,6 +10,7 @@ from msgspec import Struct
 from suiterun.expressions import evaluate
 from suiterun.tensors.dtypes import Array, describe, name_of
 from suiterun.tensors.raw import Values
+from suiterun.values.allowance import tensors_in
 from suiterun.values.measures import spread
 
 
@@ -31,19 +32,11 @@ def broken_checks(outputs: Values, checks: dict[str, Properties], dims: Mapping[
         if outputs.get(name) is None:
             yield f"{name}: there is no value to check"
             continue
-        for tensor in _tensors(outputs[name]):
+        for tensor in tensors_in(outputs[name]):
             if wanted.shape is not None:
                 yield from _shape(name, tensor, wanted.shape, dims)
             if wanted.finite or wanted.range:
                 yield from _values(name, tensor, wanted.range)
-
-
-def _tensors(value: Any) -> Iterator[Array]:
-    if isinstance(value, np.ndarray):
-        yield value
-    elif value is not None:
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item)
 
 
 def _shape(name: str, tensor: Array, axes: tuple[str | AxisBounds, ...], dims: Mapping[str, int]) -> Iterator[str]:

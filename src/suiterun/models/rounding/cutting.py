@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 import onnx
 
 from suiterun.backends.weights import all_nodes, subgraphs
-from suiterun.models.graph_order import reads_of
+from suiterun.models.nodes import reads_of
 from suiterun.models.rounding import operators
 from suiterun.models.rounding.traits import FLOAT_BITS, UNKNOWN, Traits, computes, is_cast, jumps
 

@@ -13,6 +13,7 @@ import onnx
 from onnx import TensorProto
 
 from suiterun.backends.weights import all_nodes, subgraphs
+from suiterun.models.nodes import attribute
 from suiterun.models.rounding import noise, operators, sums
 from suiterun.models.rounding.cutting import precision_changes
 from suiterun.models.rounding.nudges import Nudge
@@ -197,7 +198,7 @@ class _Scope:
         """The activations of a MatMulNBits, which a runtime may or may not round to `precision`."""
         if precision != "int8":
             return self._relative(name, trait, max(self._size(trait), NUDGES[precision]), noise.EVERY_AXIS)
-        depth, block = (int(operators.attribute(node, key, 1)) for key in ("K", "block_size"))
+        depth, block = (int(attribute(node, key, 1)) for key in ("K", "block_size"))
         nudge = Nudge(self.writer, name, trait)
         nudge.absolute_by_block(_INT8_ERROR, depth if depth % block else block)
         return nudge.finish()
@@ -261,4 +262,4 @@ def _summed_axis(node: onnx.NodeProto, position: int, weights: Trait) -> noise.E
     """The axis of an operand that is summed against the weights."""
     if "Conv" in node.op_type and weights.dims and len(weights.dims) > 2:
         return noise.channels(len(weights.dims))
-    return noise.LAST_AXIS if position == 0 and not operators.attribute(node, "transA", 0) else noise.LAST_TWO_AXES
+    return noise.LAST_AXIS if position == 0 and not attribute(node, "transA", 0) else noise.LAST_TWO_AXES

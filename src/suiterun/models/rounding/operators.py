@@ -2,18 +2,23 @@
 
 import onnx
 
+from suiterun.models.nodes import attribute
+
 
 def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+#: These three hand on the values of their first input: in its shape, in its order, or picked and rearranged.
+KEEPING_SHAPE = names("Cast CastLike Identity")
+RESHAPING = names("Flatten Reshape Squeeze Unsqueeze")
+REARRANGING = names("Expand Gather Slice Split Tile Transpose")
 #: They move or select values, and round nothing.
-_MOVING = names("""
-    Abs CenterCropPad Clip Compress Concat ConcatFromSequence ConstantOfShape DepthToSpace Dropout Expand EyeLike
-    Flatten Gather GatherElements GatherND GlobalMaxPool Identity Max MaxPool MaxUnpool Min Neg OneHot Optional
-    OptionalGetElement Pad ReduceMax ReduceMin Relu Reshape ReverseSequence Scatter ScatterElements ScatterND SequenceAt
-    SequenceConstruct SequenceErase SequenceInsert Slice SpaceToDepth Split SplitToSequence Squeeze ThresholdedRelu Tile
-    TopK Transpose Trilu Unique Unsqueeze Where
+_MOVING = (RESHAPING | REARRANGING) | names("""
+    Abs CenterCropPad Clip Compress Concat ConcatFromSequence ConstantOfShape DepthToSpace Dropout EyeLike
+    GatherElements GatherND GlobalMaxPool Identity Max MaxPool MaxUnpool Min Neg OneHot Optional OptionalGetElement Pad
+    ReduceMax ReduceMin Relu ReverseSequence Scatter ScatterElements ScatterND SequenceAt SequenceConstruct
+    SequenceErase SequenceInsert SpaceToDepth SplitToSequence ThresholdedRelu TopK Trilu Unique Where
 """)
 #: Their result jumps, and is exact for the operands that they are given.
 _DECIDING = names("""
@@ -50,7 +55,7 @@ ELEMENTWISE = (
     Add BatchNormalization Cast Clip Exp HardSigmoid HardSwish LeakyRelu Log PRelu Pow Relu Sub Sum
 """)
 )
-_ACCURACY_LEVELS: dict[int | bytes, str] = {2: "fp16", 3: "bf16", 4: "int8"}
+_ACCURACY_LEVELS = {2: "fp16", 3: "bf16", 4: "int8"}
 #: Operands that are settings and not data.
 _SETTINGS = {
     "DequantizeLinear": (1, 2),
@@ -64,15 +69,10 @@ _SETTINGS = {
 }
 
 
-def attribute(node: onnx.NodeProto, name: str, default: int | bytes) -> int | bytes:
-    found = next((item for item in node.attribute if item.name == name), None)
-    return default if found is None else found.s if isinstance(default, bytes) else found.i
-
-
 def only_moves(node: onnx.NodeProto) -> bool:
     if node.op_type in ("Resize", "Upsample"):
-        return attribute(node, "mode", b"nearest") == b"nearest"
-    return node.op_type in _MOVING and attribute(node, "reduction", b"none") in (b"none", b"max", b"min")
+        return bool(attribute(node, "mode", "nearest") == "nearest")
+    return node.op_type in _MOVING and attribute(node, "reduction", "none") in ("none", "max", "min")
 
 
 def decides(node: onnx.NodeProto) -> bool:
@@ -101,17 +101,16 @@ def is_setting(node: onnx.NodeProto, position: int) -> bool:
 def selects_by(node: onnx.NodeProto, position: int) -> bool:
     """Whether this operand only chooses among other values, so that an exact one leaves no doubt."""
     if node.op_type == "GridSample":
-        return position == 1 and attribute(node, "mode", b"linear") == b"nearest"
+        return position == 1 and attribute(node, "mode", "linear") == "nearest"
     return position == 0 and node.op_type.startswith("TreeEnsemble")
 
 
 def mixes_only_last_axes(node: onnx.NodeProto) -> bool:
     """Whether positions that differ in an earlier axis than the last two stay apart, or are weighted apart."""
     if node.op_type in ("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"):
-        return attribute(node, "axis", -1) == -1
+        return bool(attribute(node, "axis", -1) == -1)
     if node.op_type in SUMMING:
-        axes = [axis for item in node.attribute if item.name == "axes" for axis in item.ints]
-        return node.op_type.startswith("Global") or axes == [-1]
+        return node.op_type.startswith("Global") or attribute(node, "axes") == [-1]
     return node.op_type in ELEMENTWISE or node.op_type in ("MatMul", "Gemm", "Conv")
 
 

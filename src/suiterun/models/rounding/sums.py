@@ -4,6 +4,7 @@ import math
 
 import onnx
 
+from suiterun.models.nodes import attribute
 from suiterun.models.rounding import operators
 from suiterun.models.rounding.noise import LAST, NoiseWriter
 from suiterun.models.rounding.traits import UNKNOWN, Traits
@@ -16,13 +17,13 @@ def known_growth(node: onnx.NodeProto, traits: Traits) -> float | None:
     is_product = node.op_type in operators.MATRIX_PRODUCTS and len(node.input) > 1
     dims = traits.get(node.input[1], UNKNOWN).dims if is_product else None
     if node.op_type in ("AveragePool", "LpPool"):
-        terms = math.prod(size for item in node.attribute if item.name == "kernel_shape" for size in item.ints)
+        terms = math.prod(attribute(node, "kernel_shape", ()))
     elif not dims:
         return None
     elif "Conv" in node.op_type:
         terms = math.prod(dims[1:])
     else:
-        terms = dims[-1] if operators.attribute(node, "transB", 0) or len(dims) == 1 else dims[-2]
+        terms = dims[-1] if attribute(node, "transB", 0) or len(dims) == 1 else dims[-2]
     return max(1, round(math.sqrt(terms / _TERMS_IN_A_NUDGE), 1))
 
 

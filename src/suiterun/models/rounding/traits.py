@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from onnx import TensorProto
 
 from suiterun.backends.weights import external_place, subgraphs
+from suiterun.models.nodes import attribute, attributes, constant_of, opsets_of, schema_of
 from suiterun.models.rounding import operators
 
 FLOAT_BITS: dict[int, int] = {
@@ -86,7 +87,7 @@ def jumps(node: onnx.NodeProto, traits: Traits) -> bool:
 
 class Analysis:
     def __init__(self, model: onnx.ModelProto) -> None:
-        self.opsets = {"" if opset.domain == "ai.onnx" else opset.domain: opset.version for opset in model.opset_import}
+        self.opsets = opsets_of(model)
 
     def of_graph(self, graph: onnx.GraphProto, outer: Traits, inputs: Traits) -> Traits:
         """The nodes must be in their order of execution."""
@@ -123,7 +124,7 @@ class Analysis:
 
     def _results(self, node: onnx.NodeProto, traits: Traits) -> list[Trait]:
         if node.op_type == "Constant":
-            return [_constant_node(node)]
+            return [Trait(fixed=True) if (value := constant_of(node)) is None else _constant(value)]
         if node.op_type in operators.CONTROL_FLOW:
             return self._control_flow(node, traits)
         operands = [traits.get(name, UNKNOWN) for name in node.input if name]
@@ -138,7 +139,7 @@ class Analysis:
         elif operators.decides(node):
             whole, rounded = True, False
         elif node.op_type == "ConstantOfShape":
-            whole = all(_constant(item.t).whole for item in node.attribute)
+            whole = all(_constant(value).whole for value in attributes(node).values())
         elif not operators.only_moves(node):
             whole &= node.op_type in operators.KEEPING_WHOLE
             rounded = True
@@ -150,7 +151,7 @@ class Analysis:
         )
         dims = operands[0].dims if fixed and value_for_value else None
         if dims and node.op_type == "Transpose":
-            order = [axis for item in node.attribute for axis in item.ints]
+            order = attribute(node, "perm")
             dims = tuple(dims[axis] for axis in order) if order else dims[::-1]
         is_tensor = (
             not node.op_type.startswith(("Sequence", "SplitToSequence", "Optional")) or node.op_type == "SequenceAt"
@@ -177,17 +178,14 @@ class Analysis:
         """From the operator's signature. ONNX's inference stops at the first operator that it does not know."""
         given = [traits.get(name, UNKNOWN).dtype for name in node.input]
         first_float = next((dtype for dtype in given if dtype in FLOAT_BITS), TensorProto.UNDEFINED)
-        stated = next((item.i for item in node.attribute if item.name in ("to", "dtype", "output_dtype")), 0)
+        stated = next((own for name, own in attributes(node).items() if name in ("to", "dtype", "output_dtype")), 0)
         if node.op_type == "ConstantOfShape":
-            return [next((item.t.data_type for item in node.attribute), TensorProto.FLOAT)]
+            return [next((value.data_type for value in attributes(node).values()), TensorProto.FLOAT)]
         if stated or node.op_type == "DequantizeLinear":
             return [stated or first_float] * len(node.output)
         if node.op_type == "QuantizeLinear" or node.op_type.startswith("QLinear"):
             return [TensorProto.UINT8]  # Any whole type will do.
-        domain = "" if node.domain == "ai.onnx" else node.domain
-        try:
-            schema = onnx.defs.get_schema(node.op_type, self.opsets.get(domain, 1), domain)
-        except onnx.defs.SchemaError:
+        if (schema := schema_of(node, self.opsets)) is None:
             return [first_float] + [TensorProto.UNDEFINED] * (len(node.output) - 1)
         bound = {formal.type_str: dtype for formal, dtype in zip(schema.inputs, given, strict=False) if dtype}
         found = []
@@ -204,13 +202,3 @@ def _constant(tensor: onnx.TensorProto) -> Trait:
     if tensor.data_type in FLOAT_BITS and not external_place(tensor):
         whole = is_whole(onnx.numpy_helper.to_array(tensor))
     return Trait(tensor.data_type, fixed=True, whole=whole, dims=tuple(tensor.dims))
-
-
-def _constant_node(node: onnx.NodeProto) -> Trait:
-    [given] = node.attribute
-    if given.name == "value":
-        return _constant(given.t)
-    if given.name.startswith("value_float"):
-        values = np.array(onnx.helper.get_attribute_value(given), np.float32)
-        return Trait(TensorProto.FLOAT, fixed=True, whole=is_whole(values), dims=values.shape)
-    return Trait(TensorProto.INT64, fixed=True, whole=True) if given.name.startswith("value_int") else Trait(fixed=True)

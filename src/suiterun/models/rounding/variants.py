@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from suiterun.backends.weights import all_nodes
 from suiterun.errors import InputError
 from suiterun.models.facts import Model
-from suiterun.models.graph_order import in_execution_order
+from suiterun.models.nodes import in_execution_order, opsets_of
 from suiterun.models.rankings import rankings_in
 from suiterun.models.reading import load_graph
 from suiterun.models.rounding import cutting
@@ -193,7 +193,7 @@ def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _with_least_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
-    version = next((opset.version for opset in proto.opset_import if opset.domain in ("", "ai.onnx")), None)
+    version = opsets_of(proto).get("")
     if version is None:
         proto.opset_import.add(domain="", version=13)
     elif version < _LEAST_OPSET:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,12 @@ import onnx
 from onnx import helper
 
 from suiterun.backends.weights import all_nodes, subgraphs
-from suiterun.models.graph_order import reads_of
+from suiterun.models.nodes import reads_of
+from suiterun.models.outline import Outline, flattened
+from suiterun.models.reading import load_graph
 from suiterun.models.rounding.operators import CONTROL_FLOW, READING_SHAPES
 from suiterun.tensors.dtypes import integer_bounds, is_float
-from suiterun.tensors.protos import as_text
+from suiterun.tensors.protos import as_text, value_type
 from suiterun.tensors.types import ValueType
 
 _MOST_SELECTIONS = 8
@@ -28,9 +30,15 @@ class Test(NamedTuple):
     for_equality: bool
 
 
-def varying_ifs(graph: onnx.GraphProto, fed: Iterable[str], has_fixed_shape: Callable[[str], bool]) -> dict[int, str]:
-    """Those whose condition varies with the values or free sizes of what is `fed`, by their number among all."""
-    found, numbers = {}, itertools.count()
+def varying_ifs(outline: Outline) -> dict[int, str]:
+    """Returns the If nodes whose condition varies with the inputs' values or free sizes, by their number among all."""
+    graph, found, numbers = outline.model().graph, {}, itertools.count()
+    inputs = {value.name: value_type(value.type) for value in graph.input}
+    fed = set(outline.inputs) - outline.weights - {tensor.name for tensor in graph.initializer}
+
+    def has_fixed_shape(name: str) -> bool:
+        kind = inputs.get(name) or outline.types[0].get(name)  # An input's type needs no inference, which is slow.
+        return kind is not None and kind.has_fixed_shape
 
     def walk(nodes: Iterable[onnx.NodeProto], varies: ChainMap[str, bool]) -> None:
         for node in nodes:
@@ -80,8 +88,9 @@ def _sides(test: Test, dtype: str) -> list[float]:
     return sides[:2]
 
 
-def tell_branches(model: onnx.ModelProto) -> onnx.ModelProto:
+def tell_branches(path: str) -> onnx.ModelProto:
     """Its one output counts the times that each If, in the order of `all_nodes`, took its `then` and its `else`."""
+    model = flattened(load_graph(path))
     counter = _Counter(sum(node.op_type == "If" for node in all_nodes(model.graph.node)))
     counts = counter.add_to(model.graph)
     del model.graph.output[:]

@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from suiterun.models.validity.uses import Route, Sizes, Use
+from suiterun.models.validity.uses import Route, Use
 from suiterun.tensors.dtypes import Array
 from suiterun.tensors.raw import Values
+from suiterun.tensors.types import KnownSizes
 
 Random = np.random.Generator
 LEAST_POSITIVE = 1e-30
@@ -46,7 +47,7 @@ class Node(NamedTuple):
 
     use: Use
     feeds: Values
-    inferred: Callable[[], dict[str, Sizes]]  # Slow, so it is asked last.
+    inferred: Callable[[], dict[str, KnownSizes]]  # Slow, so it is asked last.
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return self.use.attributes.get(name, default)
@@ -54,7 +55,7 @@ class Node(NamedTuple):
     def has(self, position: int) -> bool:
         return position < len(self.use.operands) and bool(self.use.operands[position].name)
 
-    def _known(self, position: int, part: Callable[[Sizes], Sizes]) -> tuple[int, ...]:
+    def _known(self, position: int, part: Callable[[KnownSizes], KnownSizes]) -> tuple[int, ...]:
         if not self.has(position):
             raise Unknown
         operand = self.use.operands[position]

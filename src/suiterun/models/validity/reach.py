@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 import onnx
 
+from suiterun.models.nodes import domain_of
 from suiterun.models.rounding import operators
 from suiterun.models.rounding.operators import names
 from suiterun.models.validity.uses import Reach
@@ -64,7 +65,7 @@ class Reaches:
     ) -> None:
         """`constant` is the largest magnitude in its small constant operands, or 0."""
         op, computes, inputs = node.op_type, not operators.only_moves(node), moved | computed
-        if op in _FINITE_ONLY or operators.quantizes(node) or node.domain not in ("", "ai.onnx"):
+        if op in _FINITE_ONLY or operators.quantizes(node) or domain_of(node):
             self._finite |= inputs
         elif op in _RANKING or op in _CLAMPING:
             self._finite |= computed

@@ -10,9 +10,10 @@ import numpy as np
 
 from suiterun.models.validity.needs import Need, Node, Random, Unknown, along
 from suiterun.models.validity.operands import OPERANDS
-from suiterun.models.validity.uses import Route, Sizes, Uses
+from suiterun.models.validity.uses import Route, Uses
 from suiterun.tensors.dtypes import Array, integer_bounds, is_float, name_of
 from suiterun.tensors.raw import Values
+from suiterun.tensors.types import KnownSizes
 
 _TRIES = 30
 # A graph that is itself invalid, as with an axis that its operand lacks, gives a rule nothing to go by.
@@ -46,7 +47,7 @@ def make_valid(
     free: Collection[str],
     uses: Uses,
     random_for: Callable[[str], Random],
-    shapes_given: Callable[[Collection[str]], dict[str, Sizes]],
+    shapes_given: Callable[[Collection[str]], dict[str, KnownSizes]],
 ) -> dict[str, list[Demand]]:
     """Replaces those of the `free` feeds that need it, and returns what is asked of each.
 

@@ -10,18 +10,19 @@ import onnx
 from msgspec.structs import replace
 
 from suiterun.backends.weights import external_place, subgraphs
+from suiterun.models.nodes import attributes, constant_of, domain_of, opsets_of
+from suiterun.models.outline import Outline
 from suiterun.models.rounding import operators
-from suiterun.models.validity.branches import Test, selections_for
+from suiterun.models.validity.branches import Test, selections_for, varying_ifs
 from suiterun.models.validity.operands import OPERANDS, Rule, is_undefined_cast
 from suiterun.models.validity.reach import ZERO_POINTS, Reaches
-from suiterun.models.validity.uses import Operand, Route, Sizes, Use, Uses
+from suiterun.models.validity.uses import Operand, Route, Use, Uses
 from suiterun.tensors.dtypes import is_float
 from suiterun.tensors.protos import DTYPE_NAMES, as_text
 from suiterun.tensors.types import ValueType
 
-_INTACT = {"Cast", "CastLike", "Flatten", "Identity", "OptionalGetElement", "Reshape", "Squeeze", "Unsqueeze"}
-_IN_PART = {"Compress", "Expand", "Gather", "GatherElements", "GatherND", "ReduceMax", "ReduceMin", "Slice", "Split"}
-_IN_PART |= {"Tile", "Transpose"}
+_INTACT = operators.KEEPING_SHAPE | operators.RESHAPING | {"OptionalGetElement"}
+_IN_PART = operators.REARRANGING | {"Compress", "GatherElements", "GatherND", "ReduceMax", "ReduceMin"}
 _ORDERINGS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _SUMS = {"ReduceSum", "ReduceMean"}
 _LOGIC = {"And", "Not", "Or", "Xor"}
@@ -45,14 +46,9 @@ class _Flow(NamedTuple):
 _Scope = ChainMap[str, _Flow]
 
 
-def trace(
-    model: onnx.ModelProto,
-    inputs: Collection[str],
-    weights: Collection[str],
-    types: dict[str, ValueType],
-    declared: dict[str, ValueType],
-    branching: dict[int, str],
-) -> Uses:
+def trace(outline: Outline) -> Uses:
+    model, inputs, weights, branching = outline.model(), outline.inputs, outline.weights, varying_ifs(outline)
+    types, declared = outline.types
     tracer = _Tracer(model, types, declared, branching)
     scope = tracer.with_constants(model.graph, ChainMap())
     for name in inputs:
@@ -78,7 +74,7 @@ class _Tracer:
         branching: Collection[int],
     ) -> None:
         self.types, self.declared, self.branching = types, declared, branching
-        self.opsets = {opset.domain.removeprefix("ai.onnx"): opset.version for opset in model.opset_import}
+        self.opsets = opsets_of(model)
         self.uses: list[Use] = []
         self.reaches = Reaches()
         self.compared: set[str] = set()  # Inputs whose size the graph tests itself.
@@ -126,9 +122,9 @@ class _Tracer:
             self.reaches.at_rule(node.op_type, rule.what, dtype, flow.moved | flow.computed, unruled)
             if flow.routes:
                 operands = tuple(self._operand(name, own) for name, own in zip(node.input, flows, strict=True))
-                attributes = _attributes(node) | ({"to": self._dtype(node.output)} if "Cast" in node.op_type else {})
-                declared = tuple(known_sizes(self.declared.get(name, _UNKNOWN)) for name in node.output)
-                self.uses.append(Use(_operator(node), self.opsets.get("", 1), position, operands, attributes, declared))
+                given = _plain_attributes(node) | ({"to": self._dtype(node.output)} if "Cast" in node.op_type else {})
+                declared = tuple(self.declared.get(name, _UNKNOWN).known_sizes for name in node.output)
+                self.uses.append(Use(_operator(node), self.opsets.get("", 1), position, operands, given, declared))
 
     def _note_zero_points(self, node: onnx.NodeProto, flows: list[_Flow]) -> None:
         for position, at in ZERO_POINTS.get(node.op_type, {}).items():
@@ -137,12 +133,12 @@ class _Tracer:
 
     def _operand(self, name: str, flow: _Flow) -> Operand:
         kind = self.types.get(name, _UNKNOWN)
-        return Operand(as_text(name), kind.dtype, known_sizes(kind), flow.is_constant, flow.values, flow.routes)
+        return Operand(as_text(name), kind.dtype, kind.known_sizes, flow.is_constant, flow.values, flow.routes)
 
     def _result(self, node: onnx.NodeProto, flows: list[_Flow], rules: dict[int, Rule]) -> _Flow:
         op = node.op_type
         if op == "Constant":
-            return _Flow(values=_constant_values(node))
+            return _Flow(values=None if (value := constant_of(node)) is None else _small_values(value))
         if op in operators.READING_SHAPES:
             return _Flow(is_constant=False)
         bare = _Flow(is_constant=all(own.is_constant for own in flows))
@@ -218,7 +214,7 @@ class _Tracer:
 
 
 def _operator(node: onnx.NodeProto) -> str:
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+    return f"{node.domain}.{node.op_type}" if domain_of(node) else node.op_type
 
 
 def _union(sets: Iterator[frozenset[str]]) -> frozenset[str]:
@@ -248,17 +244,13 @@ def _scaled(routes: tuple[Route, ...], scale: float, offset: float) -> list[Rout
     return [route for route in scaled if route.scale and math.isfinite(route.scale + route.offset)]
 
 
-def known_sizes(kind: ValueType) -> Sizes | None:
-    return None if kind.shape is None else tuple(size if isinstance(size, int) else None for size in kind.shape)
+def _plain_attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    """Returns the attributes that rules read: integers, lists of integers, and strings."""
 
+    def is_plain(value: object) -> bool:
+        return all(isinstance(item, int) for item in value) if isinstance(value, list) else isinstance(value, int | str)
 
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    kinds = onnx.AttributeProto
-    found: dict[str, Any] = {}
-    for item in node.attribute:
-        if item.type in (kinds.INT, kinds.INTS, kinds.STRING):
-            found[item.name] = as_text(item.s) if item.type == kinds.STRING else onnx.helper.get_attribute_value(item)
-    return found
+    return {name: value for name, value in attributes(node).items() if is_plain(value)}
 
 
 def _small_values(tensor: onnx.TensorProto) -> Any:
@@ -267,12 +259,3 @@ def _small_values(tensor: onnx.TensorProto) -> Any:
         return None
     values = onnx.numpy_helper.to_array(tensor).astype(np.float64 if is_float(dtype) else np.int64)
     return values.tolist() if np.isfinite(values).all() else None
-
-
-def _constant_values(node: onnx.NodeProto) -> Any:
-    for item in node.attribute:
-        if item.name == "value":
-            return _small_values(item.t)
-        if item.name.startswith(("value_int", "value_float")):
-            return _small_values(onnx.numpy_helper.from_array(np.array(onnx.helper.get_attribute_value(item))))
-    return None

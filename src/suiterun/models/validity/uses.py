@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-Sizes = tuple[int | None, ...]
+from suiterun.tensors.types import KnownSizes
 
 
 class Route(Struct, frozen=True, omit_defaults=True):
@@ -20,7 +20,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
 class Operand(Struct, frozen=True, omit_defaults=True):
     name: str  # Empty for one that is left out.
     dtype: str | None = None
-    shape: Sizes | None = None
+    shape: KnownSizes | None = None
     is_constant: bool = False
     values: Any = None  # Of a small constant, as nested lists.
     routes: tuple[Route, ...] = ()
@@ -34,7 +34,7 @@ class Use(Struct, frozen=True, omit_defaults=True):
     position: int
     operands: tuple[Operand, ...]
     attributes: dict[str, Any] = {}
-    declared: tuple[Sizes | None, ...] = ()  # What the file says of its results' shapes.
+    declared: tuple[KnownSizes | None, ...] = ()  # What the file says of its results' shapes.
 
 
 class Reach(Struct, frozen=True, omit_defaults=True):
@@ -55,4 +55,3 @@ class Uses(Struct, frozen=True, omit_defaults=True):
     has_narrow_floats: bool = False  # Some tensor has at most the range of fp16.
     branching: dict[int, str] = {}  # Each If node that could go either way, by its number among all of them.
     selections: tuple[dict[str, float], ...] = ()  # Values of inputs that may each take another branch.
-    complaint: str = ""  # Why ONNX's checker refuses the model.
