@@ -13,29 +13,29 @@ _ERROR_NAME = "warning: "
 _Warned = TypeVar("_Warned", Result, Run)
 
 
-class Caution(NamedTuple):
+class TypedWarning(NamedTuple):
     """A warning. Python has taken that name."""
 
     kind: WarningKind
     text: str
 
 
-def of_kind(kind: WarningKind, texts: Iterable[str]) -> list[Caution]:
-    return [Caution(kind, text) for text in texts]
+def of_kind(kind: WarningKind, texts: Iterable[str]) -> list[TypedWarning]:
+    return [TypedWarning(kind, text) for text in texts]
 
 
-def cautions_of(record: Result | Run) -> Iterator[Caution]:
+def warnings_of(record: Result | Run) -> Iterator[TypedWarning]:
     """The first release stored no kinds."""
     for position, text in enumerate(record.warnings):
-        yield Caution(record.warning_kinds[position] if position < len(record.warning_kinds) else "other", text)
+        yield TypedWarning(record.warning_kinds[position] if position < len(record.warning_kinds) else "other", text)
 
 
-def warned(record: _Warned, *cautions: Caution) -> _Warned:
+def warned(record: _Warned, *warnings: TypedWarning) -> _Warned:
     """With those that it does not have yet."""
-    new = [caution for caution in dict.fromkeys(cautions) if caution.text not in record.warnings]
+    new = [warning for warning in dict.fromkeys(warnings) if warning.text not in record.warnings]
     if not new:
         return record
-    kinds, texts = zip(*cautions_of(record), *new, strict=True)
+    kinds, texts = zip(*warnings_of(record), *new, strict=True)
     return replace(record, warnings=texts, warning_kinds=kinds)
 
 
@@ -43,14 +43,14 @@ def failed_if_warned(job: Result, fail_on: Collection[str]) -> Result:
     """A job that failed, or is known to, has its verdict already."""
     if not (job.warnings and job.status == "passed"):
         return job
-    fatal = [f"{kind}: {text}" for kind, text in cautions_of(job) if kind in fail_on]
+    fatal = [f"{kind}: {text}" for kind, text in warnings_of(job) if kind in fail_on]
     return replace(job, status="failed", cause="warning", message="\n".join(fatal)) if fatal else job
 
 
 def with_warnings_as_errors(run: Run) -> Run:
     """The run's own warnings, which belong to no job: one error for each kind in its `fail_on`."""
     by_kind: dict[str, list[str]] = {}
-    for kind, text in cautions_of(run):
+    for kind, text in warnings_of(run):
         if kind in run.fail_on:
             by_kind.setdefault(kind, []).append(text)
     others = [error for error in run.errors if not error.name.startswith(_ERROR_NAME)]

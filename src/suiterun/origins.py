@@ -47,7 +47,7 @@ def place_in(message: str) -> str:
     return next(reversed(re.findall(r"\w+\.(?:cc|cpp|cu|h|hpp):\d+", message.partition("\n")[0])), "")
 
 
-def described(when: Mapping[str, Condition]) -> str:
+def conditions_in_words(when: Mapping[str, Condition]) -> str:
     def one(name: str, value: Condition) -> str:
         if isinstance(value, list) and all(isinstance(item, str) for item in value):
             return f"{name}={' or '.join(map(str, value))}"

@@ -86,9 +86,9 @@ def test_large_tensors_cross_whole(project, slot, launcher):
         session = RemoteSession(own, batch.spec.load)
         sent = [{"x": np.arange(size, dtype=np.float32)} for size in (1 << 20, 3, *range(99_000, 99_007))]
         answers = [session.run(sent[0], {})]
-        for feeds in sent[1:]:  # More than there are trays, and more than the socket holds.
+        for feeds in sent[1:]:  # More than there are buffers, and more than the socket holds.
             session.send_ahead(feeds)
-        assert sum(ticket.tray is not None for _, ticket in session.ahead) == (0 if launcher else shared.TRAYS)
+        assert sum(ticket.buffer is not None for _, ticket in session.ahead) == (0 if launcher else shared.BUFFERS)
         answers += [session.run(feeds, {}) for feeds in sent[1:]]
     assert all(np.array_equal(answer["y"], -feeds["x"]) for answer, feeds in zip(answers, sent, strict=True))
 

@@ -5,7 +5,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suiterun.plan.size_search import Group, SizeSearch
+from suiterun.plan.size_search import SizeSearch, TiedDimensions
 
 
 def groups(roles, runs):
@@ -36,4 +36,4 @@ def test_every_combination_that_is_written_runs(least, multiple, most_in_all):
 
 
 def test_a_length_with_a_least_size_gets_the_sizes_that_ran():
-    assert groups({"n": "length"}, lambda sizes: sizes["n"] >= 400) == [Group(("n",), (512, 1024))]
+    assert groups({"n": "length"}, lambda sizes: sizes["n"] >= 400) == [TiedDimensions(("n",), (512, 1024))]

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from support import ROOT
 
 from suiterun.report import accepting, charts, history, junit
-from suiterun.report.layout import Layout
+from suiterun.report.layout import SiteLayout
 from suiterun.report.merge import merge
 from suiterun.report.writing import read_results
 from suiterun.results import Identity, Shard, status_of
@@ -64,7 +64,7 @@ def test_the_history_says_what_changed_when_a_job_began_to_fail(tmp_path):
 
 def test_each_status_has_its_element_in_junit(tmp_path):
     jobs = job("a"), job("b", "mismatch"), job("c", "crash"), job("d", "crash", status="xfailed", known="r")
-    tree = etree.fromstring(b"".join(junit.render(Layout(run(*jobs), "pages"), tmp_path)))
+    tree = etree.fromstring(b"".join(junit.render(SiteLayout(run(*jobs), "pages"), tmp_path)))
     found = [[part.tag for part in case if not part.tag.startswith("system")] for case in tree.iter("testcase")]
     assert found == [[], ["failure"], ["error"], ["skipped"]]
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from suiterun.checks.choosing import feeds_of
-from suiterun.triage.lab import Lab
+from suiterun.triage.lab import Experiments
 from suiterun.triage.nodes import NodeSearch
 from suiterun.triage.pieces import Pieces
 
@@ -21,10 +21,10 @@ def test_the_one_wrong_node_is_found_in_few_loads(project, slot, wrong):
     project.model("wrong.onnx", chain(32, wrong))
     [batch] = project.plan("models: {m: {path: wrong.onnx, reference: {path: right.onnx}}}").batches
     spec, [case] = batch.spec, batch.cases
-    lab = Lab(spec, batch.result(case, "mismatch"), slot)
-    lab.deadline = time.monotonic() + 600
-    pieces = Pieces(lab, [feeds_of(spec.inputs, case, slot.cache.contents).step(0)], spec.reference)
+    experiments = Experiments(spec, batch.result(case, "mismatch"), slot)
+    experiments.deadline = time.monotonic() + 600
+    pieces = Pieces(experiments, [feeds_of(spec.inputs, case, slot.cache.contents).step(0)], spec.reference)
     pieces.prepare()
     search = NodeSearch(pieces)
     search.run(["t32"])
-    assert search.culprit.nodes == [wrong] and lab.compiles <= 8
+    assert search.culprit.nodes == [wrong] and experiments.compiles <= 8

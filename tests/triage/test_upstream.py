@@ -18,7 +18,7 @@ from suiterun.markdown import block, prose
 from suiterun.results import Result
 from suiterun.tensors.protos import write_set
 from suiterun.triage.upstream import Evidence, write_report
-from suiterun.triage.upstream.allowances import allowances
+from suiterun.triage.upstream.allowances import script_tolerances
 from suiterun.triage.upstream.confirming import shows
 from suiterun.workers.faults import Aborted
 from suiterun.workers.scripts import Ending, run_script
@@ -210,7 +210,7 @@ def test_a_tolerance_lies_between_rounding_and_the_error(failing):
 
     def allowed(y, other):
         runs = [({}, {"y": floats(1), "other": floats(1)})]
-        return allowances(evidence._replace(runs=runs, got={"y": floats(y), "other": floats(other)}))
+        return script_tolerances(evidence._replace(runs=runs, got={"y": floats(y), "other": floats(other)}))
 
     assert allowed(100, 1.000001) == allowed(np.nan, 1) == {"y": (0.01, 0.01), "other": (0.01, 0.01)}
     assert allowed(1.0001, 7) == {"y": (2.5e-5, 2.5e-5)}

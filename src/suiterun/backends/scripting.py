@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from suiterun.backends.api import LoadRequest
 
 
-class Source(NamedTuple):
+class SourceCode(NamedTuple):
     """A Python expression that stands for a value, such as one that is read from the environment."""
 
     text: str
 
 
 class ScriptRequest(NamedTuple):
-    target: dict[str, Any]  # As a `Backend` gets it, but with a `Source` for each value that holds a variable.
+    target: dict[str, Any]  # As a `Backend` gets it, but with a `SourceCode` for each value that holds a variable.
     load: LoadRequest
     binding: str  # As the backend described it.
     needs_placement: bool
@@ -36,7 +36,7 @@ class ScriptParts(NamedTuple):
 
 def literal(value: object) -> str:
     """Python for a value, on one line and in ASCII, whatever characters its text holds."""
-    if isinstance(value, Source):
+    if isinstance(value, SourceCode):
         return value.text
     if isinstance(value, dict):
         return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"

@@ -35,7 +35,7 @@ class Server:
         self.targets: list[dict[str, Any]] = []  # For each backend.
         self.session: Session | None = None
         self.session_target: dict[str, Any] = {}
-        self.trays: shared.Trays | None = None
+        self.buffers: shared.SharedBuffers | None = None
         self.copier = Copier()
 
     def open(self, request: dict[str, Any], _: Values) -> Reply:
@@ -43,8 +43,8 @@ class Server:
         target = request["target"] if name in registry.BUILT_IN else PluginTarget(request["target"])
         self.backends.append(registry.backend_class(name)(target))
         self.targets.append(target)
-        self.trays = self.trays or shared.Trays.at(request["trays"])
-        return {"backend": len(self.backends) - 1, "has_trays": self.trays is not None}, {}
+        self.buffers = self.buffers or shared.SharedBuffers.at(request["buffers"])
+        return {"backend": len(self.backends) - 1, "has_buffers": self.buffers is not None}, {}
 
     def describe(self, request: dict[str, Any], _: Values) -> Reply:
         backend = self.backends[request["backend"]]
@@ -100,21 +100,21 @@ class Server:
         request, values = wire.decode(message)
         if "mark" in request:
             _mark_log(request["mark"])
-        return self._with_tray(request, values) if "tray" in request else self._perform(request, values)
+        return self._with_buffer(request, values) if "buffer" in request else self._perform(request, values)
 
-    def _with_tray(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
-        """Inputs are read where they lie. A backend that keeps them costs the tray, or they would change under it."""
-        assert self.trays
+    def _with_buffer(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
+        """Inputs are read where they lie. A backend that keeps them costs the buffer, or they would change under it."""
+        assert self.buffers
         in_use = None
-        if request["in_tray"]:
-            inputs = np.frombuffer(self.trays.view(request["tray"], shared.REQUEST, request["in_tray"]), np.uint8)
+        if request["in_buffer"]:
+            inputs = np.frombuffer(self.buffers.view(request["buffer"], shared.REQUEST, request["in_buffer"]), np.uint8)
             in_use, values = weakref.ref(inputs), wire.decode(inputs.data)[1]
             del inputs
         reply = self._perform(request, values)
-        size = self.trays.put(request["tray"], shared.REPLY, reply, self.copier.copy)
+        size = self.buffers.put(request["buffer"], shared.REPLY, reply, self.copier.copy)
         rest = [] if size else reply
         del values, reply
-        return [*_tray_note(size, keeps_tray=in_use is not None and in_use() is not None), *rest]
+        return [*_buffer_note(size, keeps_buffer=in_use is not None and in_use() is not None), *rest]
 
     def _perform(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
         start = time.perf_counter_ns()
@@ -129,8 +129,8 @@ class Server:
 
 
 @functools.lru_cache(maxsize=16)  # The device is idle while this is made.
-def _tray_note(size: int, keeps_tray: bool) -> list[bytes | memoryview]:
-    return wire.encode({"in_tray": size, "keeps_tray": keeps_tray})
+def _buffer_note(size: int, keeps_buffer: bool) -> list[bytes | memoryview]:
+    return wire.encode({"in_buffer": size, "keeps_buffer": keeps_buffer})
 
 
 def _mark_log(request: int) -> None:

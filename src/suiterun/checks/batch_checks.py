@@ -9,9 +9,9 @@ from suiterun.checks.check import Check, Retries, run_checks
 from suiterun.checks.choosing import feeds_of
 from suiterun.checks.coverage import Coverage
 from suiterun.checks.feeds import Feeds
-from suiterun.checks.further import ByKindOfDraw, JudgesFurther
+from suiterun.checks.further import ByKindOfDraw, EdgeValuesJudge
 from suiterun.checks.judges import AllOf, Answer, HasProperties, Judge, MatchesExpected, Observer, lacks_rank_0
-from suiterun.checks.opinions import BlamingFiles, Doubting, Panel
+from suiterun.checks.opinions import BlamesFiles, Parties, SecondOpinion
 from suiterun.checks.oracles import NO_ORACLE, NoAnswers, Oracle, ReferenceOutputs, StoredOutputs
 from suiterun.checks.ranked import Ranked
 from suiterun.checks.reference_store import ReferenceReader, References
@@ -22,7 +22,7 @@ from suiterun.checks.stability import with_reruns
 from suiterun.checks.streams.job import Advanced, StreamedJob
 from suiterun.checks.streams.live import LiveReference
 from suiterun.checks.summing_up import result_of
-from suiterun.checks.witnesses import Witnesses, on_another
+from suiterun.checks.witnesses import OtherTargets, on_another
 from suiterun.plan.jobs import Batch, Case, JobSpec, LoadSpec
 from suiterun.results import ANSWERED, Result
 from suiterun.workers.slot import WorkerSlot
@@ -52,8 +52,8 @@ class BatchChecks:
         if self.references.has_stand_in:
             rounding = replace(rounding, gives_expected=False)
         self.measurer = Measurer(rounding, spec.load, slot, runs_once=self.runs_once)
-        self.witnesses = Witnesses(slot, spec.load.target if self.runs_once else None)
-        self.coverage = Coverage(spec, self.witnesses, slot.cache)
+        self.other_targets = OtherTargets(slot, spec.load.target if self.runs_once else None)
+        self.coverage = Coverage(spec, self.other_targets, slot.cache)
         self.live = LiveReference(spec, slot) if spec.reference and spec.inputs.is_streamed else None
         self._as_judged: dict[bool, JobSpec] = {}  # By whether a case has stored outputs.
 
@@ -123,25 +123,28 @@ class BatchChecks:
         self, feeds: Feeds, oracle: Oracle, rounding: WithinRounding, properties: Sequence[Judge]
     ) -> list[Judge]:
         spec, fixed = self.spec, rounding.fixed
-        panel = Panel(
+        parties = Parties(
             target=spec.load.target.name,
             oracle=oracle,
             second=lambda: self._second_opinion(oracle.load),
-            witnesses=self.witnesses,
+            other_targets=self.other_targets,
             noisy=self.measurer.noisy_outputs,
             files=spec.files,
             new_file=self._new_file(oracle.load) if spec.files else None,
         )
-        doubting = Doubting(rounding, fixed, panel)
+        second_opinion = SecondOpinion(rounding, fixed, parties)
         ranked = None
         if spec.ranked and (spec.inputs.samples or spec.tolerances[spec.ranked].by_rank):
             ranked = Ranked(spec.ranked, spec.tolerances[spec.ranked], spec.inputs)
         if isinstance(feeds, StreamedJob):
-            return [*(BlamingFiles(judge, doubting) for judge in feeds.judges(rounding, panel, ranked)), *properties]
-        judges: list[Judge] = [doubting, *([BlamingFiles(ranked, doubting)] if ranked else []), *properties]
+            return [
+                *(BlamesFiles(judge, second_opinion) for judge in feeds.judges(rounding, parties, ranked)),
+                *properties,
+            ]
+        judges: list[Judge] = [second_opinion, *([BlamesFiles(ranked, second_opinion)] if ranked else []), *properties]
         if not spec.inputs.further:
             return judges
-        further = Doubting(JudgesFurther(rounding, panel, spec.inputs.in_fp16), fixed, panel)
+        further = SecondOpinion(EdgeValuesJudge(rounding, parties, spec.inputs.in_fp16), fixed, parties)
         return [ByKindOfDraw(spec.inputs, AllOf(judges), further, properties)]
 
     def _stand_in_note(self, case: Case) -> str:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, get_type_hints
 
 from msgspec import Struct
 
-from suiterun.cautions import Caution, of_kind
+from suiterun.cautions import TypedWarning, of_kind
 from suiterun.checks.feeds import Feeds, GivenFeeds, Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, Observer, Verdict
 from suiterun.checks.lookahead import Lookahead
@@ -69,7 +69,7 @@ class Outcome(Struct):
     left_out: dict[int, str] = {}  # Further draws, with the reason.
     note: str = ""  # What a judge said of a pass.
     log: str = ""
-    warnings: list[Caution] = []
+    warnings: list[TypedWarning] = []
     earlier_tries: tuple[Attempt, ...] = ()
 
     @property
@@ -93,7 +93,7 @@ class Outcome(Struct):
         if verdict.judged is not None:
             self.judged.append(verdict.judged)
 
-    def warn(self, warnings: Iterable[Caution]) -> None:
+    def warn(self, warnings: Iterable[TypedWarning]) -> None:
         for warning in warnings:
             if warning not in self.warnings and len(self.warnings) < _MOST_WARNINGS:
                 self.warnings.append(warning)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from suiterun.checks.feeds import Step
 from suiterun.checks.judges import Answer
-from suiterun.checks.witnesses import Witnesses, on_another
+from suiterun.checks.witnesses import OtherTargets, on_another
 from suiterun.errors import InputError
 from suiterun.models.opening import open_model
 from suiterun.models.outlines import from_outline
@@ -29,8 +29,8 @@ _BRANCHES = ("then", "else")
 class Coverage:
     """Of a batch so far. What is missing from every job's is what no job tested."""
 
-    def __init__(self, spec: JobSpec, witnesses: Witnesses, cache: Cache) -> None:
-        self._spec, self._witnesses, self._cache = spec, witnesses, cache
+    def __init__(self, spec: JobSpec, other_targets: OtherTargets, cache: Cache) -> None:
+        self._spec, self._other_targets, self._cache = spec, other_targets, cache
         self._empty = set(spec.load.model.facts.outputs)
         self._telling: LoadSpec | None = None
         self._files: DerivedModels | None = None
@@ -74,7 +74,7 @@ class Coverage:
         key = digest_of_bytes([f"branches {model.digest} {own_build()}".encode(), *wire.encode({}, step.feeds)])
         if (stored := self._cache.get(key)) is None:
             self._telling = self._telling or self._variant()
-            [counts] = self._witnesses.opinion(self._telling, step).values()
+            [counts] = self._other_targets.opinion(self._telling, step).values()
             self._cache.put(key, [stored := memoryview((counts > 0).tobytes())])
         return {divmod(place, 2) for place, taken in enumerate(bytes(stored)) if taken}
 

@@ -9,7 +9,7 @@ from suiterun.models.facts import Model
 from suiterun.models.outlines import from_outline, outline_of
 from suiterun.models.validity.repair import Demand, common_bounds, make_valid, within
 from suiterun.models.validity.uses import Reach, Uses
-from suiterun.plan.further import Further, room_for, varies
+from suiterun.plan.further import FurtherDraw, room_for, varies
 from suiterun.plan.jobs import InputSpec
 from suiterun.storage.cache import Cache
 from suiterun.tensors.dtypes import Array, is_float, name_of
@@ -57,7 +57,7 @@ def _random(inputs: InputSpec, name: str, dims: dict[str, int], purpose: object)
 
 
 def _varied(
-    feeds: Values, inputs: InputSpec, further: Further, demands: dict[str, list[Demand]], dims: dict[str, int]
+    feeds: Values, inputs: InputSpec, further: FurtherDraw, demands: dict[str, list[Demand]], dims: dict[str, int]
 ) -> Values:
     style = further.style
     for name, rule in inputs.rules.items():

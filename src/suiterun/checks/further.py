@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from suiterun.checks.judges import NO_OBJECTION, AllOf, Answer, Judge, Verdict
-from suiterun.checks.opinions import Panel
+from suiterun.checks.opinions import Parties
 from suiterun.checks.oracles import LeftOut, ReferenceFailed
 from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.errors import InputError
@@ -52,9 +52,9 @@ class ByKindOfDraw(NamedTuple):
         return [judge for judge in self.properties if not judge.judge(by_reference).cause]
 
 
-class JudgesFurther(NamedTuple):
+class EdgeValuesJudge(NamedTuple):
     plain: WithinRounding
-    panel: Panel
+    parties: Parties
     in_fp16: bool
 
     def judge(self, answer: Answer) -> Verdict:
@@ -107,7 +107,9 @@ class JudgesFurther(NamedTuple):
         """Where a second opinion differs from the reference: beyond the default, or about as much as the target."""
         opinion: Values = {}
         with suppress(Fault, InputError):
-            opinion = self.panel.witnesses.opinion(second, answer.step) if (second := self.panel.second()) else {}
+            opinion = (
+                self.parties.other_targets.opinion(second, answer.step) if (second := self.parties.second()) else {}
+            )
         found = {}
         for name, want in _tensors(answer.expected or {}).items():
             other, got = opinion.get(name), answer.outputs.get(name)

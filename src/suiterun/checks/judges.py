@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from suiterun.backends.registry import BUILT_IN
-from suiterun.cautions import Caution, of_kind
+from suiterun.cautions import TypedWarning, of_kind
 from suiterun.checks.feeds import Step
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.errors import InputError
@@ -40,7 +40,7 @@ class Verdict(Figures, frozen=True, gc=True):
     cause: Cause | None = None
     message: str = ""
     wrong: tuple[str, ...] = ()  # The outputs at fault.
-    warnings: tuple[Caution, ...] = ()
+    warnings: tuple[TypedWarning, ...] = ()
     #: For each measured output at fault: its largest allowance and its largest error.
     sizes: dict[str, tuple[float, float]] = msgspec.field(default_factory=dict)
     draw: int | None = None  # For a verdict on all the draws, the one to look at first.

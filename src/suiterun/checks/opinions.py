@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from suiterun.cautions import Caution
+from suiterun.cautions import TypedWarning
 from suiterun.checks.feeds import Step
 from suiterun.checks.judges import Answer, Judge, MatchesExpected, Verdict
 from suiterun.checks.oracles import Oracle, ReferenceFailed
-from suiterun.checks.witnesses import Witnesses
+from suiterun.checks.witnesses import OtherTargets
 from suiterun.errors import InputError, some
 from suiterun.models.outlines import outline_of
 from suiterun.plan.jobs import LoadSpec
@@ -26,22 +26,22 @@ _ONE_WORD = "only the stand-in ({}) speaks against {}, and either may be wrong; 
 _RERUNS, _SECONDS_OF_RERUNS = 8, 0.25  # Of the reference, since a race does not show in every run.
 
 
-class Panel(NamedTuple):
+class Parties(NamedTuple):
     """Who has a say in one job."""
 
     target: str
     oracle: Oracle
     second: Callable[[], LoadSpec | None]
-    witnesses: Witnesses
+    other_targets: OtherTargets
     noisy: Callable[[Step], Collection[str]]  # The outputs that depend on a random operator's generator.
     files: tuple[str, ...] = ()  # The tested file and the one that gave the expected outputs, if they differ.
     new_file: LoadSpec | None = None  # The tested file on the reference's runtime, if they differ.
 
 
-class Doubting(NamedTuple):
+class SecondOpinion(NamedTuple):
     first: Judge
     fixed: MatchesExpected
-    panel: Panel
+    parties: Parties
 
     def judge(self, answer: Answer) -> Verdict:
         verdict = self.first.judge(answer)
@@ -51,39 +51,42 @@ class Doubting(NamedTuple):
         try:
             corrected = self._computed_afresh(answer)
         except Fault as fault:
-            corrected, doubt = None, f"the reference ({self.panel.oracle.name}) failed on a second run: {fault.message}"
-            verdict = replace(verdict, warnings=(*verdict.warnings, Caution("reference", doubt)))
+            corrected, doubt = (
+                None,
+                f"the reference ({self.parties.oracle.name}) failed on a second run: {fault.message}",
+            )
+            verdict = replace(verdict, warnings=(*verdict.warnings, TypedWarning("reference", doubt)))
         if corrected is not None:
             answer = answer._replace(expected=corrected)
             verdict = self.first.judge(answer)
-            warning = f"the reference ({self.panel.oracle.name}) had given other outputs before; it may have a race"
+            warning = f"the reference ({self.parties.oracle.name}) had given other outputs before; it may have a race"
             verdict = replace(
-                verdict, warnings=(*verdict.warnings, Caution("reference", warning)), excused=not verdict.cause
+                verdict, warnings=(*verdict.warnings, TypedWarning("reference", warning)), excused=not verdict.cause
             )
         if verdict.cause != "mismatch":
             return verdict
         if doubt := self._noise(answer, verdict.wrong) or self._contradiction(answer, verdict.wrong):
             return _not_the_targets(verdict, doubt)
         verdict = replace(verdict, error_map=self.fixed.error_map(answer, verdict.wrong))
-        if self.panel.files:
+        if self.parties.files:
             verdict = self.blamed_between_files(answer._replace(step=own_step), verdict)
             if verdict.blame == "model":
                 return verdict
         words, is_confirmed = self._second_opinion(answer, verdict.wrong)
         verdict = replace(verdict, message="\n".join(filter(None, [verdict.message, words])))
-        if self.panel.oracle.stood_in and not (is_confirmed or self._breaks_declaration(answer, verdict.wrong)):
-            return _not_the_targets(verdict, _ONE_WORD.format(self.panel.oracle.name, self.panel.target))
-        is_targets = not self.panel.files and (is_confirmed or self.panel.oracle.is_own)
+        if self.parties.oracle.stood_in and not (is_confirmed or self._breaks_declaration(answer, verdict.wrong)):
+            return _not_the_targets(verdict, _ONE_WORD.format(self.parties.oracle.name, self.parties.target))
+        is_targets = not self.parties.files and (is_confirmed or self.parties.oracle.is_own)
         return replace(verdict, blame="runtime") if is_targets else verdict
 
     def blamed_between_files(self, answer: Answer, verdict: Verdict) -> Verdict:
         """The reference runs the new file too. The file is to blame if that shows the same difference."""
-        (new, old), load = self.panel.files, self.panel.new_file
+        (new, old), load = self.parties.files, self.parties.new_file
         if load is None or answer.expected is None:
             return verdict
         try:
-            is_target = load.target.name == self.panel.target
-            own = answer.outputs if is_target else self.panel.witnesses.afresh(load, answer.step)
+            is_target = load.target.name == self.parties.target
+            own = answer.outputs if is_target else self.parties.other_targets.afresh(load, answer.step)
         except (Fault, InputError):
             words = f"{load.target.name} cannot run {new}, so the fault may be the file's or the target's"
             return replace(verdict, message=f"{verdict.message}\n{words}")
@@ -99,7 +102,7 @@ class Doubting(NamedTuple):
         return replace(verdict, message=f"{verdict.message}\n{words}", blame="runtime")
 
     def _noise(self, answer: Answer, wrong: tuple[str, ...]) -> str:
-        if not (wrong and set(wrong).issubset(self.panel.noisy(answer.step))):
+        if not (wrong and set(wrong).issubset(self.parties.noisy(answer.step))):
             return ""
         return (
             f"a random operator decides {some(wrong)}, and ONNX fixes no generator, even with a seed. Under "
@@ -108,26 +111,26 @@ class Doubting(NamedTuple):
 
     def _computed_afresh(self, answer: Answer) -> Values | None:
         """The reference's outputs, if they are not those that it gave before."""
-        panel, reference = self.panel, self.panel.oracle.load
+        parties, reference = self.parties, self.parties.oracle.load
         if reference is None:
             return None
         runs = self._reruns(reference, answer.step)
         fresh = next(runs)
         if not all(self._stands_for(again, answer._replace(expected=fresh)) for again in runs):
             raise ReferenceFailed(
-                f"the reference ({panel.oracle.name}) does not repeat itself, so it cannot judge the target"
+                f"the reference ({parties.oracle.name}) does not repeat itself, so it cannot judge the target"
             )
         if self._stands_for(fresh, answer):
             return None
-        panel.oracle.correct(answer.draw, answer.step, fresh)
+        parties.oracle.correct(answer.draw, answer.step, fresh)
         return fresh
 
     def _reruns(self, reference: LoadSpec, step: Step) -> Iterator[Values]:
         """At least two, and more while they are quick."""
-        yield self.panel.witnesses.afresh(reference, step)
+        yield self.parties.other_targets.afresh(reference, step)
         end = time.monotonic() + _SECONDS_OF_RERUNS
         for _ in range(_RERUNS - 1):
-            yield self.panel.witnesses.afresh(reference, step)
+            yield self.parties.other_targets.afresh(reference, step)
             if time.monotonic() > end:
                 return
 
@@ -149,30 +152,30 @@ class Doubting(NamedTuple):
 
     def _second_opinion(self, answer: Answer, wrong: tuple[str, ...]) -> tuple[str, bool]:
         """In words, and whether it is against the target. It clears no target, since two runtimes may share a fault."""
-        panel, second = self.panel, self.panel.second()
+        parties, second = self.parties, self.parties.second()
         if second is None or answer.expected is None:
             return "", False
         try:
-            opinion = panel.witnesses.opinion(second, answer.step)
+            opinion = parties.other_targets.opinion(second, answer.step)
         except (Fault, InputError) as error:
             return f"no second opinion: {second.target.name} cannot run it ({str(error).splitlines()[0][:200]})", False
         sides = answer.expected, answer.outputs
         to_expected, to_target = (self._distance(opinion, side, wrong, answer) for side in sides)
-        words, expected = f"second opinion: {second.target.name} agrees with", panel.oracle.name
+        words, expected = f"second opinion: {second.target.name} agrees with", parties.oracle.name
         if _sides_with(to_expected, to_target):
-            return f"{words} {expected}, and not with {panel.target}", True
+            return f"{words} {expected}, and not with {parties.target}", True
         if _sides_with(to_target, to_expected):
-            return f"{words} {panel.target}, and not with {expected}; either side may be the wrong one", False
+            return f"{words} {parties.target}, and not with {expected}; either side may be the wrong one", False
         if max(to_expected, to_target) <= 1:
-            return f"{words} both {expected} and {panel.target}, within the default tolerance", False
-        return f"{words} neither {expected} nor {panel.target}", False
+            return f"{words} both {expected} and {parties.target}, within the default tolerance", False
+        return f"{words} neither {expected} nor {parties.target}", False
 
     def _contradiction(self, answer: Answer, wrong: tuple[str, ...]) -> str:
         """Of the reference's shapes, with what ONNX itself infers."""
         for name, given, inferred in self._misshapen(answer.expected or {}, answer, wrong):
             right = ", ".join("?" if size is None else str(size) for size in inferred)
             return (
-                f"the reference ({self.panel.oracle.name}) gives {name} the shape {list(given)}, "
+                f"the reference ({self.parties.oracle.name}) gives {name} the shape {list(given)}, "
                 f"but ONNX's shape inference gives [{right}]"
             )
         return ""
@@ -187,7 +190,7 @@ class Doubting(NamedTuple):
         self, side: Values, answer: Answer, wrong: tuple[str, ...]
     ) -> Iterator[tuple[str, tuple[int, ...], tuple[int | None, ...]]]:
         """Where the two sides' shapes differ: each output of this side whose shape is not the one that ONNX infers."""
-        reference, sides = self.panel.oracle.load, (answer.outputs, answer.expected or {})
+        reference, sides = self.parties.oracle.load, (answer.outputs, answer.expected or {})
         tensors = [name for name in wrong if isinstance(side.get(name), np.ndarray)]
         unlike = [name for name in tensors if len({getattr(own.get(name), "shape", None) for own in sides}) > 1]
         if reference is None or not unlike:
@@ -198,16 +201,16 @@ class Doubting(NamedTuple):
                 yield name, side[name].shape, shape
 
 
-class BlamingFiles(NamedTuple):
+class BlamesFiles(NamedTuple):
     """For a judge that counts over many answers. Its objection is put down to the file or the target by the last."""
 
     counting: Judge
-    doubting: Doubting
+    second_opinion: SecondOpinion
 
     def judge(self, answer: Answer) -> Verdict:
         verdict = self.counting.judge(answer)
-        is_open = verdict.cause == "mismatch" and verdict.is_counted and self.doubting.panel.files
-        return self.doubting.blamed_between_files(answer, verdict) if is_open else verdict
+        is_open = verdict.cause == "mismatch" and verdict.is_counted and self.second_opinion.parties.files
+        return self.second_opinion.blamed_between_files(answer, verdict) if is_open else verdict
 
 
 def _not_the_targets(verdict: Verdict, why: str) -> Verdict:

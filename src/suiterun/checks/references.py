@@ -30,7 +30,7 @@ from suiterun.tensors.raw import Values
 from suiterun.values.compare import compare
 from suiterun.values.tolerance import Tolerance
 from suiterun.workers.faults import Aborted, Fault
-from suiterun.workers.probe import identity_of
+from suiterun.workers.probe import runtime_key
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
@@ -68,7 +68,7 @@ def _expected(work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> 
         work,
         load=on_another(work.load, work.stand_in),
         cases=tuple(case for case in work.cases if case.name in beyond_it),
-        runtime=digest_of(identity_of(work.stand_in, companion), own_build()),
+        runtime=digest_of(runtime_key(work.stand_in, companion), own_build()),
     )
     for expected, _ in _Computation(instead, companion, store).results():
         first, fault = beyond_it[expected.case]

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from suiterun.cautions import Caution, of_kind
+from suiterun.cautions import TypedWarning, of_kind
 from suiterun.checks.feeds import Feeds, Step
 from suiterun.errors import some
 from suiterun.storage.contents import FileChanged
@@ -46,7 +46,7 @@ class Runner:
         self.session.drop_worker()
         return True
 
-    def take_warnings(self) -> list[Caution]:
+    def take_warnings(self) -> list[TypedWarning]:
         return list(self.session.warnings())
 
     def _send(self, step: Step) -> None:
@@ -94,7 +94,7 @@ class RecoveringRunner(Runner):
         self._ended, self._timeouts = None, max(self._timeouts - 1, 0)
         return super().may_retry(fault)
 
-    def take_warnings(self) -> list[Caution]:
+    def take_warnings(self) -> list[TypedWarning]:
         notes, self._notes = self._notes, []
         return of_kind("runtime", notes) + super().take_warnings()
 

@@ -26,7 +26,7 @@ def on_another(load: LoadSpec, target: Target) -> LoadSpec:
     return replace(load, target=target, shapes="static" if target.runtime_spec.compiles(target) else None, ranges={})
 
 
-class Witnesses:
+class OtherTargets:
     """For one batch. Its methods raise Fault or InputError."""
 
     def __init__(self, slot: WorkerSlot, idle: Target | None = None) -> None:

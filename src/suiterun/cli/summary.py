@@ -2,7 +2,7 @@
 
 import textwrap
 
-from suiterun.cautions import cautions_of
+from suiterun.cautions import warnings_of
 from suiterun.cli.console import say
 from suiterun.errors import count, some
 from suiterun.report import overview
@@ -88,7 +88,7 @@ def _rounding(run: Run) -> None:
 
 
 def _warnings(run: Run) -> None:
-    own = [f"{text} [{kind}]" for kind, text in cautions_of(run) if kind != "note"]
+    own = [f"{text} [{kind}]" for kind, text in warnings_of(run) if kind != "note"]
     lines = own[:_MOST_LISTED]
     if len(own) > _MOST_LISTED:
         lines.append(f"and {len(own) - _MOST_LISTED:,} more about this run, in results.json")

@@ -44,7 +44,7 @@ class Folder(NamedTuple):
     inside: list[os.DirEntry[str]]
 
 
-class Listing(NamedTuple):
+class FolderContents(NamedTuple):
     """What a folder holds."""
 
     data: list[DataSet]  # In the order of their numbers.
@@ -59,7 +59,7 @@ def natural_key(name: str) -> list[str | int]:
     return parts
 
 
-def list_data_folder(folder: str) -> Listing:
+def list_data_folder(folder: str) -> FolderContents:
     try:
         listing = list_folder(folder)
     except OSError as error:
@@ -71,14 +71,14 @@ def list_data_folder(folder: str) -> Listing:
     return listing
 
 
-def list_folder(folder: str, inside: list[os.DirEntry[str]] | None = None) -> Listing:
+def list_folder(folder: str, inside: list[os.DirEntry[str]] | None = None) -> FolderContents:
     """`inside` is what it holds, if that has been read already."""
-    listing = Listing([], [], [], [])
+    listing = FolderContents([], [], [], [])
     entries = [entry for entry in inside or os.scandir(folder) if not entry.name.startswith((".", "__MACOSX"))]
     for entry in entries:
         if entry.name == RECORDING:
             cut_short = DataSet("default", problem=f"{entry.path}: a recording was cut short; record it again")
-            return Listing([cut_short], [], [other for other in entries if not _is_folder(other)], [])
+            return FolderContents([cut_short], [], [other for other in entries if not _is_folder(other)], [])
         if _is_folder(entry):
             _add_folder(entry, listing)
         elif entry.name.startswith("test_data") and entry.name.endswith(".npz"):
@@ -141,7 +141,7 @@ def _as_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _add_folder(folder: os.DirEntry[str], listing: Listing) -> None:
+def _add_folder(folder: os.DirEntry[str], listing: FolderContents) -> None:
     inside, matches, others = list(os.scandir(folder.path)), [], []
     for entry in inside:
         if match := TENSOR_FILE.fullmatch(name := entry.name):

@@ -80,11 +80,11 @@ class Graph:
                 if name in self.fixed and isinstance(values[0], np.ndarray) and _all_equal(values):
                     graph.initializer.append(onnx.numpy_helper.from_array(values[0], name))
                 else:
-                    graph.input.append(described(name, values, sized=True))
+                    graph.input.append(value_info_for(name, values, sized=True))
         declared = {value.name: value for value in source.output}
         for name in outputs:
             values = [step[name] for step in steps if name in step]
-            graph.output.append(declared[name] if name in declared else described(name, values, sized=False))
+            graph.output.append(declared[name] if name in declared else value_info_for(name, values, sized=False))
         return piece
 
     def cut_apart(self, wanted: list[str], given: Values, feeds: Values) -> tuple[onnx.ModelProto, dict[str, str]]:
@@ -93,8 +93,8 @@ class Graph:
         piece = self.cut(nodes, [], [feeds | given])
         for node in piece.graph.node:
             node.output[:] = [own_names.get(name, name) for name in node.output]
-        piece.graph.input.extend(described(name, [given[name]], sized=True) for name in wanted)
-        piece.graph.output.extend(described(own_names[name], [given[name]], sized=False) for name in wanted)
+        piece.graph.input.extend(value_info_for(name, [given[name]], sized=True) for name in wanted)
+        piece.graph.output.extend(value_info_for(own_names[name], [given[name]], sized=False) for name in wanted)
         return piece, own_names
 
     def entering(self, nodes: Collection[int]) -> list[str]:
@@ -134,7 +134,7 @@ def _all_equal(values: list[Any]) -> bool:
     return all(np.array_equal(value, values[0]) for value in values[1:])
 
 
-def described(name: str, values: list[Any], sized: bool) -> onnx.ValueInfoProto:
+def value_info_for(name: str, values: list[Any], sized: bool) -> onnx.ValueInfoProto:
     """A type that fits these values; with none, the runtime infers it."""
     sample = values[-1] if values else None
     tensor = sample[0] if isinstance(sample, list) and sample else sample

@@ -16,7 +16,7 @@ class RecordedSet(msgspec.Struct):
     draw: int
 
 
-class Note(msgspec.Struct):
+class RecordingNote(msgspec.Struct):
     format: int
     recorded: str
     versions: dict[str, str]
@@ -29,14 +29,14 @@ class Note(msgspec.Struct):
     cpu: Processor | None = None
 
 
-def read_note(folder: str | Path) -> Note | None:
+def read_note(folder: str | Path) -> RecordingNote | None:
     """None where the folder has no such file of suiterun's."""
     try:
         with open(os.path.join(folder, NOTE), "rb") as stream:
-            return msgspec.json.decode(stream.read(), type=Note)
+            return msgspec.json.decode(stream.read(), type=RecordingNote)
     except (OSError, ValueError, RecursionError):
         return None
 
 
-def write_note(note: Note, folder: Path) -> None:
+def write_note(note: RecordingNote, folder: Path) -> None:
     (folder / NOTE).write_bytes(msgspec.json.format(msgspec.json.encode(note)) + b"\n")

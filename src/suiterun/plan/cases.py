@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from suiterun import limits
-from suiterun.cautions import Caution, of_kind
+from suiterun.cautions import TypedWarning, of_kind
 from suiterun.checks.drawing import uses_of
 from suiterun.errors import InputError, Problem
 from suiterun.expressions import ExpressionError
@@ -110,10 +110,10 @@ class Cases:
         """Targets that get the same object share their reference."""
         return self._in_fp16 if self._in_fp16 and (fp16 or self.inputs.uses.has_narrow_floats) else self.inputs
 
-    def _unbound_warning(self) -> list[Caution]:
+    def _unbound_warning(self) -> list[TypedWarning]:
         names = self.dimensions.unbound
         words = f"no size is given for {', '.join(names)}, so only 1 is tested; set `dims`"
-        return [Caution("coverage", words)] if names else []
+        return [TypedWarning("coverage", words)] if names else []
 
     def expand(self) -> list[Case]:
         if not self.cases:

@@ -3,7 +3,7 @@
 import functools
 import os
 
-from suiterun.cautions import Caution
+from suiterun.cautions import TypedWarning
 from suiterun.errors import InputError, Place, unknown
 from suiterun.models.facts import Model
 from suiterun.models.opening import open_model
@@ -14,7 +14,7 @@ from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.storage.cache import Cache
 from suiterun.suite import scalars
 from suiterun.suite.key_table import Placed
-from suiterun.suite.keys import ModelFile
+from suiterun.suite.keys import FileKeys
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import Target, as_reference
 from suiterun.values.tolerance import Tolerance
@@ -24,14 +24,14 @@ class Context:
     def __init__(self, suite: Suite, cache: Cache, recording: bool, publishes_samples: bool = False) -> None:
         self.suite, self.cache, self.recording, self.publishes_samples = suite, cache, recording, publishes_samples
         self.diagnostics = Diagnostics(suite.problems)
-        self.remarks: dict[Caution, None] = {}  # Mostly on what the user supplied and the plan does not use.
+        self.remarks: dict[TypedWarning, None] = {}  # Mostly on what the user supplied and the plan does not use.
         self.general_tolerances: dict[object, Tolerance] = {}  # By all that they follow from.
         self._open = functools.cache(functools.partial(open_model, cache=cache, with_outline=True))
         self.as_reference = functools.cache(lambda name: as_reference(suite.targets[name]))
 
     def remark(self, *texts: str) -> None:
         for text in texts:
-            self.remarks[Caution("unused", text.encode(errors="backslashreplace").decode())] = None
+            self.remarks[TypedWarning("unused", text.encode(errors="backslashreplace").decode())] = None
 
     def open_model(self, path: str) -> Model:
         # A text model is converted to a new file, so two spellings of its path must meet here to be seen as one.
@@ -42,7 +42,7 @@ class Context:
             self.diagnostics.add(place, unknown("target", name, [*self.suite.targets, *also]))
         return self.suite.targets.get(name)
 
-    def find(self, source: ModelFile, key: str = "path") -> Found:
+    def find(self, source: FileKeys, key: str = "path") -> Found:
         location, sha256 = self.diagnostics.locate(key, source.path), source.sha256
         is_download = location.startswith(web.SCHEMES)
         if is_download and not sha256:
@@ -62,7 +62,7 @@ class Context:
             if actual != sha256.value.lower():
                 raise InputError(f"{sha256.place}: {location} is not the file that `sha256` names: its own is {actual}")
 
-    def one_model(self, source: ModelFile, key: str = "path") -> Model:
+    def one_model(self, source: FileKeys, key: str = "path") -> Model:
         members = self.find(source, key).members
         if len(members) > 1:
             raise InputError(f"{source.path.value} holds {len(members)} models, where one is needed")

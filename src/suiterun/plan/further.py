@@ -17,7 +17,7 @@ _LEAST_WIDE = 2.5  # The largest of the ties.
 _SPREAD = 4  # How far values with a large mean lie around it.
 
 
-class Further(Struct, frozen=True):
+class FurtherDraw(Struct, frozen=True):
     kind: str  # One of `values`, or BRANCH.
     style: Style | None = None
     selection: dict[str, float] = {}
@@ -28,9 +28,11 @@ class Further(Struct, frozen=True):
         return ", ".join(f"{name} = {value:g}" for name, value in self.selection.items()) + " (another branch)"
 
 
-def further_draws(kinds: Sequence[str], rules: dict[str, InputRule], uses: Uses, repeats: int) -> tuple[Further, ...]:
+def further_draws(
+    kinds: Sequence[str], rules: dict[str, InputRule], uses: Uses, repeats: int
+) -> tuple[FurtherDraw, ...]:
     styled = [
-        Further(kind, style)
+        FurtherDraw(kind, style)
         for kind in STYLES
         for style in (STYLES[kind] if kind in kinds else ())
         if any(varies(style, name, rule, uses) for name, rule in rules.items())
@@ -38,7 +40,7 @@ def further_draws(kinds: Sequence[str], rules: dict[str, InputRule], uses: Uses,
     return (*_branch_draws(rules, uses, repeats), *styled)
 
 
-def _branch_draws(rules: dict[str, InputRule], uses: Uses, repeats: int) -> Iterator[Further]:
+def _branch_draws(rules: dict[str, InputRule], uses: Uses, repeats: int) -> Iterator[FurtherDraw]:
     flags = {name for name, rule in rules.items() if rule.type.dtype == "bool" and set(rule.shape) <= {1}}
     seen: list[dict[str, float]] = [{}]
     for selection in uses.selections:
@@ -47,7 +49,7 @@ def _branch_draws(rules: dict[str, InputRule], uses: Uses, repeats: int) -> Iter
         is_plain = flags >= free.keys() and {*free.values()} in ({1}, {0} if repeats > 1 else None)
         if free not in seen and not is_plain:
             seen.append(free)
-            yield Further(BRANCH, selection=free)
+            yield FurtherDraw(BRANCH, selection=free)
 
 
 def varies(style: Style, name: str, rule: InputRule, uses: Uses) -> bool:

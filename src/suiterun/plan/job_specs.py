@@ -11,7 +11,7 @@ from suiterun.checks.drawing import uses_of
 from suiterun.models.facts import Model
 from suiterun.plan.context import Context
 from suiterun.plan.jobs import Batch, Benchmark, InputSpec, JobSpec, Limits, LoadSpec, RoundingSpec, Stability
-from suiterun.plan.materials import Materials
+from suiterun.plan.materials import ModelFiles
 from suiterun.plan.mistakes import mistakes_in
 from suiterun.plan.shape_mode import shape_mode
 from suiterun.plan.tolerances import JobTolerances, checks_for, tolerances_for
@@ -26,30 +26,30 @@ ALWAYS_RETRIED = ("crash", "timeout", "memory")
 _USUAL_LIMITS = Limits()
 
 
-def build_batch(name: str, materials: Materials, target: Target, context: Context) -> Batch:
+def build_batch(name: str, model_files: ModelFiles, target: Target, context: Context) -> Batch:
     """It holds every case. `Selection` filters it and cuts it up."""
-    settings, cases = materials.settings, materials.cases
+    settings, cases = model_files.settings, model_files.cases
     expanded = cases.expand()
-    reference = _reference(name, materials, target, context)
-    tolerances = _tolerances(materials, target, context)
-    load = _load_spec(materials.model, target, materials)
-    unused = unused_keys(cases, materials.recording, bool(load.ranges), tolerances)
+    reference = _reference(name, model_files, target, context)
+    tolerances = _tolerances(model_files, target, context)
+    load = _load_spec(model_files.model, target, model_files)
+    unused = unused_keys(cases, model_files.recording, bool(load.ranges), tolerances)
     spec = JobSpec(
         name=name,
         load=load,
-        inputs=_inputs(materials, target, tolerances, context),
+        inputs=_inputs(model_files, target, tolerances, context),
         space=None if cases.inputs.steps else cases.space,
         reference=reference,
-        variant=materials.reference_model is not None,
+        variant=model_files.reference_model is not None,
         tolerances=tolerances.by_output,
         general_tolerance=tolerances.general,
-        rounding=_rounding(materials, target, reference, context),
-        checks=checks_for(materials.model.facts, settings, cases, context.diagnostics),
-        changed_since_recording=materials.expected_from is not (materials.reference_model or materials.model),
-        files=materials.files,
-        recorded_on=materials.recording.cpu if materials.recording else None,
+        rounding=_rounding(model_files, target, reference, context),
+        checks=checks_for(model_files.model.facts, settings, cases, context.diagnostics),
+        changed_since_recording=model_files.expected_from is not (model_files.reference_model or model_files.model),
+        files=model_files.files,
+        recorded_on=model_files.recording.cpu if model_files.recording else None,
         ranked=tolerances.ranked,
-        benchmark=_benchmark(materials, target, context),
+        benchmark=_benchmark(model_files, target, context),
         stable=Stability(**given_keys(settings.stable)) if settings.stable and settings.stable.runs != 0 else None,
         stand_in=_stand_in(reference, context),
         opinions=_opinions(settings, context),
@@ -64,15 +64,15 @@ def build_batch(name: str, materials: Materials, target: Target, context: Contex
     return Batch(spec, tuple(expanded))
 
 
-def _inputs(materials: Materials, target: Target, tolerances: JobTolerances, context: Context) -> InputSpec:
-    cases = materials.cases
+def _inputs(model_files: ModelFiles, target: Target, tolerances: JobTolerances, context: Context) -> InputSpec:
+    cases = model_files.cases
     if context.recording:
         return replace(cases.inputs, further=())
     if tolerances.by_rank and cases.inputs.further:  # Such values make ties, and a tie counts against the target.
         return replace(cases.inputs, further=())
-    fp16 = "fp16" in (target.precision, materials.settings.precision)
-    if materials.reference_model and cases.inputs.further:
-        fp16 |= uses_of(materials.model, context.cache).has_narrow_floats
+    fp16 = "fp16" in (target.precision, model_files.settings.precision)
+    if model_files.reference_model and cases.inputs.further:
+        fp16 |= uses_of(model_files.model, context.cache).has_narrow_floats
     return cases.inputs_for(fp16)
 
 
@@ -86,8 +86,8 @@ def _opinions(settings: ModelSettings, context: Context) -> tuple[Target, ...]:
     return tuple([context.as_reference(name) for name in names if name in context.suite.targets])
 
 
-def _load_spec(model: Model, target: Target, materials: Materials) -> LoadSpec:
-    settings, cases = materials.settings, materials.cases
+def _load_spec(model: Model, target: Target, model_files: ModelFiles) -> LoadSpec:
+    settings, cases = model_files.settings, model_files.cases
     limits = Limits(
         timeout=settings.timeout or _USUAL_LIMITS.timeout,
         load_timeout=settings.load_timeout or _USUAL_LIMITS.load_timeout,
@@ -103,16 +103,16 @@ def _load_spec(model: Model, target: Target, materials: Materials) -> LoadSpec:
     return LoadSpec(model, target, limits, shapes, reason, ranges, cases.fed_initializers)
 
 
-def _reference(name: str, materials: Materials, target: Target, context: Context) -> LoadSpec | None:
-    settings = materials.settings
+def _reference(name: str, model_files: ModelFiles, target: Target, context: Context) -> LoadSpec | None:
+    settings = model_files.settings
     judge = context.suite.targets.get(settings.reference_target)
     if judge is None or settings.reference_target == NO_REFERENCE:
         return None
-    is_used = not context.recording and not all(case.has_outputs for case in materials.cases.expand())
-    if is_used and _same_target(judge, target) and _same_file(materials.model, materials.reference_model):
+    is_used = not context.recording and not all(case.has_outputs for case in model_files.cases.expand())
+    if is_used and _same_target(judge, target) and _same_file(model_files.model, model_files.reference_model):
         words = f"{name} on {target.name} would be compared with itself; choose another `reference`, or `none`"
         context.diagnostics.add(settings.place_of("reference"), words)
-    return _load_spec(materials.reference_model or materials.model, context.as_reference(judge.name), materials)
+    return _load_spec(model_files.reference_model or model_files.model, context.as_reference(judge.name), model_files)
 
 
 def _same_target(first: Target, second: Target) -> bool:
@@ -126,47 +126,49 @@ def _same_file(model: Model, other: Model | None) -> bool:
     return other.digest == model.digest and os.path.realpath(other.file.path) == os.path.realpath(model.file.path)
 
 
-def _tolerances(materials: Materials, target: Target, context: Context) -> JobTolerances:
-    facts, stored = materials.cases.inputs.facts, materials.stored_tolerance
-    if general := context.general_tolerances.get(key := (materials.settings, target.name, *stored.items())):
+def _tolerances(model_files: ModelFiles, target: Target, context: Context) -> JobTolerances:
+    facts, stored = model_files.cases.inputs.facts, model_files.stored_tolerance
+    if general := context.general_tolerances.get(key := (model_files.settings, target.name, *stored.items())):
         tolerances = JobTolerances.alike(general, facts)
     else:
         on_target = context.suite.target_tolerances.get(target.name)
-        tolerances = tolerances_for(facts, materials.settings, stored, target, on_target, context.diagnostics)
+        tolerances = tolerances_for(facts, model_files.settings, stored, target, on_target, context.diagnostics)
         if tolerances.suits_any_model:
             context.general_tolerances[key] = tolerances.general
-    if materials.settings.previous:  # A release may add outputs.
-        added = materials.model.facts.outputs.keys() - facts.outputs.keys()
+    if model_files.settings.previous:  # A release may add outputs.
+        added = model_files.model.facts.outputs.keys() - facts.outputs.keys()
         tolerances.by_output.update(dict.fromkeys(sorted(added), Tolerance(mode="ignore")))
     return tolerances
 
 
-def _rounding(materials: Materials, target: Target, reference: LoadSpec | None, context: Context) -> RoundingSpec:
-    cases = materials.cases
+def _rounding(model_files: ModelFiles, target: Target, reference: LoadSpec | None, context: Context) -> RoundingSpec:
+    cases = model_files.cases
     runtimes = [context.as_reference(DEFAULT_REFERENCE), context.as_reference(EVALUATOR)]
     if reference and reference.target.vendor == "none" and all(reference.target is not own for own in runtimes):
         runtimes.insert(1, reference.target)  # It may have the custom operators that the model needs.
     rough = target.runtime_spec.rough_operators(target)
-    used = materials.model.facts.operators
+    used = model_files.model.facts.operators
     return RoundingSpec(
-        model=materials.expected_from,
-        precision=coarser(materials.settings.precision or "fp32", target.precision),
+        model=model_files.expected_from,
+        precision=coarser(model_files.settings.precision or "fp32", target.precision),
         runtimes=tuple(runtimes),
         gives_expected=bool(
             reference and reference.target is runtimes[0] and not (cases.data or cases.inputs.is_streamed)
         ),
-        is_recorded=materials.recording is not None,
+        is_recorded=model_files.recording is not None,
         rough=tuple(sorted((op, error) for op, error in rough.items() if op in used)),
     )
 
 
-def _benchmark(materials: Materials, target: Target, context: Context) -> Benchmark | None:
-    if not (keys := materials.settings.benchmark):
+def _benchmark(model_files: ModelFiles, target: Target, context: Context) -> Benchmark | None:
+    if not (keys := model_files.settings.benchmark):
         return None
     benchmark = Benchmark(**given_keys(dataclasses.replace(keys, against=None)))
     if keys.against:
         rival = context.target(keys.against.value, keys.against.place)
-        return replace(benchmark, against=_load_spec(materials.rival_model, rival, materials) if rival else None)
-    if materials.settings.previous:
-        return replace(benchmark, against=_load_spec(materials.rival_model, target, materials), against_previous=True)
+        return replace(benchmark, against=_load_spec(model_files.rival_model, rival, model_files) if rival else None)
+    if model_files.settings.previous:
+        return replace(
+            benchmark, against=_load_spec(model_files.rival_model, target, model_files), against_previous=True
+        )
     return benchmark

@@ -7,12 +7,12 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from suiterun.cautions import Caution, warned
+from suiterun.cautions import TypedWarning, warned
 from suiterun.errors import Problem
 from suiterun.models.datasets import DataSet
 from suiterun.models.facts import Facts, Model
 from suiterun.models.validity.uses import Uses
-from suiterun.plan.further import Further
+from suiterun.plan.further import FurtherDraw
 from suiterun.plan.space import OtherSizes, Space
 from suiterun.plan.steps import Steps
 from suiterun.results import Cause, ModelInfo, Processor, Result, Shard, WarningKind, status_of
@@ -65,7 +65,7 @@ class InputSpec(Struct, frozen=True):
     repeats: int
     uses: Uses = Uses()
     model: Model | None = None  # If there is anything to look up in it. `uses` is left empty for stored data.
-    further: tuple[Further, ...] = ()
+    further: tuple[FurtherDraw, ...] = ()
     in_fp16: bool = False  # Further draws keep to its range.
     samples: SampleSet | None = None
     sizes: OtherSizes = OtherSizes()
@@ -92,7 +92,7 @@ class InputSpec(Struct, frozen=True):
         """The plain ones come first. Each step is one."""
         return self.starts * (self.steps.count if self.steps else 1) + len(self.further)
 
-    def further_at(self, draw: int) -> Further | None:
+    def further_at(self, draw: int) -> FurtherDraw | None:
         return self.further[draw - self.repeats] if 0 <= draw - self.repeats < len(self.further) else None
 
     def paths(self) -> list[str]:
@@ -168,7 +168,7 @@ class JobSpec(Struct, frozen=True):
     retry_on: tuple[str, ...] = ()
     unsized: tuple[str, ...] = ()  # The dimensions that are 1 because nothing gives their size.
     tags: tuple[str, ...] = ()
-    warnings: tuple[Caution, ...] = ()
+    warnings: tuple[TypedWarning, ...] = ()
 
     def as_judged(self, case: Case) -> "JobSpec":
         """With the tolerances that hold for this case: `measured`, wherever nothing else is given.
@@ -203,7 +203,7 @@ class Batch(Struct, frozen=True):
     def result(self, case: Case, cause: Cause | None, message: str = "") -> Result:
         """With nothing of how it ran."""
         names = self.job_id(case), self.spec.name, self.target.name, case.name
-        result = _result(names, case.dims, cause, message, self.latency)
+        result = new_result(names, case.dims, cause, message, self.latency)
         return warned(result, *self.spec.warnings) if self.spec.warnings else result
 
 
@@ -233,10 +233,10 @@ class WorkerlessJob(Struct, frozen=True):
         return f"{self.model}::{self.target}::{self.case}"
 
     def result(self, cause: Cause | None, message: str) -> Result:
-        return _result((self.id, self.model, self.target, self.case), {}, cause, message)
+        return new_result((self.id, self.model, self.target, self.case), {}, cause, message)
 
 
-def _result(
+def new_result(
     names: tuple[str, str, str, str],
     dims: dict[str, int],
     cause: Cause | None,
@@ -269,7 +269,7 @@ class Plan:
     digest: str  # The same on every machine and in every shard.
     shard: Shard | None
     required: frozenset[str]
-    warnings: list[Caution]
+    warnings: list[TypedWarning]
     unreadable: list[Problem]
     data_folders: dict[str, str]  # Model name to its `data`.
     is_whole: bool = True  # No filter or shard has left jobs out.

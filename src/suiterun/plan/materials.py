@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from suiterun.cautions import Caution
+from suiterun.cautions import TypedWarning
 from suiterun.errors import InputError, some
 from suiterun.models.datasets import (
     DataSet,
@@ -14,17 +14,17 @@ from suiterun.models.datasets import (
 )
 from suiterun.models.facts import Model
 from suiterun.models.outlines import complaint_about
-from suiterun.models.recordings import MODEL_COPY, Note, read_note
+from suiterun.models.recordings import MODEL_COPY, RecordingNote, read_note
 from suiterun.models.sources.local import Member
 from suiterun.models.tolerance_files import read_tolerances, tolerance_files
 from suiterun.plan.cases import Cases
 from suiterun.plan.context import Context
 from suiterun.plan.diagnostics import Reported
-from suiterun.plan.sampling import Inputs, plan_samples
+from suiterun.plan.sampling import InputsToFill, plan_samples
 from suiterun.suite.keys import ModelSettings
 
 
-class Materials(NamedTuple):
+class ModelFiles(NamedTuple):
     """What all targets with the same settings share."""
 
     model: Model
@@ -33,12 +33,12 @@ class Materials(NamedTuple):
     cases: Cases
     stored_tolerance: dict[str, float]  # The `rtol` and `atol` that files beside its stored data give.
     settings: ModelSettings
-    recording: Note | None  # What `record` noted in the `data` folder.
+    recording: RecordingNote | None  # What `record` noted in the `data` folder.
     expected_from: Model | None  # None if that was a file of which a recording kept no copy.
     files: tuple[str, ...]  # Names for the model and for that file, if their contents differ.
 
 
-def gather(member: Member, settings: ModelSettings, context: Context) -> Materials:
+def gather_files(member: Member, settings: ModelSettings, context: Context) -> ModelFiles:
     if member.problem:
         raise InputError(member.problem)
     model = rival = _model_for(member, settings, context)
@@ -70,7 +70,9 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
         )
     cases.consult(reference or model, model.facts, context.cache)
     if not data and (complaint := complaint_about(model, context.cache)):  # With stored data, only a failure says so.
-        context.remarks[Caution("note", f"ONNX's checker refuses {os.path.basename(member.path)}: {complaint}")] = None
+        context.remarks[
+            TypedWarning("note", f"ONNX's checker refuses {os.path.basename(member.path)}: {complaint}")
+        ] = None
     if member.loose:
         used = {os.path.realpath(path) for path in cases.inputs.paths()}
         _remark_on_loose([path for path in member.loose if os.path.realpath(path) not in used], context)
@@ -81,7 +83,7 @@ def gather(member: Member, settings: ModelSettings, context: Context) -> Materia
     files = (
         () if is_same else _file_names(member, settings, is_recorded=expected_from is not reference or not reference)
     )
-    return Materials(model, reference, rival, cases, stored, settings, note, expected_from, files)
+    return ModelFiles(model, reference, rival, cases, stored, settings, note, expected_from, files)
 
 
 def _file_names(member: Member, settings: ModelSettings, is_recorded: bool) -> tuple[str, ...]:
@@ -106,13 +108,13 @@ def _unless_streamed(member: Member, settings: ModelSettings, context: Context) 
     return member._replace(data=[]) if key else member
 
 
-def _for_samples(cases: Cases, tested: Model) -> Inputs:
+def _for_samples(cases: Cases, tested: Model) -> InputsToFill:
     inputs, steps = cases.inputs, cases.inputs.steps
     carried, decodes = list(steps.carry.values()) if steps else [], bool(steps and steps.decoding)
-    return Inputs(inputs.rules, cases.dimensions.declared, [inputs.facts, tested.facts], carried, decodes)
+    return InputsToFill(inputs.rules, cases.dimensions.declared, [inputs.facts, tested.facts], carried, decodes)
 
 
-def _recorded_model(folder: str, note: Note, context: Context) -> Model | None:
+def _recorded_model(folder: str, note: RecordingNote, context: Context) -> Model | None:
     try:
         copy = context.open_model(os.path.join(folder, MODEL_COPY))
     except InputError:

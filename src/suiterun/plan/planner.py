@@ -17,7 +17,7 @@ from suiterun.plan.diagnostics import Reported
 from suiterun.plan.identities import identity_of
 from suiterun.plan.job_specs import build_batch
 from suiterun.plan.jobs import Batch, InterfaceCheck, Plan, StructureCheck, WorkerlessJob, job_ids
-from suiterun.plan.materials import Materials, data_folder, gather
+from suiterun.plan.materials import ModelFiles, data_folder, gather_files
 from suiterun.plan.members import layers_by_member, members_of
 from suiterun.plan.names import STRUCTURE_TARGET, all_layers, check_names
 from suiterun.plan.selection import Selection, in_shard
@@ -44,7 +44,7 @@ class _Draft(NamedTuple):
     """A model on a target, whose sweep is not yet expanded."""
 
     model: _Model
-    materials: Materials
+    model_files: ModelFiles
     target: Target
 
 
@@ -172,14 +172,14 @@ class _Planner:
         if settings.targets == () and not (settings.structure or settings.previous):
             words = f"{model.name} has no targets and no `structure`: nothing tests it"
             self.diagnostics.add(settings.place_of("targets"), words)
-        shared: Materials | None = None
+        shared: ModelFiles | None = None
         for target in self._target_names(settings):
             own = settings.on_target(target)
             try:
                 if own is settings:
-                    materials = shared = shared or gather(member, settings, self.context)
+                    model_files = shared = shared or gather_files(member, settings, self.context)
                 else:  # The command line wins over overrides too.
-                    materials = gather(member, own.under(self.flags), self.context)
+                    model_files = gather_files(member, own.under(self.flags), self.context)
                 if folder := data_folder(member, settings, self.context):
                     self.data_folders[model.name] = folder
             except InputError as error:
@@ -187,10 +187,10 @@ class _Planner:
             except Reported:
                 self.diagnostics.excuse(model.entry)
             else:
-                if materials.settings.fail_on:
-                    self.fail_on[model.name, target] = materials.settings.fail_on
-                self.drafts.append(_Draft(model, materials, self.suite.targets[target]))
-                self._count(materials.cases.effort * (2 if own.benchmark else 1), own)
+                if model_files.settings.fail_on:
+                    self.fail_on[model.name, target] = model_files.settings.fail_on
+                self.drafts.append(_Draft(model, model_files, self.suite.targets[target]))
+                self._count(model_files.cases.effort * (2 if own.benchmark else 1), own)
 
     def _count(self, jobs: int, settings: ModelSettings) -> None:
         self.effort += jobs
@@ -248,14 +248,14 @@ class _Planner:
                 yield self._batch(draft)
 
     def _batch(self, draft: _Draft) -> Batch:
-        materials = draft.materials
-        batch = build_batch(draft.model.name, materials, draft.target, self.context)
+        model_files = draft.model_files
+        batch = build_batch(draft.model.name, model_files, draft.target, self.context)
         reference = batch.spec.reference
         targets = [load.target.digest for load in (batch.spec.load, reference) if load]
-        judged_by = reference and reference.model.digest, materials.stored_tolerance
+        judged_by = reference and reference.model.digest, model_files.stored_tolerance
         files = [self.context.cache.contents.digest(path) for path in batch.spec.inputs.paths()]
-        self._describe(draft.model, materials.model, materials.settings, targets, judged_by, files)
-        self.models[batch.spec.name].standards[draft.target.name] = standard_of(batch.spec, materials.settings)
+        self._describe(draft.model, model_files.model, model_files.settings, targets, judged_by, files)
+        self.models[batch.spec.name].standards[draft.target.name] = standard_of(batch.spec, model_files.settings)
         return batch
 
     def _describe(self, model: _Model, opened: Model, settings: ModelSettings, *more: object) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from suiterun import globs, limits
-from suiterun.cautions import Caution, of_kind
+from suiterun.cautions import TypedWarning, of_kind
 from suiterun.errors import InputError, count, some, unknown
 from suiterun.models.datasets import natural_key
 from suiterun.models.decoders import PACKING_ATTENTION
@@ -21,7 +21,7 @@ from suiterun.samples.arrays import Arrays
 from suiterun.samples.batches import Padding, SampleSet
 from suiterun.samples.lines import read_labels
 from suiterun.samples.polygraphy import SavedInputs
-from suiterun.samples.sample import Source
+from suiterun.samples.sample import SampleSource
 from suiterun.samples.survey import Survey, survey
 from suiterun.samples.text import TABLE_SUFFIXES, Text
 from suiterun.samples.tokenizer import Truncation, read_settings
@@ -35,7 +35,7 @@ _KINDS = ("file", "images", "text")
 _CACHES_DIFFER = f"only one of the two files has {PACKING_ATTENTION}, so no padding suits both of their caches"
 
 
-class Inputs(NamedTuple):
+class InputsToFill(NamedTuple):
     """What the samples must fit."""
 
     rules: dict[str, InputRule]
@@ -48,12 +48,12 @@ class Inputs(NamedTuple):
 class Sampled(NamedTuple):
     samples: SampleSet
     spans: dict[str, Dimension]
-    warnings: list[Caution]
+    warnings: list[TypedWarning]
     is_published: bool
 
 
 def plan_samples(
-    settings: ModelSettings, inputs: Inputs, cache: Cache, diagnostics: Diagnostics, publishes: bool
+    settings: ModelSettings, inputs: InputsToFill, cache: Cache, diagnostics: Diagnostics, publishes: bool
 ) -> Sampled:
     """Whatever is wrong with them is a mistake in the suite. Raises Reported."""
     keys = settings.samples
@@ -73,7 +73,7 @@ class _Sampling:
         self,
         keys: SampleKeys,
         settings: ModelSettings,
-        inputs: Inputs,
+        inputs: InputsToFill,
         cache: Cache,
         diagnostics: Diagnostics,
         publishes: bool,
@@ -85,7 +85,7 @@ class _Sampling:
         self.packing = [PACKING_ATTENTION in facts.operators for facts in inputs.models]
         self.caches_differ = inputs.decodes and len(set(self.packing)) > 1
         self.padding: Padding | None = None
-        self.warnings: list[Caution] = []
+        self.warnings: list[TypedWarning] = []
 
     def _path(self, key: str) -> str:
         location = self.diagnostics.locate(key, self.keys.paths[key])
@@ -133,7 +133,7 @@ class _Sampling:
             if asked and found and given.scope != EVERY_MODEL and not asked.low <= found.high <= asked.high:
                 yield f"`dims` has no effect on {name}, which the samples and their `batch` make {found.high:,}"
 
-    def _source(self) -> Source:
+    def _source(self) -> SampleSource:
         keys, paths = self.keys, self.paths
         if bare := paths.get("samples"):
             if bare.lower().endswith(TABLE_SUFFIXES) and not _is_array_file(bare):
@@ -159,7 +159,7 @@ class _Sampling:
     def _unruled(self) -> list[str]:
         return [name for name in self.facts.required if not self.rules[name].given and name not in self.inputs.carried]
 
-    def _arrays(self, path: str) -> Source:
+    def _arrays(self, path: str) -> SampleSource:
         if not _is_array_file(path):
             raise InputError(f"{path} is no .npz or .npy, nor a .json of Polygraphy's")
         if path.lower().endswith(".json"):
@@ -170,7 +170,7 @@ class _Sampling:
         shapes = {name: self.facts.inputs[name].shape for name in names}
         return Arrays((File(path),), {name: None if shape is None else len(shape) for name, shape in shapes.items()})
 
-    def _pictures(self, location: str) -> Source:
+    def _pictures(self, location: str) -> SampleSource:
         keys, rules, found = self.keys, self.rules, self._image_files(location)
         names = [name for name in self._unruled() if len(rules[name].shape) >= 3]
         if len(names) != 1:
@@ -212,7 +212,7 @@ class _Sampling:
             )
         return found
 
-    def _text(self, path: str, tokenizer: str) -> Source:
+    def _text(self, path: str, tokenizer: str) -> SampleSource:
         if path.lower().endswith(TABLE_SUFFIXES):
             raise InputError(_about_table(path))
         tokenizer, beside = find_tokenizer(tokenizer, self.cache)
@@ -239,7 +239,7 @@ class _Sampling:
         span = self.inputs.declared.get(str(self.rules[names[0]].shape[axis]))
         return self._fixed_size(names, axis) or (span.low if span and span.low == span.high else None)
 
-    def _check_names(self, names: list[str], source: Source) -> None:
+    def _check_names(self, names: list[str], source: SampleSource) -> None:
         for name in names:
             if name not in self.facts.feedable:
                 words = unknown("input", name, self.facts.required)
@@ -260,7 +260,7 @@ class _Sampling:
         return File(path)
 
     def _warn(self, kind: WarningKind, text: str) -> None:
-        self.warnings.append(Caution(kind, text))
+        self.warnings.append(TypedWarning(kind, text))
 
     def _refuse_useless(self, samples: SampleSet, found: Survey) -> None:
         if samples.count > 1 and found.are_all_alike:
@@ -273,7 +273,7 @@ class _Sampling:
         if self.caches_differ and found.has_padding:
             raise InputError(f"they are padded, but {_CACHES_DIFFER}; give each prompt alone, with no padding")
 
-    def _warn_of_cut_lines(self, source: Source, found: Survey) -> None:
+    def _warn_of_cut_lines(self, source: SampleSource, found: Survey) -> None:
         if isinstance(source, Text) and source.truncation and source.truncation.max_length == found.most_tokens:
             lines = count(found.longest_lines, "line")
             words = f"the limit of {found.most_tokens:,} tokens is reached by {lines}, and cuts off any more"

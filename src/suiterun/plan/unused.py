@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from suiterun import limits
 from suiterun.errors import COMMAND_LINE, some
-from suiterun.models.recordings import Note
+from suiterun.models.recordings import RecordingNote
 from suiterun.plan.cases import Cases
 from suiterun.plan.diagnostics import Diagnostics, Reported
 from suiterun.plan.space import SHARED
@@ -18,7 +18,7 @@ _RECORD_AGAIN = "`suiterun record --force` records it again"
 
 
 def unused_keys(
-    cases: Cases, recording: Note | None, compiles_ranges: bool, tolerances: JobTolerances
+    cases: Cases, recording: RecordingNote | None, compiles_ranges: bool, tolerances: JobTolerances
 ) -> Iterator[str]:
     settings = cases.settings
     if settings.retry_on and not settings.retries:
@@ -88,7 +88,7 @@ def _shapes_not_stored(cases: Cases) -> list[str]:
     return [case.name for case in wanted if tuple(case.dims.get(name) for name in names) not in present]
 
 
-def _changed_since(recording: Note, cases: Cases) -> Iterator[str]:
+def _changed_since(recording: RecordingNote, cases: Cases) -> Iterator[str]:
     if cases.inputs.seed != recording.seed:
         yield "seed"
     if (cases.settings.repeats or 1) > 1 + max((item.draw for item in recording.sets.values()), default=0):

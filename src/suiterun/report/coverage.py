@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from suiterun.cautions import cautions_of
+from suiterun.cautions import warnings_of
 from suiterun.errors import count, some
 from suiterun.report.history import FEWEST_NIGHTS
 from suiterun.report.overview import models_of
@@ -119,14 +119,14 @@ def _unproven(run: Run) -> Iterator[Line]:
         if len(known) > _MOST_REASONS:
             reasons = [f"{jobs}, for {len(known):,} reasons. The most common: {reasons[0]}"]
         yield from (Line("Known failures", reason, "known") for reason in reasons)
-    notes = [text for kind, text in cautions_of(run) if kind == "note"]
+    notes = [text for kind, text in warnings_of(run) if kind == "note"]
     yield from (Line("Note", text) for text in notes[:_MOST_TARGETS])
 
 
 def _warnings(run: Run) -> str:
     passes = [job for job in run.jobs if job.warnings and job.status == "passed"]
-    own = [caution for caution in cautions_of(run) if caution.kind != "note"]
+    own = [warning for warning in warnings_of(run) if warning.kind != "note"]
     parts = [f"{count(len(passes), 'job')} passed with a warning"] if passes else []
     parts += [f"the run has {count(len(own), 'warning')} of its own"] if own else []
-    kinds = {kind for job in passes for kind, _ in cautions_of(job)} | {kind for kind, _ in own}
+    kinds = {kind for job in passes for kind, _ in warnings_of(job)} | {kind for kind, _ in own}
     return f"{joined(parts)} ({', '.join(sorted(kinds))})" if parts else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from suiterun.cautions import Caution, warned
+from suiterun.cautions import TypedWarning, warned
 from suiterun.errors import UsageError
 from suiterun.report import bug_history, changes, trends
 from suiterun.report.nights import facts_of
@@ -93,7 +93,7 @@ def append(path: Path, run: Run, patience: float = 60) -> Run:
         run = figures.added_to(past.compared())
         bug_history.forget_fixed(database, run)
     if past.met_damage or figures.met_damage:
-        return warned(run, Caution("other", f"some rows of the history {path} are damaged, and were passed over"))
+        return warned(run, TypedWarning("other", f"some rows of the history {path} are damaged, and were passed over"))
     return run
 
 

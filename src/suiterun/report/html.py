@@ -9,10 +9,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from suiterun.cautions import cautions_of
+from suiterun.cautions import warnings_of
 from suiterun.report import charts, coverage, error_charts, layout, overview, relaxing
 from suiterun.report.cells import Cell
-from suiterun.report.layout import GROUPS_ON_INDEX, Layout, Section, chunks
+from suiterun.report.layout import GROUPS_ON_INDEX, Section, SiteLayout, chunks
 from suiterun.report.news import news
 from suiterun.report.reproducers import read_reproducer
 from suiterun.report.search import search_files
@@ -29,13 +29,13 @@ _MACROS = ("parts", "figures", "failure", "model")
 _Page = tuple[str, bytes]
 
 
-def pages(site: Layout, folder: Path) -> Iterator[_Page]:
+def pages(site: SiteLayout, folder: Path) -> Iterator[_Page]:
     """File names and contents, the index last, so that it never links to a page that is not there."""
     return _Site(site, folder).pages()
 
 
 class _Site:
-    def __init__(self, site: Layout, folder: Path) -> None:
+    def __init__(self, site: SiteLayout, folder: Path) -> None:
         self.site, self.run = site, site.run
         self.known = coverage.known_reasons(self.run)
         self.untested = coverage.untested_targets(self.run)
@@ -112,7 +112,7 @@ class _Site:
         standard = model.standards.get(job.target) if model else None
         outputs: dict[str, list[str]] = {}
         for name, allowed in standard.tolerances.items() if standard else ():
-            outputs.setdefault(relaxing.described(allowed), []).append(name)
+            outputs.setdefault(relaxing.tolerance_in_words(allowed), []).append(name)
         return {"file": standard.reference_file if standard else "", "tolerances": outputs, "is_known": bool(standard)}
 
     def _card(self, group: overview.Group, root: str, in_full: bool = False) -> Markup:
@@ -167,7 +167,7 @@ class _Site:
                 has_matrix_pages=self._has_matrix_pages,
                 known=self.known,
                 known_pages=list(self._known_pages()),
-                run_warnings=[caution for caution in cautions_of(run) if caution.kind != "note"],
+                run_warnings=[warning for warning in warnings_of(run) if warning.kind != "note"],
                 job_warnings=list(overview.job_warnings(run).items()),
                 held_to=self._held_to,
                 hardware_of=coverage.hardware_of,

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from suiterun.cautions import cautions_of
+from suiterun.cautions import warnings_of
 from suiterun.job_names import class_names
-from suiterun.report.layout import Layout
+from suiterun.report.layout import SiteLayout
 from suiterun.report.overview import onset, replay_command, sample_lines
 from suiterun.report.templating import environment
 from suiterun.report.text import first_line, printable
@@ -25,7 +25,7 @@ class _Reason(NamedTuple):
     text: str
 
 
-def _failure_text(site: Layout, job: Result) -> str:
+def _failure_text(site: SiteLayout, job: Result) -> str:
     lines = [job.triage.summary] if job.triage else []
     if job.triage and job.triage.job != job.id:
         lines.append(f"(narrowed from {job.triage.job})")
@@ -44,7 +44,7 @@ def _inert(text: str) -> str:
 
 
 def _output(job: Result, folder: Path) -> str:
-    lines = [_inert(f"warning: {text} [{kind}]") for kind, text in cautions_of(job)]
+    lines = [_inert(f"warning: {text} [{kind}]") for kind, text in warnings_of(job)]
     if job.change == "relaxed" and job.before:
         lines += [_inert(f"it passes now, but is held to less. {words}") for words in job.before.differences]
     if job.reference == "none":
@@ -64,7 +64,7 @@ def _output(job: Result, folder: Path) -> str:
     return "\n".join(lines)
 
 
-def render(site: Layout, folder: Path) -> Iterator[bytes]:
+def render(site: SiteLayout, folder: Path) -> Iterator[bytes]:
     run = site.run
     classes = class_names(run.suite, {*run.models, *(job.model for job in run.jobs)})
     cases = ((job, classes[job.model], _reason(job, site), _output(job, folder)) for job in run.jobs)
@@ -86,7 +86,7 @@ def _rendered(cases: Iterable[object], **run: object) -> Iterator[bytes]:
     return (printable(piece).encode() for piece in stream)
 
 
-def _reason(job: Result, site: Layout) -> _Reason | None:
+def _reason(job: Result, site: SiteLayout) -> _Reason | None:
     if not job.cause:
         return None
     if job.cause == "cancelled":

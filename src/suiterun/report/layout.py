@@ -51,7 +51,7 @@ def chunks(items: Sequence[_Item], size: int) -> Iterator[Sequence[_Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-class Layout:
+class SiteLayout:
     """Addresses are relative to the output folder."""
 
     def __init__(self, run: Run, folder: str) -> None:

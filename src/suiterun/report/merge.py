@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from suiterun.cautions import cautions_of, of_kind, warned
+from suiterun.cautions import of_kind, warned, warnings_of
 from suiterun.errors import some
 from suiterun.identity import mixed_versions, runtime_differences
 from suiterun.results import (
@@ -68,7 +68,7 @@ def merge(runs: dict[str, Run], repeated: list[str]) -> Run:
         changes=_all_changes([run.changes for run in parts if run.changes]),
         trends=tuple(trend for run in parts for trend in run.trends),
     )
-    return warned(merged, *(caution for run in parts for caution in cautions_of(run)), *of_kind("other", _doubts(runs)))
+    return warned(merged, *(warning for run in parts for warning in warnings_of(run)), *of_kind("other", _doubts(runs)))
 
 
 def _all_changes(parts: list[Changes]) -> Changes | None:

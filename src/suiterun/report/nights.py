@@ -17,7 +17,7 @@ _LATEST_FIRST = "SELECT number, CAST(facts AS BLOB) FROM runs WHERE +suite = ? A
 _Model = TypeVar("_Model")
 
 
-class _Facts(msgspec.Struct, Generic[_Model]):
+class _NightFacts(msgspec.Struct, Generic[_Model]):
     """Those of suiterun 0.1.0 have only the first two."""
 
     targets: dict[str, TargetInfo]
@@ -33,7 +33,7 @@ class _Scoped(msgspec.Struct):
 
 class Night(NamedTuple):
     started: str
-    facts: _Facts[msgspec.Raw]
+    facts: _NightFacts[msgspec.Raw]
 
 
 def scope_of(run: Run) -> str:
@@ -46,7 +46,7 @@ def is_verdict(job: Result) -> bool:
 
 
 def facts_of(run: Run) -> str:
-    facts = _Facts(run.targets, run.models, run.build, scope_of(run), sum(map(is_verdict, run.jobs)))
+    facts = _NightFacts(run.targets, run.models, run.build, scope_of(run), sum(map(is_verdict, run.jobs)))
     return msgspec.json.encode(facts).decode()
 
 
@@ -70,7 +70,7 @@ class Nights:
         query = "SELECT started, CAST(facts AS BLOB) FROM runs WHERE number = ?"
         try:
             started, facts = self._database.execute(query, [number]).fetchone()
-            return Night(msgspec.convert(started, str), msgspec.json.decode(facts, type=_Facts[msgspec.Raw]))
+            return Night(msgspec.convert(started, str), msgspec.json.decode(facts, type=_NightFacts[msgspec.Raw]))
         except _DAMAGE:
             self.met_damage = True
             return None

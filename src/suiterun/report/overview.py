@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from suiterun.cautions import Caution, cautions_of
+from suiterun.cautions import TypedWarning, warnings_of
 from suiterun.errors import count, percent, some
-from suiterun.origins import described
+from suiterun.origins import conditions_in_words
 from suiterun.report.text import agreeing, joined, shortened, when
 from suiterun.results import Bug, Result, Run, Samples, Status
 
@@ -60,7 +60,7 @@ def failure_groups(run: Run) -> list[Group]:
 
 
 def bug_name(bug: Bug) -> str:
-    return (some(bug.ops, 4, " + ") or "any graph") + (f" ({described(bug.when)})" if bug.when else "")
+    return (some(bug.ops, 4, " + ") or "any graph") + (f" ({conditions_in_words(bug.when)})" if bug.when else "")
 
 
 def title(group: Group) -> str:
@@ -104,11 +104,11 @@ def totals_as_sentence(run: Run) -> str:
     return f"{words} The run itself had {count(len(run.errors), 'error')}." if run.errors else words
 
 
-def job_warnings(run: Run) -> dict[Caution, list[Result]]:
-    found: dict[Caution, list[Result]] = {}
+def job_warnings(run: Run) -> dict[TypedWarning, list[Result]]:
+    found: dict[TypedWarning, list[Result]] = {}
     for job in run.jobs:
-        for caution in cautions_of(job) if job.warnings else ():
-            found.setdefault(caution, []).append(job)
+        for warning in warnings_of(job) if job.warnings else ():
+            found.setdefault(warning, []).append(job)
     return found
 
 

@@ -26,7 +26,7 @@ _LIMITS = {
 }
 
 
-def described(allowed: Allowed) -> str:
+def tolerance_in_words(allowed: Allowed) -> str:
     if allowed.mode != "values":
         return allowed.mode
     if allowed.is_default:
@@ -66,7 +66,7 @@ def _of_tolerances(was: Standard, now: Standard) -> Iterator[str]:
     for name in was.tolerances | now.tolerances:
         old, new = (side.tolerances.get(name, USUAL_TOLERANCE) for side in (was, now))
         if is_looser(new, old):
-            changes.setdefault((described(old), described(new)), []).append(name)
+            changes.setdefault((tolerance_in_words(old), tolerance_in_words(new)), []).append(name)
     yield from (f"Its tolerance for {some(names, 3)} went from {old} to {new}" for (old, new), names in changes.items())
 
 

@@ -4,21 +4,21 @@ import json
 from collections.abc import Iterator
 
 from suiterun.report import overview
-from suiterun.report.layout import Layout, chunks
+from suiterun.report.layout import SiteLayout, chunks
 from suiterun.report.text import first_line, printable
 from suiterun.results import Result
 
 _ENTRIES_IN_FILE = 2000
 
 
-def search_files(layout: Layout) -> dict[str, bytes]:
+def search_files(layout: SiteLayout) -> dict[str, bytes]:
     return {
         f"{layout.folder}/search-{number}.js": f"addToSearch({json.dumps(entries)});\n".encode()
         for number, entries in enumerate(chunks(list(_entries(layout)), _ENTRIES_IN_FILE), 1)
     }
 
 
-def _entries(layout: Layout) -> Iterator[tuple[str, str]]:
+def _entries(layout: SiteLayout) -> Iterator[tuple[str, str]]:
     """Each is a text and its address."""
     for group in layout.groups:
         finding = group.lead.triage.summary if group.lead.triage else ""

@@ -7,7 +7,7 @@ from suiterun.errors import count
 from suiterun.markdown import prose
 from suiterun.report import overview
 from suiterun.report.coverage import coverage
-from suiterun.report.layout import Layout
+from suiterun.report.layout import SiteLayout
 from suiterun.report.news import news
 from suiterun.report.text import first_line
 
@@ -15,7 +15,7 @@ _MOST_FAILURES, _MOST_ERRORS = 5, 3
 _MOST_CHARACTERS = 3000  # What Slack takes in one block.
 
 
-def render(site: Layout) -> str:
+def render(site: SiteLayout) -> str:
     run = site.run
     heading = f"### {'✅' if run.green else '❌'} {_short(run.suite, 80)} is {'green' if run.green else 'red'}"
     bugs = overview.bug_totals(run)
@@ -48,12 +48,12 @@ def _short(text: str, most: int) -> str:
     return prose(first_line(text, most))
 
 
-def _link(site: Layout, words: str, address: str) -> str:
+def _link(site: SiteLayout, words: str, address: str) -> str:
     """Only a whole URL leads anywhere from a message."""
     return f"[{words}]({quote(site.published(address), safe=':/#%?=&')})" if site.run.url else ""
 
 
-def _failures(site: Layout) -> Iterator[str]:
+def _failures(site: SiteLayout) -> Iterator[str]:
     yield from (
         f"**{_short(error.name, 60)}**: {_short(error.message, 200)}" for error in site.run.errors[:_MOST_ERRORS]
     )

@@ -12,7 +12,7 @@ from suiterun.errors import UsageError
 from suiterun.redaction import masked
 from suiterun.report import html, junit, summary
 from suiterun.report.folder import REPORTS, OutputFolder
-from suiterun.report.layout import Layout, chunks
+from suiterun.report.layout import SiteLayout, chunks
 from suiterun.report.redacted import redacted_run
 from suiterun.results import FORMAT, Run, RunError
 
@@ -25,7 +25,7 @@ def write_reports(run: Run, folder: OutputFolder) -> Run:
         run = with_warnings_as_errors(warned(redacted_run(run), *of_kind("note", folder.remarks)))
         with folder.writing("results.json") as stream:
             stream.writelines(_as_json(run))
-        site = Layout(run, pages)
+        site = SiteLayout(run, pages)
         _write_junit(site, folder)
         with folder.writing(summary_name) as stream:
             stream.write(summary.render(site).encode())
@@ -39,7 +39,7 @@ def write_reports(run: Run, folder: OutputFolder) -> Run:
         failure = unwritable(folder, error)
         with suppress(OSError):
             write_refusal(run.suite, failure.message, folder, keep_results=True)
-            _write_junit(Layout(replace(run, errors=(*run.errors, failure)), "pages"), folder)
+            _write_junit(SiteLayout(replace(run, errors=(*run.errors, failure)), "pages"), folder)
         raise
     return run
 
@@ -57,7 +57,7 @@ def unwritable(folder: OutputFolder, error: OSError) -> RunError:
     return RunError(name="output folder", message=f"cannot write to the output folder {folder.path}: {error.strerror}")
 
 
-def _write_junit(site: Layout, folder: OutputFolder) -> None:
+def _write_junit(site: SiteLayout, folder: OutputFolder) -> None:
     with folder.writing("junit.xml") as stream:
         stream.writelines(junit.render(site, folder.path))
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from suiterun import __version__
-from suiterun.cautions import Caution, failed_if_warned, of_kind, warned
+from suiterun.cautions import TypedWarning, failed_if_warned, of_kind, warned
 from suiterun.checks.batch_checks import Shown
 from suiterun.checks.profiles import Remark, Trace
 from suiterun.checks.streams.job import Advanced
@@ -42,7 +42,7 @@ class Coordinator:
         self._run_id, self._started = os.urandom(16).hex(), datetime.now(UTC).isoformat(timespec="seconds")
         self._unproved: dict[str, Result] = {}  # Failures that a known one may yet be shown to explain.
         self._profiles: list[Profile] = []
-        self._remarks: list[Caution] = []
+        self._remarks: list[TypedWarning] = []
         self._write_error: RunError | None = None
         self._unconfirmed = False  # Results were kept although their runtimes were not seen again.
         self._journal: Journal | None = None
@@ -61,7 +61,7 @@ class Coordinator:
         kept = self._keep(earlier.still_valid(now), earlier.without_failures)
         if before and kept:
             words = f"{count(len(kept), 'result')} kept from the run that started at {before.started}"
-            self._remarks.append(Caution("note", words))
+            self._remarks.append(TypedWarning("note", words))
         settings = {name: model.settings for name, model in plan.models.items()}
         header = Header(self._run_id, self._started, plan.digest, plan.shard, settings, now)
         self._journal = Journal(self.folder, header, kept)
@@ -110,7 +110,7 @@ class Coordinator:
                     case Trace():
                         self._add_trace(event)
                     case Remark():
-                        self._remarks.append(Caution("other", event.text))
+                        self._remarks.append(TypedWarning("other", event.text))
                     case Shown() | Advanced():
                         self._listener(event)
             except OSError as error:

@@ -15,7 +15,7 @@ from suiterun.models.facts import Facts
 from suiterun.models.outlines import outline_of
 from suiterun.plan.cases import Cases
 from suiterun.plan.diagnostics import Reported
-from suiterun.plan.size_search import Group, Role, SizeSearch
+from suiterun.plan.size_search import DimensionRole, SizeSearch, TiedDimensions
 from suiterun.plan.space import Sizes
 from suiterun.run.trying import CannotTry, Tryout
 from suiterun.suite.starter import Guess
@@ -67,7 +67,7 @@ def _with_sizes(tryout: Tryout, keys: dict[str, Any]) -> Guess | None:
 def _search(tryout: Tryout, cases: Cases) -> SizeSearch:
     assert cases.space
     facts, free = tryout.model.facts, cases.space.dimensions
-    roles: dict[str, Role] = {}
+    roles: dict[str, DimensionRole] = {}
     for rule in cases.inputs.rules.values():
         for index, axis in enumerate(rule.shape):
             if isinstance(axis, str) and axis in free and roles.get(axis) != "batch":
@@ -79,7 +79,7 @@ def _search(tryout: Tryout, cases: Cases) -> SizeSearch:
     return SizeSearch(roles, fixed, lambda sizes: tryout.runs(cases, sizes))
 
 
-def _role_of(name: str, index: int, rank: int, facts: Facts) -> Role:
+def _role_of(name: str, index: int, rank: int, facts: Facts) -> DimensionRole:
     if "past" in name.lower():
         return "past"
     if "batch" in name.lower() or (index == 0 and not re.search("seq|len|time|token", name, re.IGNORECASE)):
@@ -88,7 +88,7 @@ def _role_of(name: str, index: int, rank: int, facts: Facts) -> Role:
     return "side" if convolves and (rank == 4 or re.search("height|width", name, re.IGNORECASE)) else "length"
 
 
-def _as_dims(group: Group) -> Iterator[tuple[str, Any]]:
+def _as_dims(group: TiedDimensions) -> Iterator[tuple[str, Any]]:
     leader, sizes = next((name for name in group.names if _is_plain_name(name)), None), group.sizes
     if leader is None and len(group.names) > 1:  # No expression can name any of them.
         yield from dict.fromkeys(group.names, sizes[len(sizes) // 2]).items()

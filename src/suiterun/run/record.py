@@ -16,7 +16,7 @@ from suiterun.errors import InputError, UsageError, count
 from suiterun.installed import version
 from suiterun.models.datasets import list_folder
 from suiterun.models.facts import Model
-from suiterun.models.recordings import MODEL_COPY, Note, RecordedSet, write_note
+from suiterun.models.recordings import MODEL_COPY, RecordedSet, RecordingNote, write_note
 from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
 from suiterun.pools.tasks import Pool, Task
 from suiterun.results import TargetInfo
@@ -171,7 +171,7 @@ def _complete(
             shutil.copyfile(source, draft / name)
         contents.confirm(model.file.paths())
     packages = {name: version(name) for name in ("onnx", "numpy")}
-    note = Note(
+    note = RecordingNote(
         format=1,
         recorded=datetime.now(UTC).isoformat(timespec="seconds"),
         versions={"suiterun": __version__, runtime.runtime: runtime.version, **packages},

@@ -11,7 +11,7 @@ import numpy as np
 
 from suiterun import limits
 from suiterun.errors import InputError
-from suiterun.samples.sample import Sample, Source
+from suiterun.samples.sample import Sample, SampleSource
 from suiterun.storage import archives
 from suiterun.storage.files import lfs_hint
 from suiterun.tensors.dtypes import Array
@@ -24,7 +24,7 @@ class _Stored(NamedTuple):
     dtype: np.dtype[Any]
 
 
-class Arrays(Source, frozen=True):
+class Arrays(SampleSource, frozen=True):
     ranks: dict[str, int | None]  # Of the model's inputs. An .npy is for the first.
 
     def total(self) -> int:

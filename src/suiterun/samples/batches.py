@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from suiterun.errors import InputError, some
 from suiterun.samples.lines import read_labels
-from suiterun.samples.sample import Sample, Source
+from suiterun.samples.sample import Sample, SampleSource
 from suiterun.storage.files import File
 from suiterun.tensors.dtypes import Array, describe, dtype_named, is_float, name_of
 from suiterun.tensors.files import fits, in_declared_width
@@ -31,7 +31,7 @@ class Padding(Struct, frozen=True):
 
 
 class SampleSet(Struct, frozen=True):
-    source: Source
+    source: SampleSource
     labels: File | None
     count: int
     inputs: dict[str, ValueType]  # Those that the samples give.

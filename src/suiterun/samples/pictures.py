@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from suiterun import globs
 from suiterun.errors import InputError
-from suiterun.samples.sample import Sample, Source
+from suiterun.samples.sample import Sample, SampleSource
 from suiterun.storage.files import File, unreadable_folders
 from suiterun.tensors.dtypes import dtype_named
 from suiterun.tensors.images import ImageFormat, image_tensor
@@ -31,7 +31,7 @@ SUFFIXES = (
 _LITTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "lost+found")
 
 
-class Pictures(Source, frozen=True):
+class Pictures(SampleSource, frozen=True):
     names: tuple[str, ...]
     input: str
     dtype: str

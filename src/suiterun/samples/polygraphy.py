@@ -11,13 +11,13 @@ import ijson
 import numpy as np
 
 from suiterun.errors import InputError
-from suiterun.samples.sample import Sample, Source
+from suiterun.samples.sample import Sample, SampleSource
 from suiterun.storage import archives
 from suiterun.storage.files import lfs_hint
 from suiterun.tensors.dtypes import Array
 
 
-class SavedInputs(Source, frozen=True):
+class SavedInputs(SampleSource, frozen=True):
     def total(self) -> int:
         return sum(1 for _ in self._iterations())
 

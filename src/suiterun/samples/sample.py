@@ -14,7 +14,7 @@ class Sample(NamedTuple):
     values: Values  # The inputs as a batch of this one sample would have them.
 
 
-class Source(Struct, frozen=True):
+class SampleSource(Struct, frozen=True):
     """Its methods raise InputError."""
 
     files: tuple[File, ...]
@@ -25,7 +25,7 @@ class Source(Struct, frozen=True):
     def read(self, start: int) -> Iterator[Sample]:
         raise NotImplementedError
 
-    def first(self, count: int) -> "Source":
+    def first(self, count: int) -> "SampleSource":
         """Without the files that only later samples need."""
         return self
 

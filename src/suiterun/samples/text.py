@@ -8,7 +8,7 @@ import numpy as np
 
 from suiterun.errors import InputError
 from suiterun.samples.lines import read_lines
-from suiterun.samples.sample import Sample, Source
+from suiterun.samples.sample import Sample, SampleSource
 from suiterun.samples.tokenizer import Truncation, load_tokenizer
 
 #: Files whose lines are records, with headers, quotes and labels among the text.
@@ -16,7 +16,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".ar
 _QUOTED_CHARACTERS = 200
 
 
-class Text(Source, frozen=True):
+class Text(SampleSource, frozen=True):
     """Its files are the text and the tokenizer. A sample is named by its file and line."""
 
     ids: str  # The inputs that take them.

@@ -31,7 +31,7 @@ class Placed(Struct, Generic[_Value], frozen=True):
 
 
 #: Turns a key's value, which the schema has passed, into its type.
-Reader = Callable[[Placed[Any]], Any]
+KeyReader = Callable[[Placed[Any]], Any]
 #: Combines an earlier layer's value with a later layer's.
 Merge = Callable[[Any, Any], Any]
 
@@ -44,7 +44,7 @@ class Limit(NamedTuple):
 
 
 class Key(NamedTuple):
-    read: Reader
+    read: KeyReader
     merge: Merge
     limit: Limit | None
 
@@ -61,7 +61,7 @@ def without_repeats(earlier: tuple[Any, ...], later: tuple[Any, ...]) -> tuple[A
     return tuple(dict.fromkeys(earlier + later))
 
 
-def key(read: Reader, merge: Merge = later_wins, limit: Limit | None = None, default: Any = None) -> Any:
+def key(read: KeyReader, merge: Merge = later_wins, limit: Limit | None = None, default: Any = None) -> Any:
     """Declares the suite key that has the field's name. A default of None stands for a key that is left out."""
     return dataclasses.field(default_factory=lambda: default, metadata={"key": Key(read, merge, limit)})
 
@@ -83,22 +83,22 @@ def read_keys(group: Callable[..., _Group], written: Placed[Any], **others: Any)
     return group(**(values | others))
 
 
-def as_type(convert: Callable[[Any], Any]) -> Reader:
+def as_type(convert: Callable[[Any], Any]) -> KeyReader:
     """Returns a reader that converts a value and drops its place."""
     return lambda written: convert(written.value)
 
 
-def with_place(read: Reader) -> Reader:
+def with_place(read: KeyReader) -> KeyReader:
     """Returns a reader that keeps the place, so that planning can point to a mistake in the value."""
     return lambda written: Placed(read(written), written.place, written.scope)
 
 
-def each_named(read: Reader) -> Reader:
+def each_named(read: KeyReader) -> KeyReader:
     """Returns a reader of a mapping whose keys are the user's own names, such as those of inputs."""
     return lambda written: {name: with_place(read)(written.inside(name)) for name in written.value}
 
 
-def each_listed(read: Reader) -> Reader:
+def each_listed(read: KeyReader) -> KeyReader:
     return lambda written: tuple(with_place(read)(written.inside(index)) for index in range(len(written.value)))
 
 

@@ -20,9 +20,9 @@ from suiterun.suite.key_table import (
     PLACED_TEXT,
     PLAIN,
     TEXT,
+    KeyReader,
     Limit,
     Placed,
-    Reader,
     as_type,
     by_each_key,
     each_listed,
@@ -34,8 +34,8 @@ from suiterun.suite.key_table import (
     with_place,
     without_repeats,
 )
-from suiterun.suite.sizes import SizeRange, Sizes
-from suiterun.tensors.images import Layout
+from suiterun.suite.sizes import SizeRange, WrittenSizes
+from suiterun.tensors.images import ImageLayout
 from suiterun.values.inputs import Kind
 from suiterun.values.properties import AxisBounds, Properties
 from suiterun.values.tolerance import Mode
@@ -51,7 +51,7 @@ _LONGER_WAIT = Limit(("timeout",), looser=1)
 
 
 @dataclass(frozen=True)
-class ModelFile:
+class FileKeys:
     """A path or an address, before its variables are expanded."""
 
     path: Placed[str]
@@ -66,18 +66,18 @@ def _sha256_in(written: Placed[Any]) -> Placed[str] | None:
     )
 
 
-def _file_in(written: Placed[Any], name: str) -> ModelFile | None:
-    return ModelFile(PLACED_TEXT(written.inside(name)), _sha256_in(written)) if name in written.value else None
+def _file_in(written: Placed[Any], name: str) -> FileKeys | None:
+    return FileKeys(PLACED_TEXT(written.inside(name)), _sha256_in(written)) if name in written.value else None
 
 
-def _previous(written: Placed[Any]) -> ModelFile | None:
-    return _file_in(written, "path") if isinstance(written.value, Mapping) else ModelFile(PLACED_TEXT(written))
+def _previous(written: Placed[Any]) -> FileKeys | None:
+    return _file_in(written, "path") if isinstance(written.value, Mapping) else FileKeys(PLACED_TEXT(written))
 
 
 @dataclass(frozen=True)
 class ReferenceKeys:
     target: str = key(TEXT, default=DEFAULT_REFERENCE)
-    source: ModelFile | None = None
+    source: FileKeys | None = None
 
 
 def _reference(written: Placed[Any]) -> ReferenceKeys:
@@ -86,7 +86,7 @@ def _reference(written: Placed[Any]) -> ReferenceKeys:
     return read_keys(ReferenceKeys, written, source=_file_in(written, "path"))
 
 
-def _sizes(given: Any) -> Sizes:
+def _sizes(given: Any) -> WrittenSizes:
     if isinstance(given, Mapping):
         return SizeRange(int(given["min"]), int(given["max"]), int(given.get("step", 1)), _listed(given.get("opt", [])))
     return given if isinstance(given, str) else _listed(given)
@@ -96,7 +96,7 @@ def _listed(sizes: Any) -> tuple[int, ...]:
     return tuple(map(int, sizes if isinstance(sizes, list) else [sizes]))
 
 
-def _by_dimension(convert: Callable[[Any], Any]) -> Reader:
+def _by_dimension(convert: Callable[[Any], Any]) -> KeyReader:
     """A size that was invalid counts as 1, so that its name is not reported as unknown too."""
 
     def read(written: Placed[Any]) -> dict[str, Placed[Any]]:
@@ -126,7 +126,7 @@ class InputKeys:
     shape: tuple[Placed[int | str | SizeRange], ...] | None = key(each_listed(as_type(_input_axis)))
     mean: float | list[float] | None = key(PLAIN)
     std: float | list[float] | None = key(PLAIN)
-    layout: Layout | None = key(TEXT)
+    layout: ImageLayout | None = key(TEXT)
 
 
 def _input(written: Placed[Any]) -> InputKeys:
@@ -146,7 +146,7 @@ class SampleKeys:
     resize: int | None = key(PLAIN)
     mean: float | list[float] | None = key(PLAIN)
     std: float | list[float] | None = key(PLAIN)
-    layout: Layout | None = key(TEXT)
+    layout: ImageLayout | None = key(TEXT)
     pad_token: str | None = key(TEXT)
     publish: bool = key(PLAIN, default=False)
 
@@ -172,7 +172,7 @@ class StableKeys:
     max_growth: int | None = key(_BYTES, limit=Limit(("unstable",), looser=1))
 
 
-def _group(keys: Callable[..., Any]) -> Reader:
+def _group(keys: Callable[..., Any]) -> KeyReader:
     """Returns a reader of a group of keys. A number alone stands for the first key, as in `steps: 8`."""
     return lambda written: read_keys(keys, written) if isinstance(written.value, Mapping) else keys(PLAIN(written))
 
@@ -220,7 +220,7 @@ class StructureKeys:
     inputs: dict[str, str] | None = key(PLAIN)
     outputs: dict[str, str] | None = key(PLAIN)
     ops: dict[str, int] | None = key(PLAIN)
-    same_as: ModelFile | None = None
+    same_as: FileKeys | None = None
 
 
 def _structure(written: Placed[Any]) -> StructureKeys:
@@ -277,7 +277,7 @@ class ModelKeys:
 
     # The inputs.
     data: Placed[str] | None = key(PLACED_TEXT)
-    dims: dict[str, Placed[Sizes]] = key(_by_dimension(_sizes), operator.or_, default={})
+    dims: dict[str, Placed[WrittenSizes]] = key(_by_dimension(_sizes), operator.or_, default={})
     sweep: SweepKeys | None = key(_group(SweepKeys), by_each_key)
     inputs: dict[str, Placed[InputKeys]] = key(each_named(_input), operator.or_, default={})
     samples: SampleKeys | None = key(_samples, limit=_FEWER_DRAWS)
@@ -288,7 +288,7 @@ class ModelKeys:
 
     # The verdict.
     reference: ReferenceKeys | None = key(_reference)
-    previous: ModelFile | None = key(_previous)
+    previous: FileKeys | None = key(_previous)
     second_opinion: Placed[str] | None = key(PLACED_TEXT)
     precision: str | None = key(TEXT)
     tolerance: ToleranceKeys | None = key(_tolerance)
@@ -343,8 +343,8 @@ class ModelSettings(ModelKeys):
     def reference_target(self) -> str:
         return self.reference.target if self.reference else DEFAULT_REFERENCE
 
-    def source(self) -> ModelFile:
+    def source(self) -> FileKeys:
         assert self.path
         *earlier, last = [layer for layer in self.layers if layer.path]
         inherited = not last.sha256 and any(layer.sha256 for layer in earlier)
-        return ModelFile(self.path, self.sha256, inherited)
+        return FileKeys(self.path, self.sha256, inherited)

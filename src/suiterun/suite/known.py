@@ -8,7 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from suiterun import globs
-from suiterun.cautions import Caution, warned
+from suiterun.cautions import TypedWarning, warned
 from suiterun.errors import Place, Problem
 from suiterun.results import TRACEABLE, KnownAs, KnownBug, Proof, Result
 from suiterun.suite.document import Mapping, plain, text
@@ -155,5 +155,5 @@ class KnownFailures:
                 return replace(result, status="failed", cause="unexpected-pass", message=message)
         if entries and result.red and result.cause not in ("cancelled", "unavailable"):
             note = f"a known failure expects {' or '.join(entries[0].causes)} here ({entries[0].reason})"
-            return warned(result, Caution("known-failure", note))
+            return warned(result, TypedWarning("known-failure", note))
         return result

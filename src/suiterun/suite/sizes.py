@@ -11,4 +11,4 @@ class SizeRange(NamedTuple):
 
 
 #: Just these sizes, a range, or an expression over other dimensions.
-Sizes = tuple[int, ...] | SizeRange | str
+WrittenSizes = tuple[int, ...] | SizeRange | str

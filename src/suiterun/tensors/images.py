@@ -10,13 +10,13 @@ from suiterun.storage.files import lfs_hint
 from suiterun.tensors.dtypes import Array, is_float
 from suiterun.tensors.types import Shape
 
-Layout = Literal["NCHW", "NHWC"]
+ImageLayout = Literal["NCHW", "NHWC"]
 
 
 class ImageFormat(NamedTuple):
     """`mean` and `std` are one number, or one for each channel."""
 
-    layout: Layout
+    layout: ImageLayout
     mean: float | list[float] = 0
     std: float | list[float] = 1
 
@@ -28,7 +28,7 @@ class ImageFormat(NamedTuple):
         return channels in (1, 3) and {np.size(self.mean), np.size(self.std)} <= {1, channels}
 
 
-def layout_of(shape: Shape) -> Layout | None:
+def layout_of(shape: Shape) -> ImageLayout | None:
     """Where an image's channels are, if the model's fixed sizes or its names for them leave no doubt."""
     for channels in (3, 1):
         first, last = shape[-3] == channels, shape[-1] == channels
@@ -40,7 +40,7 @@ def layout_of(shape: Shape) -> Layout | None:
     return None if first == last else "NCHW" if first else "NHWC"
 
 
-def image_shape(path: str, layout: Layout) -> tuple[int, int, int]:
+def image_shape(path: str, layout: ImageLayout) -> tuple[int, int, int]:
     height, width = _pixels(path, "RGB", None, None).shape[:2]
     return (3, height, width) if layout == "NCHW" else (height, width, 3)
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from suiterun.errors import count, some
 from suiterun.models.graph import Graph
-from suiterun.origins import described
+from suiterun.origins import conditions_in_words
 from suiterun.plan.space import Sizes, Space
 from suiterun.results import Cause, Finding, Result
 from suiterun.triage.pieces import Trial
@@ -235,7 +235,7 @@ def _about_nodes(clues: Clues) -> Iterator[str]:
 
 def _about_settings(clues: Clues) -> Iterator[str]:
     origin = clues.finding.origin
-    needs = [f"it needs {described(origin.when)}"] if origin and origin.when else []
+    needs = [f"it needs {conditions_in_words(origin.when)}"] if origin and origin.when else []
     needless = [f"it fails without {some(dict.fromkeys(clues.needless), 8)} too"] if clues.needless else []
     if needs or needless:
         yield "; ".join(needs + needless)

@@ -66,7 +66,7 @@ def several_tries() -> Iterator[int]:
         yield number
 
 
-class Lab:
+class Experiments:
     def __init__(self, spec: JobSpec, failure: Result, slot: WorkerSlot) -> None:
         self.spec, self.slot = spec, slot
         self.deadline = 0.0

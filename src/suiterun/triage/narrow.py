@@ -14,13 +14,13 @@ from suiterun.storage.files import Artifact
 from suiterun.triage import quantized, reproducer, variants
 from suiterun.triage.finding import Clues, Culprit, finished, summary_of
 from suiterun.triage.growth import growth
-from suiterun.triage.lab import Lab, OutOfTime, several_tries
+from suiterun.triage.lab import Experiments, OutOfTime, several_tries
 from suiterun.triage.nodes import NodeSearch
 from suiterun.triage.pieces import Pieces
 from suiterun.triage.right_values import NoValues
-from suiterun.triage.scene import Scene, as_judged
+from suiterun.triage.scene import Reproduction, as_judged
 from suiterun.triage.shrinking import Shrinker
-from suiterun.triage.specimen import Specimen, only_identities, specimen_of, tried
+from suiterun.triage.specimen import Submodel, only_identities, submodel_of, tried
 from suiterun.triage.upstream import Evidence, write_report
 from suiterun.workers.slot import WorkerSlot
 
@@ -74,52 +74,59 @@ class _Triage:
         spec = as_judged(work.batch, work.failure)
         if work.failure.cause == "timeout":
             spec = _less_patient(spec, round(max(work.budget / HANGS_IN_BUDGET, 1), 1))
-        self.lab = Lab(spec, work.failure, slot)
-        self.scene = Scene(self.lab, work.batch, self.clues)
+        self.experiments = Experiments(spec, work.failure, slot)
+        self.reproduction = Reproduction(self.experiments, work.batch, self.clues)
 
     def may_come_and_go(self) -> bool:
         """Whether a wrong answer went missing along the way, and is not simply there every time."""
-        found, scene = self.clues.finding, self.scene
-        if not self.lab.mismatch or found.repro or found.out_of_time or self.lab.spec.inputs.is_streamed:
+        found, reproduction = self.clues.finding, self.reproduction
+        if (
+            not self.experiments.mismatch
+            or found.repro
+            or found.out_of_time
+            or self.experiments.spec.inputs.is_streamed
+        ):
             return False
         self.allow(1)
-        return bool(scene.steps) and scene.comes_and_goes()
+        return bool(reproduction.steps) and reproduction.comes_and_goes()
 
     def start_again_insisting(self) -> None:
         self.clues = Clues.about(self.work.failure, self.work.budget)
         self.clues.is_intermittent = True
-        self.lab.seek(self.work.failure)
-        self.lab.insists, self.scene = True, Scene(self.lab, self.work.batch, self.clues)
+        self.experiments.seek(self.work.failure)
+        self.experiments.insists, self.reproduction = True, Reproduction(self.experiments, self.work.batch, self.clues)
 
     def finding(self) -> Finding:
         seconds = round(time.monotonic() - self.started, 2)
-        return replace(finished(self.clues), compiles=self.lab.compiles, seconds=seconds)
+        return replace(finished(self.clues), compiles=self.experiments.compiles, seconds=seconds)
 
     def allow(self, share: float) -> None:
-        self.lab.deadline = self.started + share * self.work.budget
+        self.experiments.deadline = self.started + share * self.work.budget
 
     def run(self, emit: Callable[[Artifact], None]) -> None:
-        scene, proof = self.scene, self.work.failure.proof
+        reproduction, proof = self.reproduction, self.work.failure.proof
         self.allow(_NODES_BY)
-        if not scene.reproduce():
+        if not reproduction.reproduce():
             return
         if proof and proof.rest:
             self.clues.known_nodes = proof.nodes
             if proof.rest not in TRACEABLE:
                 return
-            self.lab.seek(replace(self.work.failure, cause=proof.rest, message=proof.message, draw=None, steps=None))
-            scene.wrong = []
-        elif self.lab.failure.cause != "timeout":
+            self.experiments.seek(
+                replace(self.work.failure, cause=proof.rest, message=proof.message, draw=None, steps=None)
+            )
+            reproduction.wrong = []
+        elif self.experiments.failure.cause != "timeout":
             self.allow(_SHAPES_BY)
-            scene.shrink_shape(self.work.passed)
-            scene.name_baked_batch()
+            reproduction.shrink_shape(self.work.passed)
+            reproduction.name_baked_batch()
         self.allow(_NODES_BY)
         pieces = self._pieces()
-        if not (specimen := self._without_operators(pieces)):
-            pieces, specimen = self._trace(pieces)
+        if not (submodel := self._without_operators(pieces)):
+            pieces, submodel = self._trace(pieces)
         self.allow(1)
-        if specimen:
-            self._write_reproducer(pieces, specimen, emit)
+        if submodel:
+            self._write_reproducer(pieces, submodel, emit)
         if pieces.judge:
             found = self.clues.finding
             with suppress(OutOfTime, NoValues):
@@ -131,32 +138,34 @@ class _Triage:
 
     def _pieces(self) -> Pieces:
         return Pieces(
-            self.lab, self.scene.steps, self.scene.judge or self.lab.judges()[0] if self.lab.mismatch else None
+            self.experiments,
+            self.reproduction.steps,
+            self.reproduction.judge or self.experiments.judges()[0] if self.experiments.mismatch else None,
         )
 
-    def _without_operators(self, pieces: Pieces) -> Specimen | None:
-        if self.lab.failure.cause in ("mismatch", "fallback") or not self.scene.steps[-1].feeds:
+    def _without_operators(self, pieces: Pieces) -> Submodel | None:
+        if self.experiments.failure.cause in ("mismatch", "fallback") or not self.reproduction.steps[-1].feeds:
             return None
-        specimen = tried(pieces, only_identities(pieces))
-        if not self.lab.shows_failure(specimen.seen):
+        submodel = tried(pieces, only_identities(pieces))
+        if not self.experiments.shows_failure(submodel.seen):
             return None
         self.clues.needs_no_node = True
-        self._note_origin((), specimen)
-        return specimen
+        self._note_origin((), submodel)
+        return submodel
 
-    def _trace(self, pieces: Pieces) -> tuple[Pieces, Specimen | None]:
-        culprit = self._find_node(pieces, self.scene.wrong)
-        if len(culprit.nodes) > 1 and not self.lab.mismatch:
+    def _trace(self, pieces: Pieces) -> tuple[Pieces, Submodel | None]:
+        culprit = self._find_node(pieces, self.reproduction.wrong)
+        if len(culprit.nodes) > 1 and not self.experiments.mismatch:
             pieces, culprit = self._wrong_upstream(pieces, culprit)
         self._note_culprit(pieces, culprit)
         trial = (culprit.trial if culprit.nodes else None) or pieces.best or culprit.trial
-        specimen = specimen_of(pieces, trial) if trial else None
-        if not (specimen and culprit.nodes):
-            return pieces, specimen
+        submodel = submodel_of(pieces, trial) if trial else None
+        if not (submodel and culprit.nodes):
+            return pieces, submodel
         ops = tuple(dict.fromkeys(pieces.graph.nodes[index].op_type for index in culprit.nodes))
-        self._note_origin(ops, specimen)
-        can_change = pieces.judged_graph is pieces.graph and self.lab.failure.cause != "timeout"
-        return pieces, self._shrunk(pieces, specimen) if can_change else specimen
+        self._note_origin(ops, submodel)
+        can_change = pieces.judged_graph is pieces.graph and self.experiments.failure.cause != "timeout"
+        return pieces, self._shrunk(pieces, submodel) if can_change else submodel
 
     def _find_node(self, pieces: Pieces, outputs: list[str]) -> Culprit:
         search, proof, graph = NodeSearch(pieces), self.work.failure.proof, pieces.graph
@@ -174,16 +183,16 @@ class _Triage:
 
     def _wrong_upstream(self, pieces: Pieces, culprit: Culprit) -> tuple[Pieces, Culprit]:
         """A node that fails only after others may just have been given a wrong shape or value."""
-        graph, failure, last = pieces.graph, self.lab.failure, culprit.nodes[-1]
-        if self.lab.spec.variant or failure.cause in ("timeout", "fallback"):
+        graph, failure, last = pieces.graph, self.experiments.failure, culprit.nodes[-1]
+        if self.experiments.spec.variant or failure.cause in ("timeout", "fallback"):
             return pieces, culprit
-        self.lab.seek(replace(failure, cause="mismatch"))
+        self.experiments.seek(replace(failure, cause="mismatch"))
         compared = self._pieces()
         search = NodeSearch(compared)
         with suppress(OutOfTime, NoValues):
             search.among(culprit.nodes[:-1], graph.leaving(culprit.nodes[:-1], [last], ()))
         if not search.culprit.nodes:
-            self.lab.seek(failure)
+            self.experiments.seek(failure)
             return pieces, culprit
         self.clues.misled_node = last
         return compared, search.culprit
@@ -200,13 +209,13 @@ class _Triage:
         else:
             return False
         self.clues.note(jumps=jumps)
-        if outputs := [name for name in self.scene.wrong if pieces.knows(name)]:
+        if outputs := [name for name in self.reproduction.wrong if pieces.knows(name)]:
             pieces.attempt(ours.needed_for(outputs), outputs)
         return True
 
     def _note_culprit(self, pieces: Pieces, culprit: Culprit) -> None:
         clues, graph = self.clues, pieces.graph
-        clues.graph, clues.culprit, clues.cause = graph, culprit, self.lab.failure.cause
+        clues.graph, clues.culprit, clues.cause = graph, culprit, self.experiments.failure.cause
         if culprit.nodes:
             labels = tuple(graph.labels[index] for index in culprit.nodes)
             clues.note(node=labels[0], op=graph.nodes[culprit.nodes[0]].op_type, nodes=labels)
@@ -215,17 +224,17 @@ class _Triage:
         elif clues.finding.out_of_time and pieces.best:
             clues.smallest_piece = pieces.size(pieces.best), pieces.best.nodes[-1]
 
-    def _note_origin(self, ops: tuple[str, ...], specimen: Specimen) -> None:
-        cause = self.lab.failure.cause
+    def _note_origin(self, ops: tuple[str, ...], submodel: Submodel) -> None:
+        cause = self.experiments.failure.cause
         assert cause
-        message = specimen.seen.message
+        message = submodel.seen.message
         self.clues.note(
-            origin=Origin(cause, ops, kind_of(cause, message), len(specimen.nodes), place=place_in(message))
+            origin=Origin(cause, ops, kind_of(cause, message), len(submodel.nodes), place=place_in(message))
         )
 
-    def _shrunk(self, pieces: Pieces, specimen: Specimen) -> Specimen:
+    def _shrunk(self, pieces: Pieces, submodel: Submodel) -> Submodel:
         self.allow(_SETTINGS_BY)
-        shrinker, origin = Shrinker(pieces, specimen), self.clues.finding.origin
+        shrinker, origin = Shrinker(pieces, submodel), self.clues.finding.origin
         assert origin
         with suppress(OutOfTime):
             shrinker.run()
@@ -234,29 +243,32 @@ class _Triage:
         self.clues.needless = shrinker.needless
         return shrinker.smallest
 
-    def _write_reproducer(self, pieces: Pieces, specimen: Specimen, emit: Callable[[Artifact], None]) -> None:
+    def _write_reproducer(self, pieces: Pieces, submodel: Submodel, emit: Callable[[Artifact], None]) -> None:
         clues, origin = self.clues, self.clues.finding.origin
         for other, shared in self.work.reproduced if origin else ():
             if origin and other.size <= origin.size and is_same_bug(origin, other):
                 clues.note(repro=shared, shares_repro=True)
                 clues.reproducer = "shared"
                 return
-        if self.lab.spec.inputs.has_private_samples:
+        if self.experiments.spec.inputs.has_private_samples:
             clues.note(repro_command=self.work.repro_command)
             clues.reproducer = "private"
             return
-        folder = self.lab.slot.cache.new_folder() / "reproducer"
-        load, runs = reproducer.write_reproducer(pieces, specimen, folder)
-        tries = (reproducer.failure_of(self.lab, folder) for _ in (several_tries() if self.lab.insists else [0]))
+        folder = self.experiments.slot.cache.new_folder() / "reproducer"
+        load, runs = reproducer.write_reproducer(pieces, submodel, folder)
+        tries = (
+            reproducer.failure_of(self.experiments, folder)
+            for _ in (several_tries() if self.experiments.insists else [0])
+        )
         if not (failure := next(filter(None, tries), None)):
-            self.lab.time_left()
+            self.experiments.time_left()
             clues.reproducer = "passes"
             return
         judge = pieces.judge.target if pieces.judge else None
-        got, files = specimen.seen.outputs, self.work.failure.files
-        evidence = Evidence(folder, load, failure, runs, got, summary_of(clues), judge, self.lab.insists, files)
-        write_report(evidence, self.lab.slot, max(self.lab.deadline - time.monotonic(), 0))
+        got, files = submodel.seen.outputs, self.work.failure.files
+        evidence = Evidence(folder, load, failure, runs, got, summary_of(clues), judge, self.experiments.insists, files)
+        write_report(evidence, self.experiments.slot, max(self.experiments.deadline - time.monotonic(), 0))
         for artifact in reproducer.artifacts(folder, self.work.folder):
             emit(artifact)
         clues.note(repro=self.work.folder)
-        clues.reproducer, clues.reproducer_nodes = "written", len(specimen.nodes)
+        clues.reproducer, clues.reproducer_nodes = "written", len(submodel.nodes)

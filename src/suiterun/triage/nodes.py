@@ -85,7 +85,11 @@ class NodeSearch:
         alone = failing if end == 1 else self._attempt_group([last], failing)
         if alone.verdict:
             self._blame(alone, last)
-        elif self.pieces.lab.mismatch and passing in trials and self._only_amplifies(last, trials[passing], failing):
+        elif (
+            self.pieces.experiments.mismatch
+            and passing in trials
+            and self._only_amplifies(last, trials[passing], failing)
+        ):
             self.culprit = Culprit(trial=failing, amplifier=last)
             return end
         else:
@@ -94,7 +98,7 @@ class NodeSearch:
 
     def _comparable(self, names: list[str], inside: list[int]) -> list[str]:
         """Where a variant's tensor has no counterpart in the reference, the nearest ones before it that have."""
-        if not self.pieces.lab.mismatch:
+        if not self.pieces.experiments.mismatch:
             return names
         unknown, within = [name for name in names if not self.pieces.knows(name)], set(inside)
         before = [
@@ -107,7 +111,7 @@ class NodeSearch:
         read = {name for index in nodes for name in self.graph.reads[index]}
         made = [name for index in nodes for name in self.graph.writes[index]]
         wanted = failing.seen.wrong or failing.outputs
-        outputs = [name for name in made if name in wanted] if self.pieces.lab.mismatch else []
+        outputs = [name for name in made if name in wanted] if self.pieces.experiments.mismatch else []
         outputs = outputs or self._comparable([name for name in made if name not in read], nodes)
         return self.pieces.attempt(nodes, outputs) if outputs else Trial(nodes, [], None, NOT_RUN, {}, [])
 

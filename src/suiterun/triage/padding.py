@@ -2,7 +2,7 @@
 
 import onnx
 
-from suiterun.models.graph import described
+from suiterun.models.graph import value_info_for
 from suiterun.models.nodes import attributes
 from suiterun.tensors.raw import Values
 
@@ -36,7 +36,7 @@ def _sizes_in(model: onnx.ModelProto, feeds: Values) -> dict[str, list[int]]:
     """0 where one is not known."""
     sized = onnx.ModelProto.FromString(model.SerializeToString())
     for value in sized.graph.input:
-        value.CopyFrom(described(value.name, [feeds[value.name]], sized=True))
+        value.CopyFrom(value_info_for(value.name, [feeds[value.name]], sized=True))
     graph = onnx.shape_inference.infer_shapes(sized).graph
     values = (*graph.input, *graph.value_info, *graph.output)
     found = {value.name: [axis.dim_value for axis in value.type.tensor_type.shape.dim] for value in values}

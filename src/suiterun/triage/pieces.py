@@ -13,8 +13,8 @@ from suiterun.models.graph import Graph
 from suiterun.plan.jobs import LoadSpec
 from suiterun.tensors.dtypes import cast_floats, is_float
 from suiterun.tensors.raw import Values
-from suiterun.triage.lab import Expectation, Lab, Observation
-from suiterun.triage.right_values import Layout, NoValues, Tensors, as_load, discard
+from suiterun.triage.lab import Expectation, Experiments, Observation
+from suiterun.triage.right_values import InnerTensors, NoValues, TensorLayout, as_load, discard
 from suiterun.values.measures import spread
 from suiterun.values.tolerance import Tolerance
 
@@ -35,19 +35,19 @@ class Trial:
 
 
 class Pieces:
-    def __init__(self, lab: Lab, steps: list[Step], judge: LoadSpec | None) -> None:
+    def __init__(self, experiments: Experiments, steps: list[Step], judge: LoadSpec | None) -> None:
         """With a `judge`, the pieces' outputs are compared. Without, only their faults count."""
-        self.lab, self.steps, self.judge, self.spec = lab, steps, judge, lab.spec
+        self.experiments, self.steps, self.judge, self.spec = experiments, steps, judge, experiments.spec
         self.graph = Graph(self.spec.load.model)
         self.judged_graph = Graph(judge.model) if judge and self.spec.variant else self.graph
-        self.own = Tensors(lab, self.graph, steps, [self.spec.load])
-        usual, *others = [replace(load, model=self.graph.model) for load in lab.judges()]
+        self.own = InnerTensors(experiments, self.graph, steps, [self.spec.load])
+        usual, *others = [replace(load, model=self.graph.model) for load in experiments.judges()]
         sources = [judge] if judge else [usual, self.spec.load, *others] if others else [self.spec.load, usual]
-        self.right = Tensors(lab, self.judged_graph, steps, sources)
+        self.right = InnerTensors(experiments, self.judged_graph, steps, sources)
         self.fine = False
         self.best: Trial | None = None
-        self.own_layouts: dict[str, Layout | None] = {}  # These two only for a variant.
-        self.right_layouts: dict[str, Layout | None] = {}
+        self.own_layouts: dict[str, TensorLayout | None] = {}  # These two only for a variant.
+        self.right_layouts: dict[str, TensorLayout | None] = {}
         self._known = set(self.right.names)
 
     def prepare(self) -> None:
@@ -89,14 +89,16 @@ class Pieces:
         truth = self._truth(
             list(dict.fromkeys([*graph.entering(nodes), *filter(self.knows, outputs if self.judge else ())]))
         )
-        load = as_load(self.lab, graph, graph.cut(nodes, outputs, truth), self.spec.load, truth)
+        load = as_load(self.experiments, graph, graph.cut(nodes, outputs, truth), self.spec.load, truth)
         steps = [step._replace(feeds=values) for step, values in zip(self.steps, truth, strict=True)]
         right = self._expectation(truth[-1], outputs, self._twin(load.model, truth[-1])) if self.judge else None
-        seen = self.lab.on_target(load, steps, right)
+        seen = self.experiments.on_target(load, steps, right)
         discard(load.model)
         if right and right.model:
             discard(right.model)
-        trial = Trial(nodes, outputs, self.lab.shows_failure(seen), seen, right.tolerances if right else {}, truth)
+        trial = Trial(
+            nodes, outputs, self.experiments.shows_failure(seen), seen, right.tolerances if right else {}, truth
+        )
         if trial.verdict and (self.best is None or self.size(trial) <= self.size(self.best)):
             self.best = trial
         return trial
@@ -107,7 +109,7 @@ class Pieces:
         if graph is self.graph:
             return piece
         nodes = graph.needed_for(outputs, lambda name: name in piece.facts.inputs)
-        return graph.save(graph.cut(nodes, outputs, [self._in_judged_widths(truth)]), self.lab.slot.cache)
+        return graph.save(graph.cut(nodes, outputs, [self._in_judged_widths(truth)]), self.experiments.slot.cache)
 
     def _in_judged_widths(self, values: Values) -> Values:
         layouts = {name: layout for name in values if (layout := self.right_layouts.get(name))}
@@ -135,8 +137,8 @@ class Pieces:
 
     def _on_judge(self, piece: onnx.ModelProto, feeds: Values) -> Observation:
         assert self.judge
-        load = as_load(self.lab, self.judged_graph, piece, self.judge, [feeds])
-        seen = self.lab.on_reference(load, self.steps[-1]._replace(feeds=feeds))
+        load = as_load(self.experiments, self.judged_graph, piece, self.judge, [feeds])
+        seen = self.experiments.on_reference(load, self.steps[-1]._replace(feeds=feeds))
         discard(load.model)
         return seen
 
@@ -153,7 +155,7 @@ class Pieces:
             if tolerance.measured:
                 allowed, error = failing.seen.sizes.get(name, (0, 0))
                 expectation.tolerances[name] = replace(tolerance.default(), rtol=0, atol=min(allowed, error / 2))
-        return self.lab.differing(chosen, expectation, self.steps[-1])
+        return self.experiments.differing(chosen, expectation, self.steps[-1])
 
     def _expectation(self, right: Values, names: list[str], model: Model | None) -> Expectation:
         outputs = {name: right[name] for name in names if name in right}

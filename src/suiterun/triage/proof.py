@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from suiterun.cautions import Caution, warned
+from suiterun.cautions import TypedWarning, warned
 from suiterun.checks.check import Check, run_check
 from suiterun.checks.choosing import feeds_of
 from suiterun.checks.feeds import Step
@@ -25,10 +25,10 @@ from suiterun.results import KnownBug, Proof, Result, traced_cause
 from suiterun.tensors.raw import Values
 from suiterun.triage import streams
 from suiterun.triage.finding import Clues
-from suiterun.triage.lab import Lab, Observation, OutOfTime
+from suiterun.triage.lab import Experiments, Observation, OutOfTime
 from suiterun.triage.pieces import NOT_RUN, Pieces
 from suiterun.triage.right_values import NoValues
-from suiterun.triage.scene import Scene, as_judged
+from suiterun.triage.scene import Reproduction, as_judged
 from suiterun.triage.suspects import suspects_of
 from suiterun.values.properties import broken_checks
 from suiterun.values.tolerance import Tolerance
@@ -56,7 +56,7 @@ def _with_proof(prover: "_Prover", bugs: list[KnownBug]) -> Result:
         proof = prover.prove(bugs)
     except (OutOfTime, NoValues, InputError) as error:
         why = "the time ran out; --triage-budget gives it more" if isinstance(error, OutOfTime) else error
-        return warned(failure, Caution("known-failure", f"a known failure with `op` could not be proved: {why}"))
+        return warned(failure, TypedWarning("known-failure", f"a known failure with `op` could not be proved: {why}"))
     if proof and proof.rest:
         words = f"a known failure explains {some(proof.nodes)}, but the rest fails too, with `{proof.rest}`"
         return replace(failure, proof=proof, message=f"{failure.message}\n{words}: {proof.message}")
@@ -67,9 +67,9 @@ class _Prover:
     def __init__(self, batch: Batch, failure: Result, slot: WorkerSlot, budget: float) -> None:
         self.reported = failure
         self.failure = failure = replace(failure, cause=traced_cause(failure))
-        self.lab = Lab(as_judged(batch, failure), failure, slot)
-        self.lab.deadline = time.monotonic() + budget
-        self._batch, self._scene = batch, Scene(self.lab, batch, Clues.about(failure))
+        self.experiments = Experiments(as_judged(batch, failure), failure, slot)
+        self.experiments.deadline = time.monotonic() + budget
+        self._batch, self._reproduction = batch, Reproduction(self.experiments, batch, Clues.about(failure))
 
     def prove(self, bugs: list[KnownBug]) -> Proof | None:
         """None if none of them causes this failure."""
@@ -77,8 +77,10 @@ class _Prover:
         for judge in self._judges():
             try:
                 proof = self._prove(bugs, judge)
-                if not proof and self.lab.mismatch:  # The fault may come and go. Then the rest gets more tries too.
-                    self.lab.insists = True
+                if (
+                    not proof and self.experiments.mismatch
+                ):  # The fault may come and go. Then the rest gets more tries too.
+                    self.experiments.insists = True
                     proof = self._prove(bugs, judge)
                 return proof
             except NoValues as error:
@@ -86,9 +88,9 @@ class _Prover:
         raise problem or NoValues("no reference reproduces the stored outputs")
 
     def _judges(self) -> list[LoadSpec | None]:
-        if self._scene.case.has_outputs:
-            return [self._scene.judge] if self._scene.confirm_stored() else []
-        return [*self.lab.judges()] if self.lab.spec.reference else [None]
+        if self._reproduction.case.has_outputs:
+            return [self._reproduction.judge] if self._reproduction.confirm_stored() else []
+        return [*self.experiments.judges()] if self.experiments.spec.reference else [None]
 
     def _prove(self, bugs: list[KnownBug], judge: LoadSpec | None) -> Proof | None:
         guilty: dict[int, list[int]] = {}  # By the bug's place.
@@ -113,36 +115,38 @@ class _Prover:
                 return replace(proof, rest=seen.cause, message=seen.message.partition("\n")[0])
             if not is_further and (broken := self._broken_check(pieces, seen.outputs)):
                 return replace(proof, rest="check", message=broken)
-        verdict = self._unjudged(pieces, known) if self.lab.mismatch else NO_OBJECTION
+        verdict = self._unjudged(pieces, known) if self.experiments.mismatch else NO_OBJECTION
         return replace(proof, rest=verdict.cause, message=verdict.message.partition("\n")[0])
 
     def _broken_check(self, pieces: Pieces, of_the_rest: Values) -> str:
         """Of the outputs as they would be without the known fault."""
-        checks, step = self.lab.spec.checks, pieces.steps[-1]
+        checks, step = self.experiments.spec.checks, pieces.steps[-1]
         missing = [name for name in checks if name not in of_the_rest and pieces.judge and pieces.knows(name)]
         outputs = pieces.right.fetch(missing)[-1] | of_the_rest if missing else of_the_rest
         return next(broken_checks(outputs, {name: checks[name] for name in checks.keys() & outputs}, step.dims), "")
 
     def _unjudged(self, pieces: Pieces, known: list[int]) -> Verdict:
         """Runs the whole model again: for `stable`, and for the checks of outputs that no known node reaches."""
-        lab, spec, case = self.lab, self.lab.spec, self._scene.case
+        experiments, spec, case = self.experiments, self.experiments.spec, self._reproduction.case
         reached = {name for name in spec.tolerances if not set(known).isdisjoint(pieces.graph.needed_for([name]))}
         checks = HasProperties({name: own for name, own in spec.checks.items() if name not in reached})
         if not (checks.wanted or spec.stable):
             return NO_OBJECTION
-        feeds = feeds_of(spec.inputs, case, lab.slot.cache.contents)
+        feeds = feeds_of(spec.inputs, case, experiments.slot.cache.contents)
         check = Check(feeds, judges=[checks], draws=range(1 if spec.inputs.is_streamed else spec.inputs.repeats))
-        ignored = dict.fromkeys(reached if lab.insists else (), Tolerance(mode="ignore"))  # The known fault is a race.
+        ignored = dict.fromkeys(
+            reached if experiments.insists else (), Tolerance(mode="ignore")
+        )  # The known fault is a race.
         fixed = MatchesExpected(spec.tolerances | ignored, unordered=spec.inputs.facts.unordered)
-        session = RemoteSession(lab.slot, spec.load, may_fall_back=True)
-        session.deadline = lab.deadline
-        with closing(Measurer(replace(spec.rounding, gives_expected=False), spec.load, lab.slot)) as measurer:
+        session = RemoteSession(experiments.slot, spec.load, may_fall_back=True)
+        session.deadline = experiments.deadline
+        with closing(Measurer(replace(spec.rounding, gives_expected=False), spec.load, experiments.slot)) as measurer:
             if spec.stable:
-                stable = replace(spec.stable, exact=spec.stable.exact and not lab.insists)
+                stable = replace(spec.stable, exact=spec.stable.exact and not experiments.insists)
                 has_no_others = bool(case.data) or spec.inputs.is_streamed
                 check = with_reruns(check, stable, spec.inputs, has_no_others, [WithinRounding(fixed, measurer)])
             verdict = run_check(check, Runner(session)).verdict
-        lab.time_left()
+        experiments.time_left()
         return verdict if verdict.cause else NO_OBJECTION
 
     def _failing_nodes(self, pieces: Pieces, bug: KnownBug, taken: set[int]) -> list[int]:
@@ -161,27 +165,33 @@ class _Prover:
     def _cause_in(self, pieces: Pieces, nodes: list[int]) -> str | None:
         with suppress(NoValues):
             return _try(pieces, nodes).cause
-        return _try(Pieces(self.lab, pieces.steps, None), nodes).cause  # They may bring every reference down too.
+        return _try(
+            Pieces(self.experiments, pieces.steps, None), nodes
+        ).cause  # They may bring every reference down too.
 
     def _every_draw(self, judge: LoadSpec | None) -> Iterator[tuple[Pieces, bool]]:
         """Each comes with whether it is a further draw."""
         spec = self._batch.spec
         for draw, step in self._steps():
             is_further = spec.inputs.further_at(draw) is not None
-            if is_further and judge and self.lab.on_reference(judge, step).fault:  # The job leaves such a draw out.
+            if (
+                is_further and judge and self.experiments.on_reference(judge, step).fault
+            ):  # The job leaves such a draw out.
                 continue
-            pieces = Pieces(self.lab, [step], judge)
+            pieces = Pieces(self.experiments, [step], judge)
             if judge:
                 pieces.prepare()
             yield pieces, is_further
 
     def _steps(self) -> Iterator[tuple[int, Step]]:
-        inputs, case = self._batch.spec.inputs, self._scene.case
+        inputs, case = self._batch.spec.inputs, self._reproduction.case
         if not inputs.steps:
-            yield from enumerate(map(feeds_of(inputs, case, self.lab.slot.cache.contents).step, range(inputs.draws)))
+            yield from enumerate(
+                map(feeds_of(inputs, case, self.experiments.slot.cache.contents).step, range(inputs.draws))
+            )
             return
         for first in range(0, inputs.draws, inputs.steps.count):
-            steps = streams.on_the_reference(self.lab, case, first)
+            steps = streams.on_the_reference(self.experiments, case, first)
             yield from zip(range(first, first + inputs.steps.count), steps, strict=False)
 
 

@@ -29,10 +29,10 @@ from suiterun.suite.loader import load_suite
 from suiterun.tensors.dtypes import cast_floats, is_float, name_of
 from suiterun.tensors.protos import write_set
 from suiterun.tensors.raw import Values
-from suiterun.triage.lab import Lab
+from suiterun.triage.lab import Experiments
 from suiterun.triage.pieces import Pieces
 from suiterun.triage.right_values import ranges_of
-from suiterun.triage.specimen import Specimen, answers_for
+from suiterun.triage.specimen import Submodel, answers_for
 from suiterun.values.measures import spread
 from suiterun.values.tolerance import Tolerance
 from suiterun.workers.requests import cast_for
@@ -41,40 +41,40 @@ _MOST_EMBEDDED = 1 << 30  # A model file cannot hold 2 GB.
 _MOST_DEFLATED = 1 << 20  # Larger files are weights, which take long and hardly shrink.
 
 
-def write_reproducer(pieces: Pieces, specimen: Specimen, folder: Path) -> tuple[LoadSpec, list[tuple[Values, Values]]]:
+def write_reproducer(pieces: Pieces, submodel: Submodel, folder: Path) -> tuple[LoadSpec, list[tuple[Values, Values]]]:
     """Returns its model as the target loads it, and each data set's inputs and outputs."""
-    lab, spec = pieces.lab, pieces.spec
+    experiments, spec = pieces.experiments, pieces.spec
     folder.mkdir()
-    expected = specimen.expected or answers_for(pieces, specimen) or [{} for _ in specimen.feeds]
-    _save_model(specimen.model, pieces.graph.folder, folder)
-    model = open_model(str(folder / "model.onnx"), lab.slot.cache)
+    expected = submodel.expected or answers_for(pieces, submodel) or [{} for _ in submodel.feeds]
+    _save_model(submodel.model, pieces.graph.folder, folder)
+    model = open_model(str(folder / "model.onnx"), experiments.slot.cache)
     declared, runs = model.facts.outputs, []
-    load = replace(spec.load, model=model, ranges=ranges_of(model.facts.inputs, spec.load, specimen.feeds))
-    for number, (given, right) in enumerate(zip(specimen.feeds, expected, strict=True)):
+    load = replace(spec.load, model=model, ranges=ranges_of(model.facts.inputs, spec.load, submodel.feeds))
+    for number, (given, right) in enumerate(zip(submodel.feeds, expected, strict=True)):
         feeds = cast_for(load, {name: given[name] for name in model.facts.inputs})
         answers = {name: cast_floats(right[name], declared[name].dtype) for name in declared if name in right}
         write_set(folder / f"test_data_set_{number}", feeds, answers, declared | model.facts.inputs)
         runs.append((feeds, answers))
-    _write_suite(lab, load, specimen, folder)
-    if lab.failure.cause == "fallback":  # As that suite has it.
+    _write_suite(experiments, load, submodel, folder)
+    if experiments.failure.cause == "fallback":  # As that suite has it.
         load = replace(load, target=dataclasses.replace(load.target, min_offload=1))
     return load, runs
 
 
-def _write_suite(lab: Lab, load: LoadSpec, specimen: Specimen, folder: Path) -> None:
-    spec, inputs = lab.spec, load.model.facts.inputs
+def _write_suite(experiments: Experiments, load: LoadSpec, submodel: Submodel, folder: Path) -> None:
+    spec, inputs = experiments.spec, load.model.facts.inputs
     target = {key: value for key, value in load.target.written.items() if key != "engine_cache"}
     if load.shapes == "static" or load.ranges:
         target["shapes"] = load.shapes
-    if lab.failure.cause == "fallback":
+    if experiments.failure.cause == "fallback":
         target["min_offload"] = 1
     elif load.target.runtime_spec.may_leave_nodes(load.target):
         target["min_offload"] = 0
     tolerances = {
         name: _as_keys(
-            _for_own_file(rule, specimen.seen.sizes.get(name), spec.variant), specimen.expected[-1].get(name), inputs
+            _for_own_file(rule, submodel.seen.sizes.get(name), spec.variant), submodel.expected[-1].get(name), inputs
         )
-        for name, rule in (specimen.tolerances if lab.mismatch else {}).items()
+        for name, rule in (submodel.tolerances if experiments.mismatch else {}).items()
     }
     if tolerances:
         target["tolerance"] = {"outputs": tolerances}
@@ -83,7 +83,7 @@ def _write_suite(lab: Lab, load: LoadSpec, specimen: Specimen, folder: Path) -> 
         entry["second_opinion"] = "none"
     if spec.rounding.precision != load.target.precision:
         entry["precision"] = spec.rounding.precision
-    if lab.failure.cause == "timeout":
+    if experiments.failure.cause == "timeout":
         entry |= {"timeout": load.limits.timeout, "load_timeout": load.limits.load_timeout}
     if ranged := dict(_ranged_inputs(load)):
         entry["inputs"] = ranged
@@ -93,11 +93,10 @@ def _write_suite(lab: Lab, load: LoadSpec, specimen: Specimen, folder: Path) -> 
         "targets": {spec.load.target.name: target},
         "models": {"reproducer": entry},
     }
-    heading = (
-        f"# Reproduces {lab.failure.cause} from {' '.join(lab.failure.id.split())!a}. Run `suiterun suite.yaml`.\n"
-    )
-    if lab.failure.files:
-        heading += "# The piece is from {!a}, and the stored outputs from {!a}.\n".format(*lab.failure.files)
+    job = " ".join(experiments.failure.id.split())
+    heading = f"# Reproduces {experiments.failure.cause} from {job!a}. Run `suiterun suite.yaml`.\n"
+    if experiments.failure.files:
+        heading += "# The piece is from {!a}, and the stored outputs from {!a}.\n".format(*experiments.failure.files)
     (folder / "suite.yaml").write_text(heading + yaml.dump(suite, Dumper=_Dumper, sort_keys=False), encoding="utf-8")
 
 
@@ -161,24 +160,28 @@ def _ranged_inputs(load: LoadSpec) -> Iterator[tuple[str, Any]]:
             yield name, {"shape": shape}
 
 
-def failure_of(lab: Lab, folder: Path) -> Result | None:
+def failure_of(experiments: Experiments, folder: Path) -> Result | None:
     """Runs the folder's suite as a user would, in a new worker."""
     try:
-        plan = make_plan(load_suite(str(folder / "suite.yaml")), Selection(), lab.slot.cache)
+        plan = make_plan(load_suite(str(folder / "suite.yaml")), Selection(), experiments.slot.cache)
     except UsageError:
         return None
     results: list[Any] = []
     for batch in plan.batches:
         # On a cluster's node, the variables that the target names were expanded by the driver.
-        own, left = lab.spec.load, lab.time_left()
+        own, left = experiments.spec.load, experiments.time_left()
         target = dataclasses.replace(own.target, min_offload=batch.target.min_offload)
         limits = replace(
             own.limits, timeout=min(own.limits.timeout, left), load_timeout=min(own.limits.load_timeout, left)
         )
         load = replace(batch.spec.load, target=target, limits=limits)
-        lab.slot.drop_worker()
-        run_batch(BatchWork(Batch(replace(batch.spec, load=load, opinions=()), batch.cases)), lab.slot, results.append)
-    return next((item for item in results if isinstance(item, Result) and item.cause == lab.failure.cause), None)
+        experiments.slot.drop_worker()
+        run_batch(
+            BatchWork(Batch(replace(batch.spec, load=load, opinions=()), batch.cases)), experiments.slot, results.append
+        )
+    return next(
+        (item for item in results if isinstance(item, Result) and item.cause == experiments.failure.cause), None
+    )
 
 
 def artifacts(folder: Path, relative: str) -> Iterator[Artifact]:

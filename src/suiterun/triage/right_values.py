@@ -17,7 +17,7 @@ from suiterun.models.outlines import outline_of
 from suiterun.plan.jobs import LoadSpec, Ranges
 from suiterun.tensors.dtypes import name_of
 from suiterun.tensors.raw import Values
-from suiterun.triage.lab import Lab
+from suiterun.triage.lab import Experiments
 
 _VALUES_AT_ONCE = 1 << 24
 
@@ -26,16 +26,16 @@ class NoValues(Exception):
     """The tensors inside the graph could not be had."""
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
 
 
-class Tensors:
+class InnerTensors:
     """Of one graph, from the first of the `sources` that can compute them."""
 
-    def __init__(self, lab: Lab, graph: Graph, steps: list[Step], sources: Sequence[LoadSpec]) -> None:
-        self.lab, self.graph, self.steps, self.sources = lab, graph, steps, sources
+    def __init__(self, experiments: Experiments, graph: Graph, steps: list[Step], sources: Sequence[LoadSpec]) -> None:
+        self.experiments, self.graph, self.steps, self.sources = experiments, graph, steps, sources
         needed = graph.needed_for(graph.model.facts.outputs)
         self.names = [name for index in needed if not graph.is_constant(index) for name in graph.writes[index]]
         self._all: list[Values] | None = None
@@ -54,11 +54,11 @@ class Tensors:
         piece = self.graph.cut(self.graph.needed_for(names), list(names), [step.feeds for step in self.steps])
         problem = ""
         for source in self.sources:
-            load = as_load(self.lab, self.graph, piece, source, [step.feeds for step in self.steps])
-            if source is self.lab.spec.load:
-                found = [self.lab.on_target(load, [step]) for step in self.steps]
+            load = as_load(self.experiments, self.graph, piece, source, [step.feeds for step in self.steps])
+            if source is self.experiments.spec.load:
+                found = [self.experiments.on_target(load, [step]) for step in self.steps]
             else:
-                found = [self.lab.on_reference(load, step) for step in self.steps]
+                found = [self.experiments.on_reference(load, step) for step in self.steps]
             discard(load.model)
             fault = next((seen.fault for seen in found if seen.fault and not seen.outputs), None)
             if fault is None:
@@ -83,17 +83,19 @@ class Tensors:
             held, largest = held + size, max(largest, size)
         yield names[start:]
 
-    def layouts(self) -> dict[str, Layout | None]:
+    def layouts(self) -> dict[str, TensorLayout | None]:
         """Of every tensor, in the last step. None for a sequence or the like."""
-        found: dict[str, Layout | None] = {}
+        found: dict[str, TensorLayout | None] = {}
         for chunk in self.in_chunks(self.names):
             for name, value in self.fetch(chunk)[-1].items():
-                found[name] = Layout(name_of(value.dtype), value.shape) if isinstance(value, np.ndarray) else None
+                found[name] = TensorLayout(name_of(value.dtype), value.shape) if isinstance(value, np.ndarray) else None
         return found
 
 
-def as_load(lab: Lab, graph: Graph, piece: onnx.ModelProto, whole: LoadSpec, feeds: list[Values]) -> LoadSpec:
-    model = graph.save(piece, lab.slot.cache)
+def as_load(
+    experiments: Experiments, graph: Graph, piece: onnx.ModelProto, whole: LoadSpec, feeds: list[Values]
+) -> LoadSpec:
+    model = graph.save(piece, experiments.slot.cache)
     fed = tuple(name for name in whole.fed_initializers if name in model.facts.inputs)
     return replace(whole, model=model, ranges=ranges_of(model.facts.inputs, whole, feeds), fed_initializers=fed)
 

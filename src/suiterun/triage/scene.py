@@ -15,7 +15,7 @@ from suiterun.results import Result
 from suiterun.tensors.raw import Values
 from suiterun.triage import streams
 from suiterun.triage.finding import Clues, Recurrence, SmallestShape, StoredData
-from suiterun.triage.lab import Expectation, Lab, OutOfTime, several_tries
+from suiterun.triage.lab import Expectation, Experiments, OutOfTime, several_tries
 from suiterun.triage.shapes import ShapeSearch, fewest_earlier
 
 
@@ -30,10 +30,10 @@ def as_judged(batch: Batch, failure: Result) -> JobSpec:
     return spec
 
 
-class Scene:
-    def __init__(self, lab: Lab, batch: Batch, clues: Clues) -> None:
-        self.lab, self.batch, self.clues = lab, batch, clues
-        self.case = next(case for case in batch.cases if case.name == lab.failure.case)
+class Reproduction:
+    def __init__(self, experiments: Experiments, batch: Batch, clues: Clues) -> None:
+        self.experiments, self.batch, self.clues = experiments, batch, clues
+        self.case = next(case for case in batch.cases if case.name == experiments.failure.case)
         self.judge = self.spec.reference  # What gives the right values.
         self.stored: Values | None = None
         self.draw = 0
@@ -42,11 +42,11 @@ class Scene:
 
     @property
     def spec(self) -> JobSpec:
-        return self.lab.spec
+        return self.experiments.spec
 
     def reproduce(self) -> bool:
         """Whether there are `steps` that fail. If not, the clues say why."""
-        if self.lab.mismatch and self.case.has_outputs and not self.confirm_stored():
+        if self.experiments.mismatch and self.case.has_outputs and not self.confirm_stored():
             return False
         if not (self._reproduce_in_stream() if self.spec.inputs.is_streamed else self._reproduce_case()):
             self.clues.recurrence = Recurrence("never")
@@ -55,17 +55,19 @@ class Scene:
 
     def confirm_stored(self) -> bool:
         assert self.case.data
-        self.stored = read_stored(self.case.data, "output", self.spec.inputs.facts, self.lab.slot.cache.contents)
+        self.stored = read_stored(
+            self.case.data, "output", self.spec.inputs.facts, self.experiments.slot.cache.contents
+        )
         ran: dict[str, bool] = {}
-        if self._finds_judge(self.lab.judges(), ran):
+        if self._finds_judge(self.experiments.judges(), ran):
             return True
         if not self.spec.changed_since_recording:
             self.clues.stored_data = StoredData("stale", ran)
             return False
         copy = self.spec.rounding.model
-        if copy and self._finds_judge([replace(judge, model=copy) for judge in self.lab.judges()], {}):
+        if copy and self._finds_judge([replace(judge, model=copy) for judge in self.experiments.judges()], {}):
             self.clues.stored_data = StoredData("model changed", ran)
-            self.lab.spec = replace(self.spec, variant=True)
+            self.experiments.spec = replace(self.spec, variant=True)
             return True
         self.clues.stored_data = StoredData("model changed, with no copy", ran)
         return False
@@ -74,7 +76,7 @@ class Scene:
         """One that reproduces the stored outputs."""
         step = self._step(self.case)
         for judge in candidates:
-            seen = self.lab.on_reference(judge, step, self._expectation(self.stored or {}))
+            seen = self.experiments.on_reference(judge, step, self._expectation(self.stored or {}))
             if not seen.fault and not seen.wrong:
                 self.judge = judge
                 return True
@@ -82,26 +84,28 @@ class Scene:
         return False
 
     def _step(self, case: Case, draw: int = 0) -> Step:
-        return feeds_of(self.spec.inputs, case, self.lab.slot.cache.contents).step(draw)
+        return feeds_of(self.spec.inputs, case, self.experiments.slot.cache.contents).step(draw)
 
     def _expectation(self, outputs: Values) -> Expectation:
         return Expectation(outputs, self.spec.tolerances, self.spec.rounding.model)
 
     def _fails(self, steps: list[Step]) -> bool | None:
         right = self.stored
-        may_be_invalid = self.lab.mismatch or (steps[-1].dims != self.case.dims and not self.spec.inputs.is_streamed)
+        may_be_invalid = self.experiments.mismatch or (
+            steps[-1].dims != self.case.dims and not self.spec.inputs.is_streamed
+        )
         if right is None and self.judge and not self.case.has_outputs and may_be_invalid:
-            judged = self.lab.on_reference(self.judge, steps[-1])
-            if judged.fault and (self.lab.mismatch or judged.fault.cause == "run"):  # It is not meant for them.
+            judged = self.experiments.on_reference(self.judge, steps[-1])
+            if judged.fault and (self.experiments.mismatch or judged.fault.cause == "run"):  # It is not meant for them.
                 return None
             right = judged.outputs
-        if not self.lab.mismatch:
-            return self.lab.shows_failure(self.lab.on_target(self.spec.load, steps))
+        if not self.experiments.mismatch:
+            return self.experiments.shows_failure(self.experiments.on_target(self.spec.load, steps))
         if right is None:
             return None
-        seen = self.lab.on_target(self.spec.load, steps, self._expectation(right))
+        seen = self.experiments.on_target(self.spec.load, steps, self._expectation(right))
         self.wrong = seen.wrong or self.wrong
-        return self.lab.shows_failure(seen)
+        return self.experiments.shows_failure(seen)
 
     def comes_and_goes(self) -> bool:
         verdicts = set()
@@ -113,18 +117,18 @@ class Scene:
         return False
 
     def _reproduce_in_stream(self) -> bool:
-        if shown := streams.show_again(self.lab, self.case, self._fails):
+        if shown := streams.show_again(self.experiments, self.case, self._fails):
             self.steps, self.clues.recurrence = shown
             self.clues.note(after=tuple(step.name for step in shown.steps[:-1]))
         return shown is not None
 
     def name_baked_batch(self) -> None:
         """A wrong value in a file that the reference runs too is the target's doing."""
-        if self.lab.failure.cause == "run" or (self.spec.variant and self.lab.mismatch):
+        if self.experiments.failure.cause == "run" or (self.spec.variant and self.experiments.mismatch):
             self.clues.baked_batch = baked_batch_in(self.spec.load.model, self.steps[-1].feeds)
 
     def _reproduce_case(self) -> bool:
-        draws, failed = range(self.spec.inputs.draws), self.lab.failure.draw
+        draws, failed = range(self.spec.inputs.draws), self.experiments.failure.draw
         suspects = range(self.spec.inputs.repeats) if failed is None else [failed]
         for self.draw in suspects:
             self.steps = [self._step(self.case, self.draw)]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from suiterun.models import nodes
-from suiterun.models.graph import described
+from suiterun.models.graph import value_info_for
 from suiterun.models.nodes import opsets_of, reads_of, schema_of
 from suiterun.models.signatures import ANY, formal_of, main_operand, plain_value
 from suiterun.origins import kind_of
@@ -16,7 +16,7 @@ from suiterun.results import Condition
 from suiterun.tensors.dtypes import Array, dtype_named, is_integer, name_of
 from suiterun.triage.padding import with_explicit_pads
 from suiterun.triage.pieces import Pieces
-from suiterun.triage.specimen import Specimen, answers_for, tried
+from suiterun.triage.specimen import Submodel, answers_for, tried
 
 _ONNX_TYPES = {"float32": "tensor(float)", "int32": "tensor(int32)"}
 _TRANSPOSING = {"transA": 0, "transB": 1}  # Without it, that operand must be turned.
@@ -26,9 +26,9 @@ _REFUSALS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 class Shrinker:
     """`smallest` always fails, so it may be stopped at any point."""
 
-    def __init__(self, pieces: Pieces, specimen: Specimen) -> None:
-        self._pieces, self._lab, self.smallest = pieces, pieces.lab, specimen
-        self._kind = kind_of(specimen.seen.cause, specimen.seen.message)
+    def __init__(self, pieces: Pieces, submodel: Submodel) -> None:
+        self._pieces, self._experiments, self.smallest = pieces, pieces.experiments, submodel
+        self._kind = kind_of(submodel.seen.cause, submodel.seen.message)
         self._has_judge = True
         self.needed: dict[str, Condition] = {}  # With the values that they had.
         self.needless: list[str] = []
@@ -48,7 +48,7 @@ class Shrinker:
     def _spell_out_pads(self) -> None:
         for place in range(len(self.smallest.model.graph.node)):
             if model := with_explicit_pads(self.smallest.model, place, self.smallest.feeds[-1]):
-                self._adopt_if_failing(Specimen(model, self.smallest.feeds))
+                self._adopt_if_failing(Submodel(model, self.smallest.feeds))
 
     def _drop_settings(self) -> bool:
         dropped = len(self.needless)
@@ -94,28 +94,28 @@ class Shrinker:
         if False in verdicts and True not in verdicts:
             self.needed["to"] = own
 
-    def _adopt_if_failing(self, candidate: Specimen | None) -> bool | None:
+    def _adopt_if_failing(self, candidate: Submodel | None) -> bool | None:
         """None where the candidate is not valid, or ends in some other way."""
         if candidate and self._has_judge:
             candidate = self._judged(candidate)
         if candidate is None or not (self._has_judge or _is_valid(candidate.model)):
             return None
         candidate = tried(self._pieces, candidate)
-        verdict = self._lab.shows_failure(candidate.seen)
-        if verdict and self._lab.mismatch and kind_of("mismatch", candidate.seen.message) != self._kind:
+        verdict = self._experiments.shows_failure(candidate.seen)
+        if verdict and self._experiments.mismatch and kind_of("mismatch", candidate.seen.message) != self._kind:
             return None
         self.smallest = candidate if verdict else self.smallest
         return verdict
 
-    def _judged(self, specimen: Specimen) -> Specimen | None:
-        expected = answers_for(self._pieces, specimen)
+    def _judged(self, submodel: Submodel) -> Submodel | None:
+        expected = answers_for(self._pieces, submodel)
         if not expected:
             return None
-        model = onnx.ModelProto.FromString(specimen.model.SerializeToString())
+        model = onnx.ModelProto.FromString(submodel.model.SerializeToString())
         for output in model.graph.output:
-            output.CopyFrom(described(output.name, [values[output.name] for values in expected], sized=False))
+            output.CopyFrom(value_info_for(output.name, [values[output.name] for values in expected], sized=False))
         tolerances = {name: self._pieces.tolerance(name, value) for name, value in expected[-1].items()}
-        return Specimen(model, specimen.feeds, expected, tolerances)
+        return Submodel(model, submodel.feeds, expected, tolerances)
 
 
 def _optional_settings(node: onnx.NodeProto, model: onnx.ModelProto) -> Iterator[tuple[str, Condition]]:
@@ -128,8 +128,8 @@ def _optional_settings(node: onnx.NodeProto, model: onnx.ModelProto) -> Iterator
             yield formal_of(schema, position).name, ANY
 
 
-def _without(specimen: Specimen, place: int, setting: str) -> Specimen | None:
-    model, changed = _untyped_copy(specimen.model), {}
+def _without(submodel: Submodel, place: int, setting: str) -> Submodel | None:
+    model, changed = _untyped_copy(submodel.model), {}
     node = model.graph.node[place]
     if found := next((index for index, own in enumerate(node.attribute, 1) if own.name == setting), None):
         if node.op_type == "Gemm" and setting in _TRANSPOSING and node.attribute[found - 1].i:
@@ -139,30 +139,30 @@ def _without(specimen: Specimen, place: int, setting: str) -> Specimen | None:
         node.input[[formal.name for formal in schema_of(node, opsets_of(model)).inputs].index(setting)] = ""
         while node.input and not node.input[-1]:
             del node.input[-1]
-    return _with_operands(specimen, model, changed)
+    return _with_operands(submodel, model, changed)
 
 
-def _retyped(specimen: Specimen, old: str, new: str) -> Specimen | None:
+def _retyped(submodel: Submodel, old: str, new: str) -> Submodel | None:
     """The operands that share the main one's type constraint get the new type, if the operators take it."""
-    model, changed = _untyped_copy(specimen.model), {}
-    for node in specimen.nodes:
+    model, changed = _untyped_copy(submodel.model), {}
+    for node in submodel.nodes:
         if (schema := schema_of(node, opsets_of(model))) is None or not node.input:
             return None
         constraint = formal_of(schema, main_operand(node))
         if _ONNX_TYPES[new] not in constraint.types:
             return None
         for position, name in enumerate(node.input):
-            value = specimen.value_of(name) if formal_of(schema, position).type_str == constraint.type_str else None
+            value = submodel.value_of(name) if formal_of(schema, position).type_str == constraint.type_str else None
             if value is not None and name_of(value.dtype) == old:
                 changed[name] = lambda tensor: tensor.astype(dtype_named(new))
-    return _with_operands(specimen, model, changed)
+    return _with_operands(submodel, model, changed)
 
 
-def _cast_to(specimen: Specimen, type_code: int) -> Specimen:
-    model = _untyped_copy(specimen.model)
+def _cast_to(submodel: Submodel, type_code: int) -> Submodel:
+    model = _untyped_copy(submodel.model)
     [cast] = [node for node in model.graph.node if node.op_type == "Cast"]
     next(attribute for attribute in cast.attribute if attribute.name == "to").i = type_code
-    return Specimen(model, specimen.feeds)
+    return Submodel(model, submodel.feeds)
 
 
 def _untyped_copy(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -173,13 +173,13 @@ def _untyped_copy(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _with_operands(
-    specimen: Specimen, model: onnx.ModelProto, changed: Mapping[str, Callable[[Array], Array]]
-) -> Specimen | None:
+    submodel: Submodel, model: onnx.ModelProto, changed: Mapping[str, Callable[[Array], Array]]
+) -> Submodel | None:
     """It also drops the inputs and constants that nothing reads any more."""
     graph = model.graph
     read = {name for node in graph.node for name in reads_of(node)} | {value.name for value in graph.output}
-    values = {name: specimen.value_of(name) for name in changed}
-    if any(value is None for value in values.values()) or any(read.isdisjoint(node.output) for node in specimen.nodes):
+    values = {name: submodel.value_of(name) for name in changed}
+    if any(value is None for value in values.values()) or any(read.isdisjoint(node.output) for node in submodel.nodes):
         return None
     feeds = [
         {
@@ -187,10 +187,10 @@ def _with_operands(
             for name, value in given.items()
             if name in read
         }
-        for given in specimen.feeds
+        for given in submodel.feeds
     ]
     for value in [value for value in graph.input if value.name in changed]:
-        value.CopyFrom(described(value.name, [given[value.name] for given in feeds], sized=True))
+        value.CopyFrom(value_info_for(value.name, [given[value.name] for given in feeds], sized=True))
     for tensor in [tensor for tensor in graph.initializer if tensor.name in changed]:
         tensor.CopyFrom(
             onnx.numpy_helper.from_array(changed[tensor.name](np.asarray(values[tensor.name])), tensor.name)
@@ -199,7 +199,7 @@ def _with_operands(
     for listed in (graph.input, graph.initializer):
         for index in reversed([index for index, item in enumerate(listed) if item.name not in read]):
             del listed[index]
-    return Specimen(model, feeds)
+    return Submodel(model, feeds)
 
 
 def _is_valid(model: onnx.ModelProto) -> bool:

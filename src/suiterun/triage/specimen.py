@@ -15,7 +15,7 @@ from suiterun.values.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
-class Specimen:
+class Submodel:
     model: onnx.ModelProto
     feeds: list[Values]  # In each step.
     expected: list[Values] = field(default_factory=list)  # Empty until a reference has given them.
@@ -35,14 +35,14 @@ class Specimen:
         return next(map(onnx.numpy_helper.to_array, tensors), None)
 
 
-def specimen_of(pieces: Pieces, trial: Trial) -> Specimen:
+def submodel_of(pieces: Pieces, trial: Trial) -> Submodel:
     model = pieces.model_of(trial)
     feeds = [{value.name: truth[value.name] for value in model.graph.input} for truth in trial.truth]
     expected = [{name: truth[name] for name in trial.outputs if name in truth} for truth in trial.truth]
-    return Specimen(model, feeds, expected if pieces.judge else [], trial.tolerances, trial.seen)
+    return Submodel(model, feeds, expected if pieces.judge else [], trial.tolerances, trial.seen)
 
 
-def only_identities(pieces: Pieces) -> Specimen:
+def only_identities(pieces: Pieces) -> Submodel:
     """The model's inputs and opsets, with none of its operators."""
     source, feeds = pieces.graph.proto, [step.feeds for step in pieces.steps]
     model = onnx.ModelProto(ir_version=source.ir_version, opset_import=source.opset_import)
@@ -51,28 +51,28 @@ def only_identities(pieces: Pieces) -> Specimen:
         model.graph.input.append(value)
         model.graph.node.append(onnx.helper.make_node("Identity", [value.name], [f"{value.name}/again"]))
         model.graph.output.append(onnx.helper.make_value_info(f"{value.name}/again", value.type))
-    return Specimen(model, feeds)
+    return Submodel(model, feeds)
 
 
-def answers_for(pieces: Pieces, specimen: Specimen) -> list[Values]:
+def answers_for(pieces: Pieces, submodel: Submodel) -> list[Values]:
     """What it should give in each step, if anything here can compute that."""
-    for judge in [pieces.judge] if pieces.judge else pieces.lab.judges():
-        load = as_load(pieces.lab, pieces.graph, specimen.model, judge, specimen.feeds)
-        found = [pieces.lab.on_reference(load, step) for step in _steps_of(pieces, specimen)]
+    for judge in [pieces.judge] if pieces.judge else pieces.experiments.judges():
+        load = as_load(pieces.experiments, pieces.graph, submodel.model, judge, submodel.feeds)
+        found = [pieces.experiments.on_reference(load, step) for step in _steps_of(pieces, submodel)]
         discard(load.model)
         if not any(seen.fault for seen in found):
             return [seen.outputs for seen in found]
     return []
 
 
-def tried(pieces: Pieces, specimen: Specimen) -> Specimen:
+def tried(pieces: Pieces, submodel: Submodel) -> Submodel:
     """With what the target makes of it."""
-    load = as_load(pieces.lab, pieces.graph, specimen.model, pieces.spec.load, specimen.feeds)
-    right = Expectation(specimen.expected[-1], specimen.tolerances, load.model) if pieces.judge else None
-    seen = pieces.lab.on_target(load, _steps_of(pieces, specimen), right)
+    load = as_load(pieces.experiments, pieces.graph, submodel.model, pieces.spec.load, submodel.feeds)
+    right = Expectation(submodel.expected[-1], submodel.tolerances, load.model) if pieces.judge else None
+    seen = pieces.experiments.on_target(load, _steps_of(pieces, submodel), right)
     discard(load.model)
-    return replace(specimen, seen=seen)
+    return replace(submodel, seen=seen)
 
 
-def _steps_of(pieces: Pieces, specimen: Specimen) -> list[Step]:
-    return [step._replace(feeds=step.feeds | feeds) for step, feeds in zip(pieces.steps, specimen.feeds, strict=True)]
+def _steps_of(pieces: Pieces, submodel: Submodel) -> list[Step]:
+    return [step._replace(feeds=step.feeds | feeds) for step, feeds in zip(pieces.steps, submodel.feeds, strict=True)]

@@ -13,7 +13,7 @@ from suiterun.checks.sample_feeds import SampleFeeds
 from suiterun.checks.stepped_feeds import SteppedFeeds
 from suiterun.plan.jobs import Case
 from suiterun.triage.finding import Recurrence
-from suiterun.triage.lab import Lab
+from suiterun.triage.lab import Experiments
 from suiterun.triage.shapes import fewest_earlier
 
 _WORST_TRIED = 3
@@ -27,15 +27,15 @@ class FailingRuns(NamedTuple):
     recurrence: Recurrence
 
 
-def show_again(lab: Lab, case: Case, fails: Fails) -> FailingRuns | None:
-    return _at_a_step(lab, case, fails) if lab.spec.inputs.steps else _in_a_sample(lab, fails)
+def show_again(experiments: Experiments, case: Case, fails: Fails) -> FailingRuns | None:
+    return _at_a_step(experiments, case, fails) if experiments.spec.inputs.steps else _in_a_sample(experiments, fails)
 
 
-def _in_a_sample(lab: Lab, fails: Fails) -> FailingRuns | None:
-    inputs, worst = lab.spec.inputs, lab.failure.samples.worst if lab.failure.samples else ()
+def _in_a_sample(experiments: Experiments, fails: Fails) -> FailingRuns | None:
+    inputs, worst = experiments.spec.inputs, experiments.failure.samples.worst if experiments.failure.samples else ()
     assert inputs.samples
-    feeds = SampleFeeds(inputs, lab.slot.cache.contents)
-    for sample in worst[:_WORST_TRIED] if lab.mismatch else worst:
+    feeds = SampleFeeds(inputs, experiments.slot.cache.contents)
+    for sample in worst[:_WORST_TRIED] if experiments.mismatch else worst:
         if fails([alone := feeds.alone(sample.number)]):
             return FailingRuns([alone], Recurrence("one sample", alone.name))
     draw = (worst[0].number - 1) // inputs.samples.batch if worst else 0
@@ -52,39 +52,39 @@ def _after_others(earlier: list[Step], last: Step, fails: Fails) -> FailingRuns 
     return FailingRuns([*needed, last], Recurrence("earlier runs", last.name))
 
 
-def _at_a_step(lab: Lab, case: Case, fails: Fails) -> FailingRuns | None:
+def _at_a_step(experiments: Experiments, case: Case, fails: Fails) -> FailingRuns | None:
     """Each step is given the reference's state, so that one that fails is wrong on its own."""
-    spec, stepped = lab.spec, lab.failure.steps
+    spec, stepped = experiments.spec, experiments.failure.steps
     assert spec.inputs.steps
     wrong = stepped.wrong or 1 if stepped else 1
     first_draw = (stepped.start if stepped else 0) * spec.inputs.steps.count
-    *earlier, last = deque(itertools.islice(on_the_reference(lab, case, first_draw), wrong), _EARLIER_STEPS)
+    *earlier, last = deque(itertools.islice(on_the_reference(experiments, case, first_draw), wrong), _EARLIER_STEPS)
     if fails([last]):
         return FailingRuns([last], Recurrence("one step", last.name))
     if shown := _after_others(earlier, last, fails):
         return shown
-    if not lab.mismatch:
+    if not experiments.mismatch:
         return None
     carried = spec.inputs.steps.carry
     measured = {
         name: own.as_measured() for name, own in spec.tolerances.items() if own.mode == "values" or name in carried
     }
-    lab.spec = replace(
+    experiments.spec = replace(
         spec, tolerances=spec.tolerances | measured, general_tolerance=spec.general_tolerance.as_measured()
     )
-    for step in itertools.islice(on_the_reference(lab, case, first_draw), wrong):
+    for step in itertools.islice(on_the_reference(experiments, case, first_draw), wrong):
         if fails([step]):
             return FailingRuns([step], Recurrence("the state", step.name))
     return FailingRuns([], Recurrence("only drift"))
 
 
-def on_the_reference(lab: Lab, case: Case, first_draw: int) -> Iterator[Step]:
-    feeds = feeds_of(lab.spec.inputs, case, lab.slot.cache.contents)
+def on_the_reference(experiments: Experiments, case: Case, first_draw: int) -> Iterator[Step]:
+    feeds = feeds_of(experiments.spec.inputs, case, experiments.slot.cache.contents)
     assert isinstance(feeds, SteppedFeeds)
     for index in itertools.count():
         step = feeds.step(first_draw + index)
         yield step._replace(name=f"step {index + 1}")
-        seen = lab.on_reference(lab.spec.reference or lab.spec.load, step)
+        seen = experiments.on_reference(experiments.spec.reference or experiments.spec.load, step)
         if seen.fault:
             return
         feeds.advance(step, seen.outputs, None)

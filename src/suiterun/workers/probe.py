@@ -83,7 +83,7 @@ def probe(target: Target, slot: WorkerSlot, emit: Callable[[TargetInfo], None]) 
     )
 
 
-def identity_of(target: Target, slot: WorkerSlot) -> object:
+def runtime_key(target: Target, slot: WorkerSlot) -> object:
     """For the key of what is cached from a target that the run has not started."""
     if (settings := digest_of(ascii(target))) not in slot.probed:
         probe(target, slot, lambda info: slot.probed.update({settings: info}))

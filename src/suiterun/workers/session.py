@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from suiterun.backends.api import Runtime
 from suiterun.backends.registry import BUILT_IN
-from suiterun.cautions import Caution, of_kind
+from suiterun.cautions import TypedWarning, of_kind
 from suiterun.models.weight_copies import loadable_path
 from suiterun.plan.jobs import LoadSpec
 from suiterun.redaction import keep_secret
@@ -156,16 +156,18 @@ class RemoteSession:
         printed, self._printed = self._printed, b""
         return readable(printed)
 
-    def warnings(self) -> Iterator[Caution]:
+    def warnings(self) -> Iterator[TypedWarning]:
         yield from of_kind("runtime", self._load_warnings)
         target = self.spec.target
         idle = [key for key in self._unread if key.startswith("options.") or key in target.written]
         if self._unread and target.min_offload and not self.placement.provider:
             idle.append("min_offload")
         for key in idle:
-            yield Caution("unused", f"the backend {target.backend} makes no use of `{key}` in the target {target.name}")
+            yield TypedWarning(
+                "unused", f"the backend {target.backend} makes no use of `{key}` in the target {target.name}"
+            )
         if self.placement.provider and not self.placement.nodes:
-            yield Caution("weak", "the graph was folded to no nodes, so the provider ran nothing")
+            yield TypedWarning("weak", "the graph was folded to no nodes, so the provider ran nothing")
 
     def _take_worker(self) -> int:
         """Returns the backend's number in it."""

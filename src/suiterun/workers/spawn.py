@@ -31,14 +31,14 @@ class Process:
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BYTES)
         self.log, their_log = os.pipe()
         their_lifeline, self._lifeline = os.pipe()
-        self.trays = shared.new_descriptor()
+        self.buffers = shared.new_descriptor()
         try:
             self.popen = subprocess.Popen(
                 [python or sys.executable, *arguments],
                 stdin=their_channel.fileno(),
                 stdout=their_log,
                 stderr=their_log,
-                pass_fds=[their_lifeline, *([] if self.trays is None else [self.trays])],
+                pass_fds=[their_lifeline, *([] if self.buffers is None else [self.buffers])],
                 env=_environment(python, variables or {}),
                 start_new_session=True,
             )
@@ -67,8 +67,8 @@ class Process:
         self.channel.close()
         os.close(self.log)
         os.close(self._lifeline)
-        if self.trays is not None:
-            os.close(self.trays)
+        if self.buffers is not None:
+            os.close(self.buffers)
 
 
 def _kill_on_hangup(pipe: int, group: int) -> None:

@@ -35,7 +35,7 @@ class Ticket(Struct, eq=False):
     memory: int | None
     is_ahead: bool  # Nobody waits for it yet.
     size: int = 0  # In bytes, with the answer's once that has come.
-    tray: int | None = None
+    buffer: int | None = None
     answer: tuple[dict[str, Any], Values] | None = None
     fault: Fault | None = None
     printed: bytes = b""
@@ -53,8 +53,8 @@ class Worker:
         self._requests = 0
         self._inbox, self._unsent = wire.Inbox(self._read_into), deque[bytes | memoryview]()
         self._log = Log(process.log)
-        self._trays: shared.Trays | None = None
-        self._free_trays: list[int] = []
+        self._buffers: shared.SharedBuffers | None = None
+        self._free_buffers: list[int] = []
         self._answers_are_large: bool | None = False  # None until a model has given its first.
         self._usual_seconds = 0.0  # Of its last requests that were sent ahead.
         self._deadline = self._next_weighing = 0.0
@@ -64,10 +64,10 @@ class Worker:
 
     def open(self, settings: dict[str, Any], timeout: float) -> int:
         """Returns the backend's number."""
-        address = None if self.process.trays is None else shared.address_of(self.process.trays)
-        reply, _ = self.receive(self.send("start", {"op": "open", "target": settings, "trays": address}, timeout))
-        if reply["has_trays"] and not self._trays and (trays := shared.Trays.at(address)):
-            self._trays, self._free_trays = trays, list(reversed(range(shared.TRAYS)))
+        address = None if self.process.buffers is None else shared.address_of(self.process.buffers)
+        reply, _ = self.receive(self.send("start", {"op": "open", "target": settings, "buffers": address}, timeout))
+        if reply["has_buffers"] and not self._buffers and (buffers := shared.SharedBuffers.at(address)):
+            self._buffers, self._free_buffers = buffers, list(reversed(range(shared.BUFFERS)))
         return int(reply["backend"])
 
     def send(
@@ -90,12 +90,12 @@ class Worker:
         ticket.size = sum(map(len, parts))
         if phase == "load":
             self._answers_are_large = None
-        is_large = ticket.size >= shared.WORTH_A_TRAY or self._answers_are_large is not False
-        # A tray's pages would count as the worker's memory.
-        if is_large and self._trays and self._free_trays and request["op"] == "run" and not memory:
-            ticket.tray = self._free_trays.pop()
-            size = self._trays.put(ticket.tray, shared.REQUEST, parts)
-            parts = wire.encode({**request, "tray": ticket.tray, "in_tray": size}, None if size else values)
+        is_large = ticket.size >= shared.WORTH_A_BUFFER or self._answers_are_large is not False
+        # A buffer's pages would count as the worker's memory.
+        if is_large and self._buffers and self._free_buffers and request["op"] == "run" and not memory:
+            ticket.buffer = self._free_buffers.pop()
+            size = self._buffers.put(ticket.buffer, shared.REQUEST, parts)
+            parts = wire.encode({**request, "buffer": ticket.buffer, "in_buffer": size}, None if size else values)
         self._unanswered.append(ticket)
         self._unsent += parts
         if not ahead:
@@ -143,7 +143,7 @@ class Worker:
 
     def close(self) -> None:
         if self.alive:
-            self.alive, self._trays = False, None
+            self.alive, self._buffers = False, None
             self.process.close()
         while self._unanswered:
             self._unanswered.pop().is_lost = True
@@ -163,7 +163,7 @@ class Worker:
         ticket = self._unanswered[0]
         self._deadline = time.monotonic() + ticket.timeout  # What we did since sending is not the worker's slowness.
         try:
-            message = self._inbox.receive() if ticket.tray is None else self._from_tray(ticket.tray)
+            message = self._inbox.receive() if ticket.buffer is None else self._from_buffer(ticket.buffer)
             reply, outputs = wire.decode(message, from_bits)
             if reply.get("seconds", 0) > ticket.timeout:
                 raise Overdue(ticket.timeout)
@@ -181,17 +181,17 @@ class Worker:
         if ticket.is_ahead:
             self._usual_seconds += (min(reply["seconds"], _SHORT_NAP) - self._usual_seconds) / 32
         if outputs:
-            self._answers_are_large = len(message) >= shared.WORTH_A_TRAY
+            self._answers_are_large = len(message) >= shared.WORTH_A_BUFFER
 
-    def _from_tray(self, tray: int) -> memoryview:
+    def _from_buffer(self, buffer: int) -> memoryview:
         """A copy, so that the worker cannot change what is being judged."""
-        assert self._trays
+        assert self._buffers
         note, _ = wire.decode(self._inbox.receive())
-        if not note["keeps_tray"]:
-            self._free_trays.append(tray)
-        if not note["in_tray"]:
+        if not note["keeps_buffer"]:
+            self._free_buffers.append(buffer)
+        if not note["in_buffer"]:
             return self._inbox.receive()
-        return np.array(self._trays.view(tray, shared.REPLY, note["in_tray"])).data
+        return np.array(self._buffers.view(buffer, shared.REPLY, note["in_buffer"])).data
 
     def _read_into(self, buffer: memoryview) -> int:
         while not self._wait():

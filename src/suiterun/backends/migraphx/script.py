@@ -6,14 +6,14 @@ import os
 from typing import Any
 
 from suiterun.backends.migraphx.options import COMPILE_OPTIONS, parse_options
-from suiterun.backends.scripting import ScriptParts, ScriptRequest, Source, literal
+from suiterun.backends.scripting import ScriptParts, ScriptRequest, SourceCode, literal
 
 _HELPER = "migraphx_ctypes"
 
 
 def parts(request: ScriptRequest) -> ScriptParts:
     target, options = request.target, request.target["options"]
-    parse, _ = parse_options(options, request.load, lambda *axis: Source(f"shape.dynamic_dimension{axis}"))
+    parse, _ = parse_options(options, request.load, lambda *axis: SourceCode(f"shape.dynamic_dimension{axis}"))
     compile_options = {name: options[name] for name in COMPILE_OPTIONS if name in options}
     quantizers = [] if target["precision"] == "fp32" else [f"quantize_{target['precision']}"]
     names = ", ".join(["get_target", "parse_onnx", *quantizers, *(["shape"] if "map_dyn_input_dims" in parse else [])])

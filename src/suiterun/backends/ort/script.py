@@ -15,7 +15,7 @@ from suiterun.backends.ort.options import (
     options_for,
     options_without_profiles,
 )
-from suiterun.backends.scripting import ScriptParts, ScriptRequest, Source, literal
+from suiterun.backends.scripting import ScriptParts, ScriptRequest, SourceCode, literal
 
 _HELPER = "ort_plugins"
 _PACKAGES = {
@@ -96,7 +96,7 @@ def _session_options(request: ScriptRequest) -> Iterator[str]:
         yield "    options.register_custom_ops_library(path)"
     for name, value in target["session"].items():
         if "." in name:
-            text = value if isinstance(value, Source) else as_text(value)
+            text = value if isinstance(value, SourceCode) else as_text(value)
             yield f"options.add_session_config_entry({literal(name)}, {literal(text)})"
         elif name == "execution_mode":
             yield f"options.execution_mode = ort.ExecutionMode.ORT_{value.upper()}"
@@ -129,7 +129,7 @@ def _session(request: ScriptRequest) -> Iterator[str]:
 
 
 def _provider_options(request: ScriptRequest, spelt: dict[str, str]) -> str:
-    variables = {name: value for name, value in request.target["options"].items() if isinstance(value, Source)}
+    variables = {name: value for name, value in request.target["options"].items() if isinstance(value, SourceCode)}
     return literal(spelt | variables)
 
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from suiterun.cautions import Caution
+from suiterun.cautions import TypedWarning
 from suiterun.checks.feeds import Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, MatchesExpected, Verdict, as_margin
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.checks.rounding.measurer import CannotMeasure, Measurement, Measurer
 from suiterun.checks.rounding.pieces import read_in_pieces
-from suiterun.checks.rounding.readings import WIDE, ProvesNothing, Reader, Readings, zeros_like
+from suiterun.checks.rounding.readings import WIDE, AllowanceReader, ProvesNothing, Readings, zeros_like
 from suiterun.errors import InputError, count, some
 from suiterun.values.allowance import tensors_in
 from suiterun.values.compare import Comparison, listing
@@ -44,7 +44,7 @@ class Weighing:
 
     def __init__(self, judge: WithinRounding, answer: Answer, found: Comparison, verdict: Verdict) -> None:
         assert answer.expected is not None
-        self.judge, self.measurer, self.reader = judge, judge.measurer, Reader(judge.fixed, answer.step.feeds)
+        self.judge, self.measurer, self.reader = judge, judge.measurer, AllowanceReader(judge.fixed, answer.step.feeds)
         self.answer, self.expected, self.found, self.verdict = answer, answer.expected, found, verdict
         measured = {name: own for name, own in judge.fixed.tolerances.items() if own.measured and name in self.expected}
         self.is_asked = not all(own.unasked for own in measured.values())
@@ -71,7 +71,7 @@ class Weighing:
         verdict = self.judge.fixed.in_numbers().judge(self.answer)
         if verdict.cause:
             return replace(verdict, message=f"{verdict.message}\n{why}", unmeasured=why)
-        warning = Caution("rounding", f"the fixed default tolerance decided, because {why.splitlines()[0]}")
+        warning = TypedWarning("rounding", f"the fixed default tolerance decided, because {why.splitlines()[0]}")
         return replace(verdict, warnings=(*verdict.warnings, warning), excused=self.verdict.excused)
 
     def read(self, measurement: Measurement, names: list[str]) -> Readings:
@@ -151,7 +151,7 @@ class Weighing:
             margin=self._margin(share),
             rounding=as_margin(share),
             excused=self.verdict.excused or (not self.is_asked and self._is_beyond_default()),
-            warnings=(*self.verdict.warnings, *(Caution("weak", words.format(name)) for name in list(gross)[:3])),
+            warnings=(*self.verdict.warnings, *(TypedWarning("weak", words.format(name)) for name in list(gross)[:3])),
         )
 
     def failed(self, readings: Readings, advises: bool = True) -> Verdict:

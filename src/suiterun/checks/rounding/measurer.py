@@ -23,7 +23,7 @@ from suiterun.tensors.raw import Values
 from suiterun.values.allowance import Allowance, Moves, stays_finite, tensors_in
 from suiterun.values.compare import compare
 from suiterun.workers.faults import Fault
-from suiterun.workers.probe import identity_of
+from suiterun.workers.probe import runtime_key
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot, worker_key
 
@@ -49,7 +49,7 @@ class Measurement(NamedTuple):
     mixes_widths: bool
 
 
-class Pieces(NamedTuple):
+class CutGraph(NamedTuple):
     step: Step  # With the right values at the cuts among its feeds.
     at_cuts: Values
     missing: int  # Cuts that the tested file has no tensor for.
@@ -118,7 +118,7 @@ class Measurer:
 
         return self._cached(("outputs",), [step.feeds], compute)[1]
 
-    def pieces(self, step: Step, closed: Collection[str]) -> Pieces:
+    def pieces(self, step: Step, closed: Collection[str]) -> CutGraph:
         """Cut wherever both files have the tensor, except at those that are `closed`."""
 
         def compute() -> tuple[dict[str, Any], Values]:
@@ -136,13 +136,13 @@ class Measurer:
         if not at_cuts:
             raise CannotMeasure("the graph cannot be cut into pieces")
         fed = step._replace(feeds=step.feeds | tested.feeds_at(at_cuts))
-        return Pieces(fed, at_cuts, len(found) - len(at_cuts), same_wiring)
+        return CutGraph(fed, at_cuts, len(found) - len(at_cuts), same_wiring)
 
-    def in_pieces(self, pieces: Pieces, closer: bool) -> Measurement:
+    def in_pieces(self, pieces: CutGraph, closer: bool) -> Measurement:
         compute = functools.partial(self._measure, pieces.step, pieces.at_cuts, None, closer)
         return _decoded(self._cached(("pieces", closer), [pieces.step.feeds], compute))
 
-    def target_in_pieces(self, pieces: Pieces) -> Values:
+    def target_in_pieces(self, pieces: CutGraph) -> Values:
         tested = self._tested
         shapes = "static" if tested.target.runtime_spec.compiles(tested.target) else tested.shapes
         load = replace(
@@ -165,7 +165,7 @@ class Measurer:
     @property
     def _first_runtime(self) -> object:
         target = self._spec.runtimes[0]
-        return identity_of(target, self._slot_for(target))
+        return runtime_key(target, self._slot_for(target))
 
     def _slot_for(self, target: Target) -> WorkerSlot:
         """The job's own worker is otherwise busy with the next case."""

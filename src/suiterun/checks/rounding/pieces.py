@@ -1,8 +1,8 @@
 """Judges a graph in pieces, each fed the reference's values, so that one flipped step cannot spread."""
 
 from suiterun.checks.feeds import Step
-from suiterun.checks.rounding.measurer import CannotMeasure, Measurement, Measurer, Pieces
-from suiterun.checks.rounding.readings import WIDE, ProvesNothing, Reader, Readings, shapes_in, zeros_like
+from suiterun.checks.rounding.measurer import CannotMeasure, CutGraph, Measurement, Measurer
+from suiterun.checks.rounding.readings import WIDE, AllowanceReader, ProvesNothing, Readings, shapes_in, zeros_like
 from suiterun.errors import some
 from suiterun.tensors.rankings import in_usual_order
 from suiterun.tensors.raw import Values
@@ -11,7 +11,7 @@ _ANOTHER_TENSOR = 30  # Times the allowance.
 _RECUTS = 2
 
 
-def read_in_pieces(measurer: Measurer, reader: Reader, step: Step, names: list[str]) -> Readings:
+def read_in_pieces(measurer: Measurer, reader: AllowanceReader, step: Step, names: list[str]) -> Readings:
     """Of the outputs `names`, and of the tensors at the cuts. Raises CannotMeasure or ProvesNothing.
 
     A file that is wired in another way may give a name to another tensor. So a cut that is far off is closed, to see
@@ -35,7 +35,7 @@ def read_in_pieces(measurer: Measurer, reader: Reader, step: Step, names: list[s
 
 
 def _read(
-    measurer: Measurer, reader: Reader, pieces: Pieces, outputs: Values, names: list[str]
+    measurer: Measurer, reader: AllowanceReader, pieces: CutGraph, outputs: Values, names: list[str]
 ) -> tuple[Measurement, Readings]:
     measurement = measurer.in_pieces(pieces, closer=False)
     judged, right = list(dict.fromkeys([*pieces.at_cuts, *names])), measurement.baseline
@@ -48,7 +48,9 @@ def _read(
     return measurement, readings
 
 
-def _require_proof(reader: Reader, pieces: Pieces, measurement: Measurement, outputs: Values, found: Readings) -> None:
+def _require_proof(
+    reader: AllowanceReader, pieces: CutGraph, measurement: Measurement, outputs: Values, found: Readings
+) -> None:
     right = measurement.baseline
     wide = [name for name, reading in found.items() if reading.excess.width > WIDE]
     if pieces.missing > len(pieces.at_cuts) and reader.beyond_default(outputs, right, wide):

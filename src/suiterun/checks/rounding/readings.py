@@ -21,7 +21,7 @@ class ProvesNothing(Exception):
     pass
 
 
-class Reading(NamedTuple):
+class TensorReading(NamedTuple):
     """Of one tensor."""
 
     excess: Excess
@@ -51,7 +51,7 @@ class Reading(NamedTuple):
         return self.is_explained(can_jump) and not is_lone_step
 
 
-class Readings(dict[str, Reading]):
+class Readings(dict[str, TensorReading]):
     """For each output, its tensor that is furthest beyond its allowance."""
 
     @property
@@ -76,7 +76,7 @@ class Readings(dict[str, Reading]):
         return self.share > 1 and (measurement.can_jump or self.share < _BEYOND_DOUBT)
 
 
-class Reader(NamedTuple):
+class AllowanceReader(NamedTuple):
     fixed: MatchesExpected
     feeds: Values
 
@@ -100,15 +100,17 @@ class Reader(NamedTuple):
                 readings[name] = worst._replace(excess=worst.excess._replace(width=widest))
         return readings
 
-    def _read_tensor(self, measurement: Measurement, name: str, got: Array, want: Array, own: Allowance) -> Reading:
+    def _read_tensor(
+        self, measurement: Measurement, name: str, got: Array, want: Array, own: Allowance
+    ) -> TensorReading:
         tolerance = self.tolerance(name)
         times = tolerance.measured or 1
         if ranking := next((ranking for ranking in measurement.rankings if ranking.indices == name), None):
             entries = measurement.baseline[ranking.operand]
             [of_entries] = measurement.allowances[ranking.operand]
-            return Reading(ranking_excess(got, want, ranking, entries, of_entries, times), got, want, times)
+            return TensorReading(ranking_excess(got, want, ranking, entries, of_entries, times), got, want, times)
         shown = shown_positions(tolerance, self.feeds, name, want.shape)
-        return Reading(excess(got, want, own, shown, times), got, want, times)
+        return TensorReading(excess(got, want, own, shown, times), got, want, times)
 
     def beyond_default(self, got: Values, want: Values, names: list[str]) -> list[str]:
         ours, theirs = ({name: side[name] for name in names} for side in (got, want))

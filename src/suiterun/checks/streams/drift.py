@@ -4,6 +4,7 @@ The outputs are then held to what the reference explains when it runs through al
 must also be right on its own: the reference, given the target's state, must give the same within rounding.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -14,7 +15,6 @@ from suiterun.checks.judges import Answer, Verdict
 from suiterun.checks.oracles import ReferenceFailed
 from suiterun.checks.rounding.judge import Weighing, WithinRounding
 from suiterun.checks.rounding.measurer import NO_NUDGES, CannotMeasure, Measurement, Measurer, patterns_of
-from suiterun.checks.streams.live import LiveReference
 from suiterun.plan.steps import Steps
 from suiterun.tensors.dtypes import Array
 from suiterun.tensors.raw import Values
@@ -28,8 +28,8 @@ _STEADY = 1 / 8  # The share of a nudge that is the same at every step, as a wei
 
 
 class WithinDrift:
-    def __init__(self, plain: WithinRounding, reference: LiveReference, steps: Steps) -> None:
-        self._plain, self._reference, self._steps = plain, reference, steps
+    def __init__(self, plain: WithinRounding, on_reference: Callable[[Step], Values], steps: Steps) -> None:
+        self._plain, self._on_reference, self._steps = plain, on_reference, steps
         self._measures = any(own.measured for own in plain.fixed.tolerances.values())
         self._nudged = NudgedSteps(plain.measurer, steps)
         self._has_drifted = False
@@ -72,7 +72,7 @@ class WithinDrift:
         ignored = {name: Tolerance(mode="ignore") for name, own in judge.fixed.tolerances.items() if not own.measured}
         fixed = judge.fixed._replace(tolerances=judge.fixed.tolerances | ignored, must_compare=False)
         step = answer.step._replace(for_reference=None)
-        return judge._replace(fixed=fixed).judge(answer._replace(step=step, expected=self._reference.outputs_for(step)))
+        return judge._replace(fixed=fixed).judge(answer._replace(step=step, expected=self._on_reference(step)))
 
     def _explained(self, answer: Answer, verdict: Verdict) -> Verdict:
         """A tolerance in numbers is obeyed, so this only adds words."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from suiterun.cautions import Caution
+from suiterun.cautions import TypedWarning
 from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, MatchesExpected, Verdict
 from suiterun.checks.ranked import Ranked
 from suiterun.errors import count
@@ -27,14 +27,14 @@ class _Badness(NamedTuple):
     error: float = 0.0
 
 
-class Judges(NamedTuple):
+class SampleJudges(NamedTuple):
     fixed: MatchesExpected
     deciding: Judge  # Of a batch that the fixed tolerances do not settle.
     explaining: Judge | None  # Of the worst batch, at the end. With None, `deciding` gets each, and may end the job.
 
 
 class EverySample:
-    def __init__(self, judges: Judges, ranked: Ranked | None, draws: int) -> None:
+    def __init__(self, judges: SampleJudges, ranked: Ranked | None, draws: int) -> None:
         self._judges, self._ranked, self._draws = judges, ranked, draws
         self._is_measured = any(own.measured for own in judges.fixed.tolerances.values())
         self.restart()
@@ -44,8 +44,8 @@ class EverySample:
         self._worst: dict[int, tuple[_Badness, WorstSample]] = {}
         self._furthest: tuple[tuple[float, float], Answer] | None = None
         self._first_wrong: Answer | None = None
-        self._warnings: list[Caution] | None = None  # Those of every batch so far.
-        self._doubts: dict[Caution, None] = {}  # What the deciding judge said of any batch.
+        self._warnings: list[TypedWarning] | None = None  # Those of every batch so far.
+        self._doubts: dict[TypedWarning, None] = {}  # What the deciding judge said of any batch.
 
     def judge(self, answer: Answer) -> Verdict:
         rows, judges = answer.step.rows, self._judges

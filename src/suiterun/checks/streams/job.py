@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from suiterun.checks.check import Outcome
 from suiterun.checks.feeds import Feeds, Step
 from suiterun.checks.judges import Answer, Judge, Observer
-from suiterun.checks.opinions import Doubting, Panel
+from suiterun.checks.opinions import Parties, SecondOpinion
 from suiterun.checks.ranked import Ranked
 from suiterun.checks.rounding.judge import WithinRounding
 from suiterun.checks.stepped_feeds import SteppedFeeds
 from suiterun.checks.streams.drift import WithinDrift
-from suiterun.checks.streams.every_sample import EverySample, Judges
+from suiterun.checks.streams.every_sample import EverySample, SampleJudges
 from suiterun.checks.streams.live import LiveReference
 from suiterun.plan.jobs import InputSpec
 from suiterun.results import Result, Stepped
@@ -51,12 +51,16 @@ class StreamedJob:
         self._rows = step.rows
         return step
 
-    def judges(self, rounding: WithinRounding, panel: Panel, ranked: Ranked | None) -> list[Judge]:
+    def judges(self, rounding: WithinRounding, parties: Parties, ranked: Ranked | None) -> list[Judge]:
         inputs, fixed = self._inputs, rounding.fixed
-        if inputs.steps and isinstance(panel.oracle, LiveReference):
-            judges = Judges(fixed, Doubting(WithinDrift(rounding, panel.oracle, inputs.steps), fixed, panel), None)
+        if inputs.steps and isinstance(parties.oracle, LiveReference):
+            judges = SampleJudges(
+                fixed,
+                SecondOpinion(WithinDrift(rounding, parties.oracle.outputs_for, inputs.steps), fixed, parties),
+                None,
+            )
         else:
-            judges = Judges(fixed, rounding._replace(explains=False), Doubting(rounding, fixed, panel))
+            judges = SampleJudges(fixed, rounding._replace(explains=False), SecondOpinion(rounding, fixed, parties))
         if not inputs.samples:
             return [Observer(self._advance), judges.deciding, *([ranked] if ranked else [])]
         self._samples = EverySample(judges, ranked, inputs.draws)

@@ -15,7 +15,7 @@ from suiterun.storage.files import digest_of, own_build
 from suiterun.tensors import wire
 from suiterun.tensors.dtypes import from_bits
 from suiterun.tensors.raw import Values
-from suiterun.workers.probe import identity_of
+from suiterun.workers.probe import runtime_key
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
@@ -76,7 +76,7 @@ class LiveReference(Oracle):
 
     def _key(self, step: Step) -> str:
         if not self._prefix:
-            runtime = digest_of(identity_of(self.load.target, self._session.slot), own_build())
+            runtime = digest_of(runtime_key(self.load.target, self._session.slot), own_build())
             self._prefix = key_prefix(self.load, runtime)
         return key_of(self._prefix, step.feeds)
 

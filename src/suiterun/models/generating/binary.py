@@ -17,7 +17,7 @@ from suiterun.models.generating.values import (
     SHORT_FLOATS,
     WIDE_NUMBERS,
     ZERO_TO_ONE,
-    Shape,
+    GrownShape,
     Span,
     Value,
     broadcast,
@@ -34,8 +34,8 @@ def is_modest(x: Value) -> bool:
     return x.span.magnitude <= (11 if x.dtype in BYTES else 100)
 
 
-def joint_shape(*operands: Value) -> Shape:
-    shape: Shape | None = ()
+def joint_shape(*operands: Value) -> GrownShape:
+    shape: GrownShape | None = ()
     for operand in operands:
         assert shape is not None
         shape = broadcast(shape, operand.shape)

@@ -14,9 +14,9 @@ from suiterun.models.generating.values import (
     FREE,
     NO_TRAITS,
     SCATTERED,
-    Shape,
+    GrownShape,
+    Qualities,
     Span,
-    Traits,
     Value,
     broadcast,
     count,
@@ -57,12 +57,12 @@ class Builder:
         """Whether it is an input or constant that nothing depends on yet, and so cannot cancel another value."""
         return not self.is_read(value) and (value.name in self.constants or value in self.inputs)
 
-    def new_input(self, dtype: str, shape: Shape) -> Value:
+    def new_input(self, dtype: str, shape: GrownShape) -> Value:
         value = self.restricted_input(dtype, shape, drawn_span(dtype))
         self.reusable.append(value)
         return value
 
-    def restricted_input(self, dtype: str, shape: Shape, span: Span) -> Value:
+    def restricted_input(self, dtype: str, shape: GrownShape, span: Span) -> Value:
         """An input that suiterun draws within the domain of the node that reads it. No other node gets it."""
         traits = EXACT | SCATTERED if dtype in FLOATS else EXACT
         self.inputs.append(Value(f"input_{len(self.inputs) + 1}", dtype, shape, span, traits))
@@ -77,7 +77,7 @@ class Builder:
     def optional_constant(self, numbers: ArrayLike | None, dtype: str = "int64") -> Value | None:
         return None if numbers is None else self.constant(numbers, dtype)
 
-    def random_constant(self, dtype: str, shape: Shape, span: Span) -> Value:
+    def random_constant(self, dtype: str, shape: GrownShape, span: Span) -> Value:
         """The free dimension, which a constant cannot have, becomes 1."""
         sizes = tuple(1 if size == FREE else size for size in shape)
         if dtype in FLOATS:
@@ -86,7 +86,7 @@ class Builder:
             numbers = [self.chance.integer(int(span.low), int(span.high)) for _ in range(count(sizes))]
         return self.constant(np.reshape(numbers, sizes), dtype)
 
-    def weights(self, dtype: str, shape: Shape, magnitude: float = 1, input_share: float = 0.15) -> Value:
+    def weights(self, dtype: str, shape: GrownShape, magnitude: float = 1, input_share: float = 0.15) -> Value:
         """An operand of just this shape: mostly a constant, which compilers fold, and otherwise an input."""
         if FREE in shape or self.chance.happens(input_share):
             return self.new_input(dtype, shape)
@@ -116,14 +116,14 @@ class Builder:
         shape = self.shape_around(first.shape) if self.chance.happens(0.2) else self.shape_within(first.shape)
         return self.weights(dtype, shape, input_share=0.45)
 
-    def shape_within(self, shape: Shape) -> Shape:
+    def shape_within(self, shape: GrownShape) -> GrownShape:
         """A shape that broadcasts to this one."""
         if self.chance.happens(0.35):
             return shape
         trailing = shape[self.chance.integer(0, len(shape)) :]
         return tuple(1 if self.chance.happens(0.35) else size for size in trailing)
 
-    def shape_around(self, shape: Shape) -> Shape:
+    def shape_around(self, shape: GrownShape) -> GrownShape:
         """A shape that stretches this one, if it is small, when the two broadcast."""
         if count(shape) > MOST_VALUES // 6:
             return shape
@@ -142,9 +142,9 @@ class Builder:
         attributes: Attributes | None = None,
         *,
         dtype: str | None = None,
-        shape: Shape | None = None,
+        shape: GrownShape | None = None,
         span: Span | None = None,
-        traits: Traits = NO_TRAITS,
+        traits: Qualities = NO_TRAITS,
     ) -> Value:
         """Adds a node. Its output has the first operand's type, shape and span, unless others are given."""
         first = operands[0]
@@ -159,7 +159,7 @@ class Builder:
             dtype or first.dtype, first.shape if shape is None else shape, span or first.span, traits
         )
 
-    def add_output(self, dtype: str, shape: Shape, span: Span, traits: Traits = NO_TRAITS) -> Value:
+    def add_output(self, dtype: str, shape: GrownShape, span: Span, traits: Qualities = NO_TRAITS) -> Value:
         """Gives the latest node one more output."""
         node = self.nodes[-1]
         name = f"{node.name}_out{len(node.outputs) + 1 if node.outputs else ''}"

@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from suiterun.models.generating.catalogue import OPERATORS, VERSION
-from suiterun.models.generating.growing import Graph, grow_graph
+from suiterun.models.generating.growing import GrownGraph, grow_graph
 from suiterun.models.generating.values import TYPE_CODES, Value
 
 # Graphs are valid by construction. Further attempts are for a release of onnx that is stricter.
@@ -31,7 +31,7 @@ def make_model(seed: int, number: int, operators: Sequence[str]) -> onnx.ModelPr
     raise RuntimeError(f"ONNX's checker refused model {number} {ATTEMPTS} times: {refusal}") from refusal
 
 
-def to_model(graph: Graph) -> onnx.ModelProto:
+def to_model(graph: GrownGraph) -> onnx.ModelProto:
     model = onnx.ModelProto(producer_name="suiterun", producer_version=f"generator {VERSION}")
     model.opset_import.add(domain="", version=graph.opset)
     model.ir_version = helper.find_min_ir_version_for(model.opset_import)

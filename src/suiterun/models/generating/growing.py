@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from suiterun.models.generating.builder import Builder, Node
 from suiterun.models.generating.catalogue import BY_NAME
 from suiterun.models.generating.chance import Chance
-from suiterun.models.generating.patterns import CHAINS, LAYERS, Step
+from suiterun.models.generating.patterns import CHAINS, LAYERS, PatternStep
 from suiterun.models.generating.values import Value
 
 OPSETS = (13, 14, 15, 16, 17, 17, 17, 17, 18, 18, 18, 18, 19, 19, 19, 20, 20, 21, 21)
@@ -22,7 +22,7 @@ OFFERS = 30
 
 
 @dataclass(frozen=True)
-class Graph:
+class GrownGraph:
     opset: int
     nodes: list[Node]
     inputs: list[Value]
@@ -34,7 +34,7 @@ class Graph:
 class Move:
     """A way to lengthen a graph: one operator, or a pattern."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[PatternStep, ...]
     nodes: int
 
 
@@ -57,7 +57,7 @@ def menu_of(operators: tuple[str, ...], opset: int) -> Menu:
     return Menu(names, singles, patterns)
 
 
-def grow_graph(seed: int, number: int, operators: Sequence[str], attempt: int = 0) -> Graph:
+def grow_graph(seed: int, number: int, operators: Sequence[str], attempt: int = 0) -> GrownGraph:
     """The order of the operators, and any repeats, make no difference."""
     chosen = tuple(sorted(set(operators)))
     unknown = [name for name in chosen if name not in BY_NAME]
@@ -98,10 +98,10 @@ def _lengthen(graph: Builder, menu: Menu, operand: Value | None, room: int, with
     return latest
 
 
-def _finish(graph: Builder) -> Graph:
+def _finish(graph: Builder) -> GrownGraph:
     # Now and then a value that a node reads is an output too, which a fusion must not swallow.
     outputs = [value for value in graph.computed if not graph.is_read(value) or graph.chance.happens(0.04)]
     inputs = [value for value in graph.inputs if graph.is_read(value)]
     read = {name for node in graph.nodes for name in node.inputs}
     constants = {name: array for name, array in graph.constants.items() if name in read}
-    return Graph(graph.opset, graph.nodes, inputs, outputs, constants)
+    return GrownGraph(graph.opset, graph.nodes, inputs, outputs, constants)

@@ -12,7 +12,7 @@ from suiterun.models.generating.values import (
     LONG_INTEGERS,
     NO_TRAITS,
     WIDE_NUMBERS,
-    Shape,
+    GrownShape,
     Span,
     Value,
     count,
@@ -20,7 +20,7 @@ from suiterun.models.generating.values import (
 )
 
 
-def indices_into(graph: Builder, length: int, shape: Shape) -> Value:
+def indices_into(graph: Builder, length: int, shape: GrownShape) -> Value:
     dtype = graph.chance.one_of(("int64", "int64", "int32"))
     if FREE in shape or graph.chance.happens(0.25):
         return graph.restricted_input(dtype, shape, Span(0, length - 1))
@@ -60,7 +60,7 @@ def gather_elements(graph: Builder, name: str, x: Value) -> Value:
     )
 
 
-def coordinates(graph: Builder, sizes: list[int], places: list[int], shape: Shape) -> Value:
+def coordinates(graph: Builder, sizes: list[int], places: list[int], shape: GrownShape) -> Value:
     """Flat places in a box of these sizes, as indices of this shape with one more axis for the coordinates."""
     rows = [
         [
@@ -104,7 +104,7 @@ MOST_UPDATES = 3
 
 
 def scatter(
-    graph: Builder, name: str, x: Value, indices: Value, shape: Shape, reduction: str | None, axis: int | None
+    graph: Builder, name: str, x: Value, indices: Value, shape: GrownShape, reduction: str | None, axis: int | None
 ) -> Value:
     updates = graph.weights(x.dtype, shape, input_share=0.6)
     span = x.span.joined(updates.span)

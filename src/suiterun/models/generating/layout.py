@@ -12,7 +12,7 @@ from suiterun.models.generating.values import (
     LONG_INTEGERS,
     WIDE_NUMBERS,
     ZERO,
-    Shape,
+    GrownShape,
     Size,
     Span,
     Value,
@@ -48,11 +48,11 @@ def reshape(graph: Builder, name: str, x: Value) -> Value:
 def flatten(graph: Builder, name: str, x: Value) -> Value:
     axis = 1 if FREE in x.shape else graph.chance.integer(0, x.rank)
     written = graph.chance.either_end(axis, x.rank) if axis < x.rank else axis
-    shape: Shape = (FREE if FREE in x.shape else count(x.shape[:axis]), count(x.shape[axis:]))
+    shape: GrownShape = (FREE if FREE in x.shape else count(x.shape[:axis]), count(x.shape[axis:]))
     return graph.add(name, [x], {"axis": graph.chance.maybe(1) if axis == 1 else written}, shape=shape, traits=x.traits)
 
 
-def with_unit_axis(shape: Shape) -> Shape:
+def with_unit_axis(shape: GrownShape) -> GrownShape:
     return shape if 1 in shape else with_size(shape, len(shape) // 2, 1)
 
 
@@ -198,7 +198,7 @@ def pad_axes(graph: Builder, x: Value, axes: list[int], mode: str | None, may_cr
     return graph.add("Pad", [x, pads, fill, named], {"mode": mode}, shape=shape, span=span, traits=x.traits & EXACT)
 
 
-def with_channel_blocks(shape: Shape) -> Shape:
+def with_channel_blocks(shape: GrownShape) -> GrownShape:
     batch, channels, *image = fixed_from(1)(shape)
     has_blocks = int(channels) % 4 == 0 or int(channels) % 9 == 0
     return (batch, channels if has_blocks else 8, *image)
@@ -212,7 +212,7 @@ def depth_to_space(graph: Builder, name: str, x: Value) -> Value:
     return graph.add(name, [x], attributes, shape=shape, traits=x.traits)
 
 
-def with_even_image(shape: Shape) -> Shape:
+def with_even_image(shape: GrownShape) -> GrownShape:
     batch, channels, *image = fixed_from(1)(shape)
     return (batch, channels, *(int(size) + int(size) % 2 for size in image))
 
@@ -266,5 +266,5 @@ OPERATORS = [
     Operator("DepthToSpace", depth_to_space, FLOATS, (4, 4), with_channel_blocks, most_values=200, weight=3),
     Operator("SpaceToDepth", space_to_depth, FLOATS, (4, 4), with_even_image),
     Operator("Trilu", triangle, FLOATS + LONG_INTEGERS, (2, 5), since=14),
-    Operator("Shape", shape_of, ALL_TYPES, RANKS, weight=1),
+    Operator("GrownShape", shape_of, ALL_TYPES, RANKS, weight=1),
 ]

@@ -9,7 +9,7 @@ from suiterun.models.generating.values import (
     FLOATS,
     SCATTERED,
     SHORT_FLOATS,
-    Shape,
+    GrownShape,
     Span,
     Value,
     count,
@@ -19,7 +19,7 @@ from suiterun.models.generating.values import (
 EPSILONS = (1e-5, 1e-3, 0.125)
 
 
-def standard_span(shape: Shape) -> Span:
+def standard_span(shape: GrownShape) -> Span:
     """Of this many numbers once they are standardized, and then scaled and shifted by at most 1."""
     return Span.up_to(math.sqrt(count(shape)) + 1)
 
@@ -92,7 +92,7 @@ def local_response_norm(graph: Builder, name: str, x: Value) -> Value:
 LONG_LAST_AXIS = fixed_from(-1, at_least=4)
 
 
-def with_channels(shape: Shape) -> Shape:
+def with_channels(shape: GrownShape) -> GrownShape:
     return LONG_LAST_AXIS(fixed_from(1)(shape))
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from suiterun.models.generating.builder import MOST_VALUES, Builder
-from suiterun.models.generating.values import FREE, Shape, Size, Span, Types, Value, count
+from suiterun.models.generating.values import FREE, GrownShape, Size, Span, Types, Value, count
 
-Mend = Callable[[Shape], Shape]
+Mend = Callable[[GrownShape], GrownShape]
 
 # How often a new input has each type, among those that its operator takes.
 TYPE_WEIGHTS = {"float32": 22, "float16": 4, "float64": 1, "int32": 3, "int64": 3, "int8": 1, "uint8": 1, "bool": 1}
@@ -56,7 +56,7 @@ class Operator(Struct, frozen=True):
         types = [dtype for dtype in self.types_at(graph.opset) for _ in range(TYPE_WEIGHTS[dtype])]
         return graph.new_input(graph.chance.one_of(types), self._new_shape(graph, with_free_size))
 
-    def _new_shape(self, graph: Builder, with_free_size: bool) -> Shape:
+    def _new_shape(self, graph: Builder, with_free_size: bool) -> GrownShape:
         chance = graph.chance
         ranks = range(max(self.ranks[0], with_free_size), self.ranks[1] + 1)
         rank = chance.one_of([rank for rank in ranks for _ in range(RANK_WEIGHTS[rank])])
@@ -73,7 +73,7 @@ class Operator(Struct, frozen=True):
 def fixed_from(first_axis: int, at_least: int = 1) -> Mend:
     """For an operator that must know the lengths of the axes from this one on."""
 
-    def mend(shape: Shape) -> Shape:
+    def mend(shape: GrownShape) -> GrownShape:
         fixed = (max(3 if size == FREE else size, at_least) for size in shape[first_axis:])
         return (*shape[:first_axis], *fixed)
 

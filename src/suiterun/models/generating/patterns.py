@@ -16,10 +16,10 @@ from suiterun.models.generating.reductions import reduce_over
 from suiterun.models.generating.values import FLOATS, SHORT_FLOATS, Span, Value, is_scattered
 
 # The operators that may stand at one place of a chain.
-Step = tuple[Operator, ...]
+PatternStep = tuple[Operator, ...]
 
 
-def any_of(*names: str) -> Step:
+def any_of(*names: str) -> PatternStep:
     return tuple(BY_NAME[name] for name in names)
 
 
@@ -66,7 +66,7 @@ ARITHMETIC = any_of("Add", "Mul", "Sub", "Div")
 REDUCTION = any_of("ReduceSum", "ReduceMean", "ReduceMax", "ArgMax")
 
 # Each node reads the one before it.
-CHAINS: list[tuple[Step, ...]] = [
+CHAINS: list[tuple[PatternStep, ...]] = [
     (PAD_IMAGE, POOL),
     (PAD_IMAGE, any_of("Conv")),
     (CONV, BATCH_NORM),

@@ -14,7 +14,7 @@ from suiterun.models.generating.values import (
     SCATTERED,
     SHORT_FLOATS,
     WIDE_NUMBERS,
-    Shape,
+    GrownShape,
     Size,
     Span,
     Value,
@@ -25,7 +25,7 @@ from suiterun.models.generating.values import (
 WIDTHS = (1, 2, 3, 4, 4, 5, 8)
 
 
-def factor(graph: Builder, x: Value, shape: Shape, inner: Size) -> Value:
+def factor(graph: Builder, x: Value, shape: GrownShape, inner: Size) -> Value:
     return graph.weights(x.dtype, shape, magnitude=1 / math.sqrt(count((inner,))), input_share=0.35)
 
 
@@ -33,7 +33,7 @@ def product_span(left: Value, right: Value, inner: Size) -> Span:
     return Span.up_to(count((inner,), LARGEST_FREE_SIZE) * left.span.magnitude * right.span.magnitude)
 
 
-def product_shape(left: Shape, right: Shape) -> Shape | None:
+def product_shape(left: GrownShape, right: GrownShape) -> GrownShape | None:
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         return None
     batch = broadcast(left[:-2], right[:-2])

@@ -17,7 +17,7 @@ from suiterun.models.generating.values import (
     WIDE_NUMBERS,
     ZERO,
     ZERO_TO_ONE,
-    Shape,
+    GrownShape,
     Span,
     Value,
     count,
@@ -36,7 +36,7 @@ def most_terms(x: Value, axes: list[int]) -> int:
     return count(tuple(x.shape[axis] for axis in axes), LARGEST_FREE_SIZE)
 
 
-def reduced_shape(shape: Shape, axes: list[int], keepdims: int | None) -> Shape:
+def reduced_shape(shape: GrownShape, axes: list[int], keepdims: int | None) -> GrownShape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims != 0 or axis not in axes)
 
 

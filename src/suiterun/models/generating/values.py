@@ -11,7 +11,7 @@ LARGEST_FREE_SIZE = 8
 USUAL_FREE_SIZE = 3
 
 Size = int | Literal["n"]
-Shape = tuple[Size, ...]
+GrownShape = tuple[Size, ...]
 Types = tuple[str, ...]
 
 # NumPy's names, with ONNX's numbers.
@@ -78,25 +78,25 @@ def drawn_span(dtype: str) -> Span:
     return ZERO_TO_ONE if dtype == "bool" else Span(1, 9)
 
 
-class Trait(Enum):
+class Quality(Enum):
     EXACT = auto()
     """Every runtime computes the same bits, so a number may sit on a step, or tie with another."""
     SCATTERED = auto()
     """The numbers are random reals, so they neither repeat nor sit on a step."""
 
 
-Traits = frozenset[Trait]
-NO_TRAITS: Traits = frozenset()
-EXACT: Traits = frozenset({Trait.EXACT})
-SCATTERED: Traits = frozenset({Trait.SCATTERED})
+Qualities = frozenset[Quality]
+NO_TRAITS: Qualities = frozenset()
+EXACT: Qualities = frozenset({Quality.EXACT})
+SCATTERED: Qualities = frozenset({Quality.SCATTERED})
 
 
 class Value(Struct, frozen=True):
     name: str
     dtype: str
-    shape: Shape
+    shape: GrownShape
     span: Span
-    traits: Traits
+    traits: Qualities
 
     @property
     def rank(self) -> int:
@@ -121,11 +121,11 @@ class Value(Struct, frozen=True):
 
 
 def is_exact(value: Value) -> bool:
-    return Trait.EXACT in value.traits
+    return Quality.EXACT in value.traits
 
 
 def is_scattered(value: Value) -> bool:
-    return Trait.SCATTERED in value.traits
+    return Quality.SCATTERED in value.traits
 
 
 def never_ties(value: Value) -> bool:
@@ -138,15 +138,15 @@ def is_safe_at_steps(value: Value) -> bool:
     return is_exact(value) or never_ties(value)
 
 
-def count(shape: Shape, free_size: int = USUAL_FREE_SIZE) -> int:
+def count(shape: GrownShape, free_size: int = USUAL_FREE_SIZE) -> int:
     return math.prod(free_size if size == FREE else size for size in shape)
 
 
-def with_size(shape: Shape, axis: int, size: Size) -> Shape:
+def with_size(shape: GrownShape, axis: int, size: Size) -> GrownShape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def broadcast(first: Shape, second: Shape) -> Shape | None:
+def broadcast(first: GrownShape, second: GrownShape) -> GrownShape | None:
     """None unless the shapes broadcast at every size of the free dimension."""
     rank = max(len(first), len(second))
     pairs = list(zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True))

@@ -28,7 +28,7 @@ _RECURRENT_ROUNDINGS = 2
 _INT8_ERROR = 1 / 190  # Of a tensor's largest value: between half a step and a whole one.
 
 
-class Steps(NamedTuple):
+class CoarseSteps(NamedTuple):
     """Whether a graph has steps in it that are far coarser than the rounding around them."""
 
     can_jump: bool
@@ -37,14 +37,14 @@ class Steps(NamedTuple):
 
 def nudge_graph(
     model: onnx.ModelProto, inputs: Traits, precision: str, rough: Mapping[str, float], judged_apart: Collection[str]
-) -> Steps:
+) -> CoarseSteps:
     """In place. `rough` has the errors of approximate operators. Jumps of the tensors `judged_apart` do not count."""
     nudger = _Nudger(model, precision, rough, judged_apart)
     traits = nudger.analysis.of_graph(model.graph, {}, inputs)
     mixes_widths = bool(precision_changes(model.graph, traits))
     nodes = nudger.rewritten(model.graph, traits)
     _set_nodes(model.graph, nudger.writer.preamble + nodes)
-    return Steps(nudger.can_jump, mixes_widths)
+    return CoarseSteps(nudger.can_jump, mixes_widths)
 
 
 def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:

@@ -17,7 +17,7 @@ from suiterun.models.nodes import in_execution_order, opsets_of
 from suiterun.models.rankings import rankings_in
 from suiterun.models.reading import load_graph
 from suiterun.models.rounding import cutting
-from suiterun.models.rounding.nudging import Steps, nudge_graph
+from suiterun.models.rounding.nudging import CoarseSteps, nudge_graph
 from suiterun.models.rounding.traits import FLOAT_BITS, Analysis, Trait, Traits, declared, is_whole
 from suiterun.models.rounding.weights import keep_weights_outside
 from suiterun.models.weight_copies import DerivedModels
@@ -38,7 +38,7 @@ _Rough = tuple[tuple[str, float], ...]  # Each approximate operator and its erro
 class Nudged(NamedTuple):
     model: Model
     rankings: tuple[Ranking, ...]  # Their operands are further outputs.
-    steps: Steps
+    steps: CoarseSteps
 
 
 class _Fed(NamedTuple):

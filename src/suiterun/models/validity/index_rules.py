@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from suiterun.models.validity.needs import Need, Node, Random, Unknown
+from suiterun.models.validity.needs import Need, NodeView, Random, Unknown
 from suiterun.tensors.dtypes import Array, integer_bounds
 
 
-def index_into(position: int, axis: Callable[[Node], int], signed: bool = False) -> Callable[[Node], Need]:
-    def rule(node: Node) -> Need:
+def index_into(position: int, axis: Callable[[NodeView], int], signed: bool = False) -> Callable[[NodeView], Need]:
+    def rule(node: NodeView) -> Need:
         size = node.size(position, axis(node))
         # Runtimes fuse a lookup in a table of weights, and no model gives one a negative id.
         from_the_end = signed and not node.use.operands[position].is_constant
@@ -19,26 +19,26 @@ def index_into(position: int, axis: Callable[[Node], int], signed: bool = False)
     return rule
 
 
-def class_label(node: Node) -> Need:
+def class_label(node: NodeView) -> Need:
     last, ignored = node.size(0, 1) - 1, node.attribute("ignore_index")
     return Need(0, last, together=lambda labels: (((labels >= 0) & (labels <= last)) | (labels == ignored)).all())
 
 
-def gathered_points(node: Node) -> Need:
+def gathered_points(node: NodeView) -> Need:
     first = node.attribute("batch_dims", 0)
     return _points(node, [node.size(0, first + axis) for axis in range(node.own_shape[-1])], distinct=False)
 
 
-def scattered_points(node: Node) -> Need:
+def scattered_points(node: NodeView) -> Need:
     return _points(node, [node.size(0, axis) for axis in range(node.own_shape[-1])], distinct=_overwrites(node))
 
 
-def _overwrites(node: Node) -> bool:
+def _overwrites(node: NodeView) -> bool:
     """Then a GPU may keep any of the values that are written to one place."""
     return bool(node.attribute("reduction", "none") == "none")
 
 
-def _points(node: Node, sizes: list[int], distinct: bool) -> Need:
+def _points(node: NodeView, sizes: list[int], distinct: bool) -> Need:
     places, wanted = math.prod(sizes), node.length // len(sizes)
     distinct = distinct and wanted <= places
 
@@ -53,7 +53,7 @@ def _points(node: Node, sizes: list[int], distinct: bool) -> Need:
     return Need(-min(sizes), min(sizes) - 1, (0, min(sizes) - 1), together=together, propose=propose)
 
 
-def scattered_elements(node: Node) -> Need:
+def scattered_elements(node: NodeView) -> Need:
     axis, shape = node.attribute("axis", 0), node.own_shape
     size = node.size(0, axis)
     bounds = Need(-size, size - 1, (0, size - 1))
@@ -72,7 +72,7 @@ def scattered_elements(node: Node) -> Need:
     return bounds._replace(together=together, propose=propose)
 
 
-def unpooled_shape(node: Node) -> list[int]:
+def unpooled_shape(node: NodeView) -> list[int]:
     shape, kernel = node.shape(), node.attribute("kernel_shape")
     strides, pads = node.attribute("strides", [1] * len(kernel)), node.attribute("pads", [0] * 2 * len(kernel))
     spatial = [
@@ -82,11 +82,11 @@ def unpooled_shape(node: Node) -> list[int]:
     return [*shape[:2], *spatial]
 
 
-def unpooled_places(node: Node) -> Need:
+def unpooled_places(node: NodeView) -> Need:
     return _points(node, [math.prod(unpooled_shape(node))], distinct=True)
 
 
-def unpooled_sizes(node: Node) -> Need:
+def unpooled_sizes(node: NodeView) -> Need:
     least = unpooled_shape(node)
     return Need(
         1,
@@ -95,22 +95,22 @@ def unpooled_sizes(node: Node) -> Need:
     )
 
 
-def sequence_length(position: int, axis: Callable[[Node], int]) -> Callable[[Node], Need]:
-    def rule(node: Node) -> Need:
+def sequence_length(position: int, axis: Callable[[NodeView], int]) -> Callable[[NodeView], Need]:
+    def rule(node: NodeView) -> Need:
         size = node.size(position, axis(node))
         return Need(0, size, (min(1, size), size))
 
     return rule
 
 
-def cache_position(node: Node) -> Need:
+def cache_position(node: NodeView) -> Need:
     if node.attribute("mode") == "circular":
         return Need(0)
     axis = node.attribute("axis", -2)
     return Need(0, node.size(0, axis) - node.size(1, axis))
 
 
-def place_in_sequence(node: Node) -> Need:
+def place_in_sequence(node: NodeView) -> Need:
     items = node.feeds.get(node.use.operands[0].name)
     if not isinstance(items, list):
         raise Unknown
@@ -118,7 +118,7 @@ def place_in_sequence(node: Node) -> Need:
     return Need(-len(items), last, (0, last))
 
 
-def shift(node: Node) -> Need:
+def shift(node: NodeView) -> Need:
     if node.use.opset >= 28:  # It defines every shift.
         return Need(role="data")
     low, high = integer_bounds(node.use.operands[0].dtype or "uint8")

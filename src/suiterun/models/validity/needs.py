@@ -42,7 +42,7 @@ def along(route: Route, values: Array) -> Array:
     return np.asarray(np.trunc(arrived) if route.truncated else arrived)
 
 
-class Node(NamedTuple):
+class NodeView(NamedTuple):
     """A use, with one draw's inputs. Its methods raise Unknown."""
 
     use: Use

@@ -11,7 +11,7 @@ import numpy as np
 
 from suiterun.models.validity import index_rules, shape_rules
 from suiterun.models.validity.index_rules import index_into, sequence_length
-from suiterun.models.validity.needs import LEAST_POSITIVE, Need, Node
+from suiterun.models.validity.needs import LEAST_POSITIVE, Need, NodeView
 from suiterun.tensors.dtypes import integer_bounds, is_float, is_integer
 
 _NUMERAL = re.compile(r"[-+]?[0-9.]+([eE][-+]?[0-9]+)?")
@@ -19,7 +19,7 @@ _NUMERAL = re.compile(r"[-+]?[0-9.]+([eE][-+]?[0-9]+)?")
 
 class Rule(NamedTuple):
     what: str  # For a message. Empty for a function's own argument, whose values go on into its result.
-    need: Callable[[Node], Need]
+    need: Callable[[NodeView], Need]
 
 
 def _always(what: str, need: Need) -> Rule:
@@ -30,7 +30,7 @@ def _domain(low: float = -np.inf, high: float = np.inf, usual: tuple[float, floa
     return _always("", Need(low, high, usual, role="data"))
 
 
-def _base(node: Node) -> Need:
+def _base(node: NodeView) -> Need:
     """A negative number has whole powers only."""
     exponent = node.use.operands[1]
     if exponent.values is not None and not np.any(np.mod(exponent.values, 1)):
@@ -38,7 +38,7 @@ def _base(node: Node) -> Need:
     return Need(role="data") if is_integer(exponent.dtype or "") else _POSITIVE.need(node)
 
 
-def _castable(node: Node) -> Need:
+def _castable(node: NodeView) -> Need:
     source, result = node.use.operands[0].dtype or "", node.attribute("to", "")
     if source == "string" and result != "string":
         return Need(
@@ -54,12 +54,12 @@ def is_undefined_cast(source: str, result: str) -> bool:
     return result != "string" if source == "string" else is_float(source) and is_integer(result)
 
 
-def _zero_point(node: Node) -> Need:
+def _zero_point(node: NodeView) -> Need:
     dtype = node.use.operands[node.use.position].dtype or ""
     return Need(0, 0) if dtype == "int32" or is_float(dtype) else Need(role="data")
 
 
-def _attribute(name: str, default: int) -> Callable[[Node], int]:
+def _attribute(name: str, default: int) -> Callable[[NodeView], int]:
     return lambda node: int(node.attribute(name, default))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from suiterun.models.validity.needs import Need, Node, Random, Unknown, along
+from suiterun.models.validity.needs import Need, NodeView, Random, Unknown, along
 from suiterun.models.validity.operands import OPERANDS
 from suiterun.models.validity.uses import Route, Uses
 from suiterun.tensors.dtypes import Array, integer_bounds, is_float, name_of
@@ -57,7 +57,7 @@ def make_valid(
     unsettled = {route.input for use in uses.ruled for route in use.operands[use.position].routes} & {*free}
     for use in uses.ruled:
         routes = [route for route in use.operands[use.position].routes if route.input in free]
-        node = Node(use, feeds, functools.cache(lambda: shapes_given(unsettled)))
+        node = NodeView(use, feeds, functools.cache(lambda: shapes_given(unsettled)))
         for route in routes:
             name, values = route.input, feeds[route.input]
             need = Need()

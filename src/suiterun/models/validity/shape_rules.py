@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.models.validity.needs import LEAST_POSITIVE, Need, Node, Random
+from suiterun.models.validity.needs import LEAST_POSITIVE, Need, NodeView, Random
 from suiterun.tensors.dtypes import Array
 
 _MOST_CHOICES = 200
 
 
-def _axes(node: Node, rank: int, among: Sequence[int], result: Callable[[Sequence[int]], Any] | None = None) -> Need:
+def _axes(
+    node: NodeView, rank: int, among: Sequence[int], result: Callable[[Sequence[int]], Any] | None = None
+) -> Need:
     """Distinct ones. `result` is the shape that some of them give."""
 
     def together(axes: Array) -> bool:
@@ -28,16 +30,16 @@ def _axes(node: Node, rank: int, among: Sequence[int], result: Callable[[Sequenc
     return Need(-rank, rank - 1, together=together, propose=propose)
 
 
-def axes(node: Node) -> Need:
+def axes(node: NodeView) -> Need:
     return _axes(node, node.rank(), range(node.rank()))
 
 
-def signal_axis(node: Node) -> Need:
+def signal_axis(node: NodeView) -> Need:
     """The last holds the real and imaginary parts."""
     return _axes(node, node.rank(), range(node.rank() - 1))
 
 
-def reduced_axes(node: Node) -> Need:
+def reduced_axes(node: NodeView) -> Need:
     def result(chosen: Sequence[int]) -> list[int]:
         kept = node.attribute("keepdims", 1)
         return [1 if axis in chosen else size for axis, size in enumerate(node.shape()) if kept or axis not in chosen]
@@ -45,13 +47,13 @@ def reduced_axes(node: Node) -> Need:
     return _axes(node, node.rank(), range(node.rank()), result)
 
 
-def squeezed_axes(node: Node) -> Need:
+def squeezed_axes(node: NodeView) -> Need:
     shape = node.shape()
     ones = [axis for axis, size in enumerate(shape) if size == 1]
     return _axes(node, len(shape), ones, lambda chosen: np.delete(shape, chosen))
 
 
-def inserted_axes(node: Node) -> Need:
+def inserted_axes(node: NodeView) -> Need:
     rank = node.rank() + node.length
 
     def result(chosen: Sequence[int]) -> list[int]:
@@ -61,7 +63,7 @@ def inserted_axes(node: Node) -> Need:
     return _axes(node, rank, range(rank), result)
 
 
-def _sizes(node: Node, together: Callable[[Array], Any], otherwise: Callable[[Random], Any]) -> Need:
+def _sizes(node: NodeView, together: Callable[[Array], Any], otherwise: Callable[[Random], Any]) -> Need:
     """Of the result itself."""
     declared = node.declared()
     if declared is not None and len(declared) == node.length and together(np.array(declared)):
@@ -69,7 +71,7 @@ def _sizes(node: Node, together: Callable[[Array], Any], otherwise: Callable[[Ra
     return Need(0, together=together, propose=otherwise)
 
 
-def new_shape(node: Node) -> Need:
+def new_shape(node: NodeView) -> Need:
     shape = node.shape()
     total = math.prod(shape)
 
@@ -92,7 +94,7 @@ def new_shape(node: Node) -> Need:
     return _sizes(node, together, factors)._replace(low=-1)
 
 
-def expanded_shape(node: Node) -> Need:
+def expanded_shape(node: NodeView) -> Need:
     aligned = np.array(((1,) * node.length + node.shape())[-node.length :])
     return _sizes(
         node,
@@ -101,7 +103,7 @@ def expanded_shape(node: Node) -> Need:
     )
 
 
-def grid_shape(node: Node) -> Need:
+def grid_shape(node: NodeView) -> Need:
     batch = node.size(0, 0)
     return Need(
         1,
@@ -110,13 +112,13 @@ def grid_shape(node: Node) -> Need:
     )
 
 
-def top_count(node: Node) -> Need:
+def top_count(node: NodeView) -> Need:
     axis, declared = node.attribute("axis", -1), node.declared()
     size = node.size(0, axis)
     return Need(0, size, (declared[axis],) * 2 if declared and declared[axis] <= size else (min(1, size), size))
 
 
-def split_sizes(node: Node) -> Need:
+def split_sizes(node: NodeView) -> Need:
     axis = node.attribute("axis", 0)
     total = node.size(0, axis)
     if not node.own_shape:  # One size for all the parts.
@@ -132,7 +134,7 @@ def split_sizes(node: Node) -> Need:
     return Need(0, total, together=lambda sizes: (sizes >= 0).all() and sizes.sum() == total, propose=propose)
 
 
-def pads(node: Node) -> Need:
+def pads(node: NodeView) -> Need:
     if node.attribute("mode", "constant") != "reflect":
         return Need(usual=(0, 3))
     most = np.array([node.size(0, axis) - 1 for axis in node.values(3, range(node.rank()))] * 2)
@@ -144,7 +146,7 @@ def pads(node: Node) -> Need:
     )
 
 
-def _sliced(node: Node) -> tuple[Array, Array]:
+def _sliced(node: NodeView) -> tuple[Array, Array]:
     """The sizes of the axes, and the steps along them."""
     sizes = [node.size(0, axis) for axis in node.values(3, range(node.length))]
     return np.array(sizes), np.array(node.values(4, [1] * node.length))
@@ -156,7 +158,7 @@ def _take_something(sizes: Array, starts: Any, ends: Any, steps: Array) -> bool:
     return all(range(size)[int(start) : int(end) : int(step)] or not size for size, start, end, step in bounds)
 
 
-def slice_starts(node: Node) -> Need:
+def slice_starts(node: NodeView) -> Need:
     sizes, steps = _sliced(node)
     ends = np.where(steps > 0, sizes, -sizes - 1) if node.use.operands[2].routes else node.values(2)
     return Need(
@@ -165,7 +167,7 @@ def slice_starts(node: Node) -> Need:
     )
 
 
-def slice_ends(node: Node) -> Need:
+def slice_ends(node: NodeView) -> Need:
     (sizes, steps), starts = _sliced(node), node.values(1)
 
     def propose(random: Random) -> Array:
@@ -176,7 +178,7 @@ def slice_ends(node: Node) -> Need:
     return Need(together=lambda ends: _take_something(sizes, starts, ends, steps), propose=propose)
 
 
-def _resized(node: Node) -> tuple[Array, Array, Callable[[Array], bool]]:
+def _resized(node: NodeView) -> tuple[Array, Array, Callable[[Array], bool]]:
     """The sizes of the axes, which of them are spatial, and whether runtimes can change just these ones."""
     rank = node.rank()
     chosen = np.array(node.attribute("axes", range(rank))) % rank
@@ -189,7 +191,7 @@ def _resized(node: Node) -> tuple[Array, Array, Callable[[Array], bool]]:
     return np.array([node.size(0, axis) for axis in chosen]), chosen >= (2 if rank > 2 else 0), is_usual
 
 
-def resize_scales(node: Node) -> Need:
+def resize_scales(node: NodeView) -> Need:
     sizes, spatial, is_usual = _resized(node)
     least = 1 if node.use.op == "Upsample" else LEAST_POSITIVE
 
@@ -202,7 +204,7 @@ def resize_scales(node: Node) -> Need:
     return Need(least, usual=(1, 2), together=together, propose=propose)
 
 
-def resize_sizes(node: Node) -> Need:
+def resize_sizes(node: NodeView) -> Need:
     sizes, spatial, is_usual = _resized(node)
     return _sizes(
         node,
@@ -211,12 +213,12 @@ def resize_sizes(node: Node) -> Need:
     )
 
 
-def resize_operand(node: Node) -> Need:
+def resize_operand(node: NodeView) -> Need:
     """The second, which became the region in opset 11."""
     return resize_scales(node) if node.use.opset < 11 else Need()
 
 
-def block_shape(node: Node) -> Need:
+def block_shape(node: NodeView) -> Need:
     rows = node.size(0, 1)
     return Need(
         1,
@@ -225,7 +227,7 @@ def block_shape(node: Node) -> Need:
     )
 
 
-def image_shape(node: Node) -> Need:
+def image_shape(node: NodeView) -> Need:
     """Of Col2Im: it must hold as many blocks as the input has columns."""
     columns, block, rank = node.size(0, 2), np.array(node.values(2)), node.length
     strides = np.array(node.attribute("strides", [1] * rank))
@@ -247,5 +249,5 @@ def image_shape(node: Node) -> Need:
     return Need(1, together=together, propose=propose)
 
 
-def frame_length(node: Node) -> Need:
+def frame_length(node: NodeView) -> Need:
     return Need(node.size(2, 0), node.size(2, 0)) if node.has(2) else Need(1, node.size(0, 1))

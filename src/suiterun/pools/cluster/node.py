@@ -64,7 +64,7 @@ class Bundle(NamedTuple):
     delivery: Literal["as they come", "at the end", "relayed"]
 
 
-class News(NamedTuple):
+class NodeNews(NamedTuple):
     """What has happened since the last news. A task is known by its position in the bundle."""
 
     node: str
@@ -86,7 +86,7 @@ class _Kept:
     uses = 0
 
 
-def perform(bundle: Bundle, *stores: list[Shipment]) -> Iterator[News | list[Shipment]]:
+def perform(bundle: Bundle, *stores: list[Shipment]) -> Iterator[NodeNews | list[Shipment]]:
     """What is `relayed` follows the news as an object of its own, which the driver hands on without fetching it.
 
     Ray cannot be told to avoid one GPU. So a bundle that gets a broken one reports, and keeps it to the run's end.
@@ -131,11 +131,11 @@ class _Attempt:
         self.must_move = False
         self._position = 0
 
-    def news(self) -> News:
+    def news(self) -> NodeNews:
         happened = [self.happened.get() for _ in range(self.happened.qsize())]
         events = [(task, event) for task, event in happened if not isinstance(event, _Ended)]
         ended = [(task, event.failure) for task, event in happened if isinstance(event, _Ended)]
-        return News(self.node, Sender(_Kept.cache, bytes).pack(events), ended)
+        return NodeNews(self.node, Sender(_Kept.cache, bytes).pack(events), ended)
 
     def emit(self, event: object) -> None:
         if self.bundle.delivery == "relayed":

@@ -252,7 +252,7 @@ class RayPool:
         ):
             flight = flying[stream]
             try:
-                news: node.News = ray.get(next(stream))
+                news: node.NodeNews = ray.get(next(stream))
                 store = next(stream) if flight.tasks[0].is_relayed else None
             except (ray.exceptions.RayError, StopIteration) as error:
                 self._try_again(flying.pop(stream), str(error).strip().rpartition("\n")[2], waiting)

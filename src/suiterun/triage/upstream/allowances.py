@@ -13,13 +13,13 @@ from suiterun.values.tolerance import Tolerance
 _MOST_HEADROOM = 10  # Times the usual tolerance: a corrected kernel may still round in its own way.
 
 
-class Allowance(NamedTuple):
+class ScriptTolerance(NamedTuple):
     rtol: float = 0
     atol: float = 0
 
 
 class _Difference(NamedTuple):
-    usual: Allowance
+    usual: ScriptTolerance
     excess: float  # The worst error, as a multiple of the usual tolerance. It is infinite where none would do.
 
 
@@ -34,7 +34,7 @@ def unordered_axes(evidence: Evidence) -> dict[str, int]:
     return {name: ranking.axis for ranking in rankings for name in (ranking.values, ranking.indices) if name}
 
 
-def allowances(evidence: Evidence) -> dict[str, Allowance]:
+def script_tolerances(evidence: Evidence) -> dict[str, ScriptTolerance]:
     """Outputs that are far off but were not blamed are left out: the suite has excused them."""
     differences = {name: _difference(evidence, name) for name in evidence.expected}
     differing = [name for name, difference in differences.items() if difference.excess]
@@ -47,7 +47,7 @@ def allowances(evidence: Evidence) -> dict[str, Allowance]:
     for name, (usual, excess) in differences.items():
         if name in blamed or excess <= 1:
             scale = min(excess / 2, _MOST_HEADROOM) if name in blamed else _MOST_HEADROOM
-            chosen[name] = Allowance(*(float(f"{bound * scale:.2g}") for bound in usual))
+            chosen[name] = ScriptTolerance(*(float(f"{bound * scale:.2g}") for bound in usual))
     return chosen
 
 
@@ -67,14 +67,14 @@ def _difference(evidence: Evidence, name: str) -> _Difference:
     return _Difference(usual, _excess(got, expected, usual))
 
 
-def _usual(expected: Array, precision: str) -> Allowance:
+def _usual(expected: Array, precision: str) -> ScriptTolerance:
     if expected.dtype.kind not in "fc":
-        return Allowance()
+        return ScriptTolerance()
     largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return Allowance(*Tolerance.for_precisions(precision).for_floats([expected.dtype.name], largest))
+    return ScriptTolerance(*Tolerance.for_precisions(precision).for_floats([expected.dtype.name], largest))
 
 
-def _excess(got: Array, expected: Array, usual: Allowance) -> float:
+def _excess(got: Array, expected: Array, usual: ScriptTolerance) -> float:
     wide: Any = np.result_type(expected.dtype, np.float64)
     differs = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
     got, expected = got[differs].astype(wide), expected[differs].astype(wide)

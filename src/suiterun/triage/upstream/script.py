@@ -15,7 +15,7 @@ from suiterun.plan.jobs import LoadSpec
 from suiterun.tensors.dtypes import Array, describe, name_of
 from suiterun.tensors.raw import Values
 from suiterun.tensors.wire import PLAIN_TYPES
-from suiterun.triage.upstream.allowances import allowances, scalars_may_be_vectors, unordered_axes
+from suiterun.triage.upstream.allowances import scalars_may_be_vectors, script_tolerances, unordered_axes
 from suiterun.triage.upstream.evidence import Evidence, NoScript
 from suiterun.triage.upstream.variables import settings_for_script
 from suiterun.workers.offload import HEAVY
@@ -166,7 +166,7 @@ def _verdict(evidence: Evidence, has_text: bool) -> Iterator[str]:
 
 
 def _comparison(evidence: Evidence, has_text: bool) -> Iterator[str]:
-    chosen, positions = allowances(evidence), list(evidence.expected)
+    chosen, positions = script_tolerances(evidence), list(evidence.expected)
     yield "CHECKS = [  # For each output of the last run: its name, its expected values, rtol and atol."
     for name, (rtol, atol) in chosen.items():
         yield f'    ({literal(name)}, values["expected_{positions.index(name)}"], {rtol:g}, {atol:g}),'

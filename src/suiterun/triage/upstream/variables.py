@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from suiterun.backends.scripting import Source, literal
+from suiterun.backends.scripting import SourceCode, literal
 from suiterun.redaction import without_url_secrets
 from suiterun.suite.scalars import VARIABLE
 from suiterun.suite.targets import SETTING_GROUPS, Target
@@ -22,7 +22,7 @@ def _plain(value: object) -> object:
     return without_url_secrets(value) if isinstance(value, str) else value
 
 
-def _reading(written: object) -> Source | None:
+def _reading(written: object) -> SourceCode | None:
     if not isinstance(written, str) or not VARIABLE.search(written):
         return None
     terms, position = [], 0
@@ -32,4 +32,4 @@ def _reading(written: object) -> Source | None:
         terms += [literal(written[position : found.start()]), read]
         position = found.end()
     terms.append(literal(written[position:]))
-    return Source(" + ".join(term for term in terms if term != literal("")))
+    return SourceCode(" + ".join(term for term in terms if term != literal("")))
