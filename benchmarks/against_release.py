@@ -7,7 +7,7 @@ import sys
 from measuring import HERE, SUITERUN, every_round, measure, ratio, run_chosen, source_at, suite, verdict
 from speed import minilm_sweep, sweep_of
 
-from suiterun.models.sources.onnx_cases import exported_cases
+from suiterun.sources.finding import exported_cases
 from suiterun.storage.cache import Cache
 
 COMMIT = sys.argv.pop(1)

@@ -4,7 +4,7 @@ import json
 
 from measuring import HERE, SUITERUN, jobs_in, measure, run_chosen, suite, verdict
 
-from suiterun.models.sources.onnx_cases import exported_cases
+from suiterun.sources.finding import exported_cases
 from suiterun.storage.cache import Cache
 
 NOT_ABOUT_THE_TARGET = ("reference", "input")

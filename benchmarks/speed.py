@@ -24,7 +24,7 @@ from measuring import (
     verdict,
 )
 
-from suiterun.models.sources.onnx_cases import exported_cases
+from suiterun.sources.finding import exported_cases
 from suiterun.storage.cache import Cache
 
 FIXED = {"rtol": 1e-3}  # The fixed default, under which nothing is measured.

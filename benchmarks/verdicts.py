@@ -19,12 +19,12 @@ from measuring import SUITERUN, jobs_in, measure, verdict
 from polygraphy.comparator import IterationResult, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
-from suiterun.checks.choosing import feeds_of
+from suiterun.compare.outputs import compare
+from suiterun.feeds import feeds_of
+from suiterun.plan.jobs import Selection
 from suiterun.plan.planner import make_plan
-from suiterun.plan.selection import Selection
 from suiterun.storage.cache import Cache
 from suiterun.suite.loader import load_suite
-from suiterun.values.compare import compare
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 

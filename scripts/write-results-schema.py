@@ -4,6 +4,6 @@ import json
 
 import msgspec
 
-from suiterun.results import Run
+from suiterun.results.records import Run
 
 print(json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Run)}, indent=2))

@@ -16,12 +16,10 @@ from ordinary_user import hub_variables, make_permissions_hold
 pytest.register_assert_rewrite("support")
 from support import MINILM, PIPER, RIG, Project, need  # noqa: E402
 
-from suiterun.checks.batch import run_batch  # noqa: E402
-from suiterun.checks.batch_checks import BatchWork  # noqa: E402
 from suiterun.errors import InputError  # noqa: E402
-from suiterun.models.sources.finding import fetch  # noqa: E402
-from suiterun.models.sources.onnx_cases import exported_cases  # noqa: E402
-from suiterun.results import Result  # noqa: E402
+from suiterun.jobs.batch import BatchWork, run_batch  # noqa: E402
+from suiterun.results.records import Result  # noqa: E402
+from suiterun.sources.finding import exported_cases, fetch  # noqa: E402
 from suiterun.storage.cache import Cache  # noqa: E402
 from suiterun.workers.slot import WorkerSlot  # noqa: E402
 

@@ -18,8 +18,8 @@ from lxml import etree
 from ordinary_user import users_variables
 
 from suiterun.errors import SuiteError
+from suiterun.plan.jobs import Selection
 from suiterun.plan.planner import make_plan
-from suiterun.plan.selection import Selection
 from suiterun.storage.cache import Cache
 from suiterun.suite.loader import load_suite
 

@@ -1,4 +1,4 @@
-"""Errors that are the user's to fix. None of them is shown with a traceback."""
+"""Errors that are the user's to fix, the words for them, and the request to stop a run. None shows a traceback."""
 
 import difflib
 import math
@@ -61,3 +61,25 @@ def count(number: int, noun: str) -> str:
 def percent(share: float) -> str:
     """Nothing short of all reads as 100%."""
     return f"{min(round(share * 100, 2), 99.99 if share < 1 else math.inf):g}%"
+
+
+class Stop:
+    """Signal handlers set it, so it takes no lock."""
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.signal = 0
+
+    def request(self, reason: str, signal: int = 0) -> None:
+        self.reason, self.signal = self.reason or reason, self.signal or signal
+
+    def exit_status(self, otherwise: int) -> int:
+        return 128 + self.signal if self.signal else otherwise
+
+
+class Interrupted(BaseException):
+    """A stop that came while there were no jobs to cancel."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(f"{stop.reason}, before it had any results")
+        self.status = stop.exit_status(1)

@@ -18,10 +18,10 @@ from isolated import can_isolate
 from msgspec.structs import replace
 from support import DENSE, need
 
-from suiterun.results import Result
+from suiterun.results.records import Result
 from suiterun.storage.cache import Cache
 from suiterun.triage.upstream import Evidence
-from suiterun.triage.upstream.confirming import confirm
+from suiterun.triage.upstream.report import confirm
 from suiterun.triage.upstream.script import write_script
 from suiterun.workers import probe, spawn
 from suiterun.workers.devices import Device

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 from support import AWKWARD, DENSE, NEGATE, with_weights
 
-from suiterun.checks.batch import run_batch
-from suiterun.checks.batch_checks import BatchWork
-from suiterun.results import Result
+from suiterun.jobs.batch import BatchWork, run_batch
+from suiterun.results.records import Result
 from suiterun.workers.faults import Fault
 from suiterun.workers.session import RemoteSession
 

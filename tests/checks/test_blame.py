@@ -6,7 +6,7 @@ import pytest
 from rounding_models import layers, matrix, with_arrays
 from support import ALTERED, DENSE
 
-from suiterun.checks.drawing import draw_inputs
+from suiterun.inputs.feeds import draw_inputs
 
 pytestmark = pytest.mark.whole_run
 

@@ -9,8 +9,8 @@ from suiterun.checks.feeds import GivenFeeds, Step
 from suiterun.checks.judges import HasProperties, MatchesExpected, Observer
 from suiterun.checks.oracles import GivenOutputs, NoAnswers
 from suiterun.checks.runner import RecoveringRunner, Runner
-from suiterun.values.properties import Properties
-from suiterun.values.tolerance import Tolerance
+from suiterun.compare.properties import Properties
+from suiterun.compare.tolerance import Tolerance
 from suiterun.workers.session import RemoteSession
 
 EXACT = MatchesExpected({"q": Tolerance()})

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from support import DIVIDE, ENDLESS, NEGATE
 
-from suiterun.checks.batch import run_batch
-from suiterun.checks.batch_checks import BatchWork
-from suiterun.checks.reference_store import References
-from suiterun.checks.references import ReferenceWork, compute_references
+from suiterun.jobs.batch import BatchWork, run_batch
+from suiterun.references.computing import ReferenceWork, compute_references
+from suiterun.references.store import References
 from suiterun.tensors import shared
 from suiterun.workers.probe import probe
 from suiterun.workers.session import RemoteSession

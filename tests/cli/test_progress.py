@@ -7,11 +7,11 @@ import pytest
 from msgspec.structs import replace
 from support import ROOT, wait_for
 
-from suiterun.checks.streams.job import Advanced
 from suiterun.cli.progress import Progress
+from suiterun.jobs.streaming import Advanced
 from suiterun.report.writing import read_results
-from suiterun.results import TargetInfo, status_of
-from suiterun.run.events import Began, Ended
+from suiterun.results.records import TargetInfo, status_of
+from suiterun.run.coordinator import Began, Ended
 
 OLD = read_results(ROOT / "tests/format-1/results.json")
 

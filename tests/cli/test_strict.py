@@ -5,7 +5,7 @@ import json
 import pytest
 from support import DENSE, ROOT
 
-from suiterun.cautions import FAILABLE
+from suiterun.results.warnings import FAILABLE
 
 CONSTANT = "constant (float[2] x) => (float[2] y) { y = Sub (x, x) }"
 

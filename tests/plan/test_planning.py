@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import DENSE, NEGATE, parse
 
-from suiterun.plan.space import Dimension, Space, Sweep
-from suiterun.results import Shard
+from suiterun.results.records import Shard
+from suiterun.spec.space import Dimension, Space, Sweep
 from suiterun.suite.keys import FLAGS, keys_from
 
 TWO = "two (float[b, s] x, float[b, t] z) => (float[b, u] y) { y = Concat <axis = 1> (x, z) }"
@@ -202,7 +202,7 @@ def test_a_large_model_is_read_once_for_its_facts_and_for_what_it_does_with_its_
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((600, 600), np.float32), "w"))
     project.model("large.onnx", model)
     monkeypatch.setattr(onnx, "load", lambda *_, **__: pytest.fail("it was read again"))
-    monkeypatch.setattr("suiterun.models.outline.skim", lambda _: pytest.fail("it was skimmed again"))
+    monkeypatch.setattr("suiterun.graph.outline.skim", lambda _: pytest.fail("it was skimmed again"))
     [batch] = project.plan("models: {m: {path: large.onnx}}").batches
     assert [use.op for use in batch.spec.inputs.uses.ruled] == ["Sqrt"]
 

@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 from support import DENSE, NEGATE
 
+from suiterun.errors import Stop
 from suiterun.pools.local import LocalPool
-from suiterun.stop import Stop
 from suiterun.storage.cache import Cache
 from suiterun.suite.targets import Target
 

@@ -6,11 +6,12 @@ from lxml import etree
 from msgspec.structs import replace
 from support import ROOT
 
-from suiterun.report import accepting, charts, history, junit
+from suiterun.history.database import append_run
+from suiterun.report import accepting, charts, junit
 from suiterun.report.layout import SiteLayout
-from suiterun.report.merge import merge
+from suiterun.report.merging import merge
 from suiterun.report.writing import read_results
-from suiterun.results import Identity, Shard, status_of
+from suiterun.results.records import Identity, Shard, status_of
 
 BASE = read_results(ROOT / "tests/format-1/results.json")
 MODEL, TARGET = BASE.jobs[0].model, BASE.jobs[0].target
@@ -55,9 +56,7 @@ def test_the_history_says_what_changed_when_a_job_began_to_fail(tmp_path):
         run(job("a", "mismatch")),
         run(job("a")),
     ]
-    jobs = [
-        history.append(tmp_path / "h", replace(night, run=str(number))).jobs[0] for number, night in enumerate(nights)
-    ]
+    jobs = [append_run(tmp_path / "h", replace(night, run=str(number))).jobs[0] for number, night in enumerate(nights)]
     assert [result.change for result in jobs] == [None, None, "new", "same", "fixed"]
     assert jobs[2].since.differences == jobs[3].since.differences == ("Its stored data or input files changed",)
 

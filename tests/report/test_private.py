@@ -20,8 +20,8 @@ from release_models import WORDS, encoder, language, tokenizer
 from support import CRASH_IN_LOAD, DENSE, ROOT, WHOLE_RUN_SEEDS, parse
 
 from suiterun import redaction
-from suiterun.report.redacted import FREE_TEXT, redacted
-from suiterun.results import RunError
+from suiterun.report.masking import FREE_TEXT, redacted
+from suiterun.results.records import RunError
 from suiterun.workers.faults import Fault
 from suiterun.workers.log import readable
 

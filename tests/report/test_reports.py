@@ -8,9 +8,9 @@ import pytest
 from msgspec.structs import replace
 from support import ROOT, check_junit
 
-from suiterun.job_names import class_names
 from suiterun.report.folder import OutputFolder
 from suiterun.report.writing import read_results, write_refusal, write_reports
+from suiterun.results.job_names import class_names
 
 
 def test_classes_stay_apart_however_jenkins_replaces_their_punctuation():

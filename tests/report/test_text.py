@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from suiterun.report.junit import render_refusal
-from suiterun.report.text import printable
+from suiterun.text import printable
 
 AWKWARD = ["<a>", "&amp;", "]]>", "'", '"', "\x00", "\x1b[31m", "\r", "\x7f", "\x85", "\udc80", "\ufffe", "é", "𝄞"]
 texts = st.lists(st.sampled_from(AWKWARD) | st.text(max_size=3), max_size=6).map("".join)

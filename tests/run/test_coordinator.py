@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 from support import DENSE
 
+from suiterun.errors import Stop
 from suiterun.report.folder import OutputFolder
-from suiterun.results import Finding, TargetInfo
+from suiterun.results.records import Finding, TargetInfo
 from suiterun.run import journal
 from suiterun.run.coordinator import Coordinator
-from suiterun.stop import Stop
 
 READY = {name: TargetInfo(name=name, state="ready", version="1", build=name) for name in ("cpu", "cpu-unoptimized")}
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from support import ALTERED, DENSE, NEGATE, RIG, ROOT, WHOLE_RUN_SEEDS, tensor_bytes, wait_for, with_weights
 
-from suiterun.identity import SETTINGS_CHANGED, Circumstances, differences
-from suiterun.results import Identity, ModelInfo
+from suiterun.results.identity import SETTINGS_CHANGED, Circumstances, differences
+from suiterun.results.records import Identity, ModelInfo
 
 pytestmark = pytest.mark.whole_run
 

@@ -11,7 +11,7 @@ from PIL import Image
 from release_models import encoder, tokenizer, vision
 from support import DENSE, LFS_POINTER
 
-from suiterun.checks.choosing import feeds_of
+from suiterun.feeds import feeds_of
 from suiterun.storage.cache import Cache
 
 X = np.arange(15, dtype=np.float64).reshape(5, 3)

@@ -8,7 +8,7 @@ import time
 import pytest
 from support import ALTERED, DENSE
 
-from suiterun.checks.reference_store import ReferenceWriter
+from suiterun.references.store import ReferenceWriter
 from suiterun.storage.cache import Cache
 
 

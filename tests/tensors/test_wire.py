@@ -7,12 +7,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from suiterun.compare.outputs import compare
+from suiterun.inputs.values import default_rule, make_inputs
+from suiterun.spec.inputs import InputRule
 from suiterun.tensors import wire
-from suiterun.tensors.dtypes import from_bits, name_of
 from suiterun.tensors.protos import DTYPE_NAMES
-from suiterun.tensors.types import ValueType
-from suiterun.values.compare import compare
-from suiterun.values.inputs import InputRule, default_rule, make_inputs
+from suiterun.tensors.types import ValueType, from_bits, name_of
 
 
 @given(

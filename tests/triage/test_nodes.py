@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from suiterun.checks.choosing import feeds_of
-from suiterun.triage.lab import Experiments
+from suiterun.feeds import feeds_of
+from suiterun.triage.experiments import Experiments
 from suiterun.triage.nodes import NodeSearch
 from suiterun.triage.pieces import Pieces
 

@@ -8,10 +8,10 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from support import parse
 
-from suiterun.origins import is_same_bug, kind_of
-from suiterun.results import Origin, Result
-from suiterun.run.narrowing import in_rounds
-from suiterun.triage.padding import with_explicit_pads
+from suiterun.results.bug_signature import is_same_bug, kind_of
+from suiterun.results.records import Origin, Result
+from suiterun.run.phases import in_rounds
+from suiterun.triage.shrinking import with_explicit_pads
 
 
 def wrong(*ops, kind="wrong values", **when):

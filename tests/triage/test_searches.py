@@ -3,9 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suiterun.plan.space import Dimension, Space
-from suiterun.triage.bisection import boundary
-from suiterun.triage.shapes import ShapeSearch
+from suiterun.spec.space import Dimension, Space
+from suiterun.triage.searches import ShapeSearch, boundary
 
 
 @given(st.integers(1, 500), st.data())

@@ -12,14 +12,13 @@ import pytest
 from msgspec.structs import replace
 from support import CRASH_IN_LOAD, DIVIDE, ENDLESS, NEGATE, need, parse, wait_for
 
-from suiterun.checks.batch import run_batch
-from suiterun.checks.batch_checks import BatchWork
-from suiterun.markdown import block, prose
-from suiterun.results import Result
+from suiterun.jobs.batch import BatchWork, run_batch
+from suiterun.results.records import Result
 from suiterun.tensors.protos import write_set
+from suiterun.text import block, prose
 from suiterun.triage.upstream import Evidence, write_report
-from suiterun.triage.upstream.allowances import script_tolerances
-from suiterun.triage.upstream.confirming import shows
+from suiterun.triage.upstream.report import shows
+from suiterun.triage.upstream.tolerances import script_tolerances
 from suiterun.workers.faults import Aborted
 from suiterun.workers.scripts import Ending, run_script
 from suiterun.workers.session import RemoteSession

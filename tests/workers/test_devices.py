@@ -6,12 +6,12 @@ from contextlib import closing
 import pytest
 from support import DENSE, RIG
 
-from suiterun.results import Processor
+from suiterun.results.records import Processor
 from suiterun.storage.cache import Cache
 from suiterun.workers import devices
-from suiterun.workers.cpu_quota import cpu_quota
+from suiterun.workers.cpu import cores, cpu_quota, processor
+from suiterun.workers.devices import NoDevice, _nvidia, visible
 from suiterun.workers.probe import probe
-from suiterun.workers.processor import processor
 from suiterun.workers.slot import WorkerSlot
 
 
@@ -19,8 +19,8 @@ from suiterun.workers.slot import WorkerSlot
 def nvidia(monkeypatch, tmp_path):
     def visible(**variables):
         monkeypatch.setenv("RIG_GPUS", "3")
-        devices._nvidia.cache_clear()
-        return devices.visible("nvidia", {"PATH": f"{RIG}:{os.defpath}", **variables}, tmp_path)
+        _nvidia.cache_clear()
+        return visible("nvidia", {"PATH": f"{RIG}:{os.defpath}", **variables}, tmp_path)
 
     return visible
 
@@ -42,7 +42,7 @@ def test_cuda_visible_devices(nvidia, listing, found):
 
 @pytest.mark.parametrize("listing", ["", "-1", "7", "GPU-rig"])
 def test_cuda_visible_devices_can_hide_them_all(nvidia, listing):
-    with pytest.raises(devices.NoDevice, match="hides every NVIDIA GPU") as raised:
+    with pytest.raises(NoDevice, match="hides every NVIDIA GPU") as raised:
         nvidia(CUDA_VISIBLE_DEVICES=listing)
     assert not raised.value.broken
 
@@ -65,7 +65,7 @@ def test_amd_discovery(project, variables, pins):
         )
         project.write(f"sys/class/kfd/kfd/topology/nodes/{node}/properties", facts)
         project.write(f"dev/dri/renderD{node % 4}", "")
-    found = devices.visible("amd", variables, project.path)
+    found = visible("amd", variables, project.path)
     assert "".join(device.pin["ROCR_VISIBLE_DEVICES"] for device in found) == pins
     assert {(device.name, device.pin["HIP_VISIBLE_DEVICES"]) for device in found} == {("AMD gfx90a", "0")}
 
@@ -76,11 +76,11 @@ def test_nvidias_bus_ids_are_spelt_as_in_sysfs(nvidia):
 
 def test_a_hidden_gpus_broken_driver_does_not_count(nvidia, monkeypatch):
     monkeypatch.setenv("RIG_SMI_ERROR", "Driver/library version mismatch")
-    monkeypatch.setattr(devices, "_nvidia", devices._nvidia.__wrapped__)
+    monkeypatch.setattr(devices, "_nvidia", _nvidia.__wrapped__)
     variables = {"PATH": f"{RIG}:{os.defpath}"}
     for hiding, broken in (({}, True), ({"CUDA_VISIBLE_DEVICES": ""}, False)):
-        with pytest.raises(devices.NoDevice) as raised:
-            devices.visible("nvidia", variables | hiding)
+        with pytest.raises(NoDevice) as raised:
+            visible("nvidia", variables | hiding)
         assert raised.value.broken == broken
 
 
@@ -97,13 +97,13 @@ def test_the_partitions_of_one_amd_gpu_are_separate_devices(project):
     for node in range(4):
         amd_node(project, node, 0x1B00 | node)
     amd_node(project, 4, 0x2C00, unique_id=8)
-    found = devices.visible("amd", {}, project.path)
+    found = visible("amd", {}, project.path)
     assert len({device.key for device in found}) == 5
     assert [(device.name, device.bus_id) for device in found] == [
         *[("MI300X 1/4", "0001:1b:00.0")] * 4,
         ("MI300X", "0001:2c:00.0"),
     ]
-    chosen = devices.visible("amd", {"HIP_VISIBLE_DEVICES": "3,1"}, project.path)
+    chosen = visible("amd", {"HIP_VISIBLE_DEVICES": "3,1"}, project.path)
     assert [device.pin["ROCR_VISIBLE_DEVICES"] for device in chosen] == ["3", "1"]
 
 
@@ -112,10 +112,10 @@ def test_an_amd_gpu_that_cannot_be_opened_is_broken_only_if_visible_and_its_runt
     needs_target("migraphx-ref")
     amd_node(project, 1, 0x1B00)  # With no dev/kfd.
     for listing in ("", "1"):
-        with pytest.raises(devices.NoDevice, match="hides every AMD GPU") as raised:
-            devices.visible("amd", {"ROCR_VISIBLE_DEVICES": listing}, project.path)
+        with pytest.raises(NoDevice, match="hides every AMD GPU") as raised:
+            visible("amd", {"ROCR_VISIBLE_DEVICES": listing}, project.path)
         assert not raised.value.broken
-    [device] = devices.visible("amd", {}, project.path)
+    [device] = visible("amd", {}, project.path)
     project.model("m.onnx", DENSE)
     infos = []
     with Cache(None) as cache, closing(WorkerSlot(cache, device)) as slot:
@@ -147,7 +147,7 @@ def test_cores_obey_a_containers_quota(project, monkeypatch, groups, mounts, fil
         project.write(f"sys/fs/cgroup/{name}", text + "\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
     assert cpu_quota(project.path) == quota
-    assert devices.cores(project.path) == {None: 64, 0.5: 1, 1: 1, 1.5: 2}[quota]
+    assert cores(project.path) == {None: 64, 0.5: 1, 1: 1, 1.5: 2}[quota]
 
 
 def test_a_cpu_is_its_model_and_the_instruction_sets_that_choose_kernels(tmp_path):
@@ -163,7 +163,7 @@ def test_among_mixed_gpus_an_index_names_no_one_card_unless_the_order_is_known(t
     smi.chmod(0o755)
 
     def name(listing, **more):
-        return devices.visible("nvidia", {"PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": listing, **more})[0].name
+        return visible("nvidia", {"PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": listing, **more})[0].name
 
     assert name("0") == "Fast or Slow, the driver's device 0"
     assert name("0", CUDA_DEVICE_ORDER="PCI_BUS_ID") == name("GPU-a") == "Slow"

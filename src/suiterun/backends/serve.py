@@ -11,6 +11,7 @@ import sys
 import time
 import weakref
 from collections import Counter
+from collections.abc import Iterator
 from concurrent import futures
 from contextlib import suppress
 from typing import Any
@@ -19,7 +20,6 @@ import numpy as np
 
 from suiterun.backends import registry
 from suiterun.backends.api import Backend, CannotCarry, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
-from suiterun.backends.watched import PluginTarget
 from suiterun.tensors import shared, wire
 from suiterun.tensors.copying import Copier
 from suiterun.tensors.raw import Values
@@ -27,6 +27,8 @@ from suiterun.tensors.raw import Values
 Reply = tuple[dict[str, Any], Values]
 #: Printed before a request that was sent behind others, so that each gets its own part of the log.
 LOG_MARK = b"\0suiterun %d\0"
+# The others take effect in suiterun itself.
+_PLUGINS_OWN = ("provider", "device", "precision", "optimization", "session", "libraries")
 
 
 class Server:
@@ -177,3 +179,48 @@ def serve() -> None:
                 channel.sendall(reply.pop(0))
     except (EOFError, ConnectionError):
         os._exit(0)
+
+
+class Watched(dict[str, Any]):
+    """Going through all of its keys counts as reading them."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        super().__init__(content)
+        self.unread = set(content)
+
+    def __getitem__(self, key: str) -> Any:
+        self.unread.discard(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: Any) -> bool:
+        self.unread.discard(key)
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.unread.discard(key)
+        return super().get(key, default)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        self.unread.discard(key)
+        return super().pop(key, *default)
+
+    def __iter__(self) -> Iterator[str]:
+        self.unread.clear()
+        return super().__iter__()
+
+    def items(self) -> Any:
+        self.unread.clear()
+        return super().items()
+
+    def __reduce__(self) -> Any:
+        return dict, (list(self.items()),)
+
+
+class PluginTarget(Watched):
+    def __init__(self, target: dict[str, Any]) -> None:
+        self.options = Watched(target["options"])
+        super().__init__({**target, "options": self.options})
+
+    def unread_keys(self) -> list[str]:
+        own = [key for key in _PLUGINS_OWN if key in self.unread]
+        return own + [f"options.{key}" for key in sorted(self.options.unread)]

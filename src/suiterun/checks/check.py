@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, get_type_hints
 
 from msgspec import Struct
 
-from suiterun.cautions import TypedWarning, of_kind
 from suiterun.checks.feeds import Feeds, GivenFeeds, Step
 from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, Observer, Verdict
 from suiterun.checks.lookahead import Lookahead
@@ -13,7 +12,8 @@ from suiterun.checks.oracles import NO_ORACLE, LeftOut, Oracle, ReferenceFailed
 from suiterun.checks.runner import Draw, Runner
 from suiterun.errors import InputError
 from suiterun.expressions import ExpressionError
-from suiterun.results import Attempt, Cause, Figures
+from suiterun.results.records import Attempt, Cause, Figures
+from suiterun.results.warnings import TypedWarning, of_kind
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Fault
 from suiterun.workers.offload import Placement

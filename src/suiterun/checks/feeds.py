@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from suiterun.checks.drawing import draw_inputs
-from suiterun.models.stored import read_stored
-from suiterun.plan.jobs import Case, InputSpec
+from suiterun.compare.rows import Rows
+from suiterun.sources.stored_values import read_stored
+from suiterun.spec.inputs import InputSpec
+from suiterun.spec.job import Case
 from suiterun.storage.contents import Contents
 from suiterun.tensors.raw import Values
-from suiterun.values.rows import Rows
 
 
 class Step(NamedTuple):
@@ -32,17 +32,6 @@ class Step(NamedTuple):
 class Feeds(Protocol):
     def step(self, draw: int) -> Step:
         """The same values whenever it is asked. Raises InputError."""
-
-
-class GeneratedFeeds(NamedTuple):
-    inputs: InputSpec
-    case: Case
-    contents: Contents
-
-    def step(self, draw: int) -> Step:
-        values = draw_inputs(self.inputs, self.case.dims, draw)
-        self.contents.confirm(self.inputs.paths())
-        return Step(self.case.name, self.case.dims, values)
 
 
 class StoredFeeds(NamedTuple):

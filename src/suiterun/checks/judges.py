@@ -9,19 +9,19 @@ import numpy as np
 from msgspec.structs import replace
 
 from suiterun.backends.registry import BUILT_IN
-from suiterun.cautions import TypedWarning, of_kind
 from suiterun.checks.feeds import Step
 from suiterun.checks.oracles import ReferenceFailed
+from suiterun.compare.outputs import Comparison, compare, shown_positions
+from suiterun.compare.positions import error_map
+from suiterun.compare.properties import Properties, broken_checks
+from suiterun.compare.rows import compare_rows
+from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import InputError
-from suiterun.plan.jobs import LoadSpec
-from suiterun.results import Cause, ErrorMap, Figures
+from suiterun.results.records import Cause, ErrorMap, Figures
+from suiterun.results.warnings import TypedWarning, of_kind
+from suiterun.spec.loading import LoadSpec
 from suiterun.tensors.rankings import Ranking, in_one_order
 from suiterun.tensors.raw import Values
-from suiterun.values.compare import Comparison, compare, shown_positions
-from suiterun.values.error_map import error_map
-from suiterun.values.properties import Properties, broken_checks
-from suiterun.values.rows import compare_rows
-from suiterun.values.tolerance import Tolerance
 
 _WITHOUT_RANK_0 = {name for name, runtime in BUILT_IN.items() if not runtime.has_rank_0}
 

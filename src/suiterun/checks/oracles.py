@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 
 from suiterun.checks.feeds import Step
-from suiterun.checks.reference_store import Expected, ReferenceReader
-from suiterun.models.datasets import DataSet
-from suiterun.models.facts import Facts
-from suiterun.models.stored import read_stored
-from suiterun.plan.jobs import LoadSpec
+from suiterun.graph.facts import Facts
+from suiterun.sources.datasets import DataSet
+from suiterun.sources.stored_values import read_stored
+from suiterun.spec.loading import LoadSpec
 from suiterun.storage.contents import Contents
 from suiterun.suite.keys import NO_REFERENCE
-from suiterun.tensors import wire
-from suiterun.tensors.dtypes import from_bits
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Fault
 
@@ -93,28 +90,6 @@ class NoAnswers(Oracle):
 
     def expected(self, draw: int) -> Values:
         raise self._failure
-
-
-class ReferenceOutputs(Oracle):
-    def __init__(self, load: LoadSpec, expected: Expected, reader: ReferenceReader) -> None:
-        self.name, self.load, self._expected, self._reader = load.target.name, load, expected, reader
-        self.stood_in = expected.stood_in
-
-    def wants(self, draw: int) -> bool:
-        return draw not in self._expected.refused
-
-    def prepare(self, draw: int, step: Step) -> None:
-        if draw in self._expected.refused:
-            raise LeftOut(self._expected.refused[draw])
-
-    def expected(self, draw: int) -> Values:
-        content = self._reader.read(self._expected.draws[draw])
-        if content is None:
-            raise ReferenceFailed(self._reader.LOST)
-        return wire.decode(content, from_bits)[1]
-
-    def correct(self, draw: int, step: Step, outputs: Values) -> None:
-        self._reader.correct(self._expected.draws[draw], wire.encode({}, outputs))
 
 
 class GivenOutputs(Oracle):

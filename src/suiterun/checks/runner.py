@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from suiterun.cautions import TypedWarning, of_kind
 from suiterun.checks.feeds import Feeds, Step
 from suiterun.errors import some
+from suiterun.results.warnings import TypedWarning, of_kind
 from suiterun.storage.contents import FileChanged
 from suiterun.tensors.raw import Values
 from suiterun.workers import probe

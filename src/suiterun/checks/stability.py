@@ -13,11 +13,12 @@ from suiterun.checks.check import Check
 from suiterun.checks.feeds import Feeds, Step
 from suiterun.checks.judges import NO_OBJECTION, AllOf, Answer, Judge, Verdict
 from suiterun.checks.oracles import Oracle
+from suiterun.compare.measures import tensors_in
+from suiterun.compare.positions import same_bits
 from suiterun.errors import some
-from suiterun.plan.jobs import InputSpec, Stability
+from suiterun.spec.inputs import InputSpec
+from suiterun.spec.job import Stability
 from suiterun.tensors.raw import Values
-from suiterun.values.allowance import tensors_in
-from suiterun.values.positions import same_bits
 
 _WARM_UP = 2  # Runs in which a healthy runtime's arenas still grow.
 _USUAL_GROWTH = 64 << 20

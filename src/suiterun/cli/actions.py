@@ -5,26 +5,28 @@ import sys
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
-from suiterun import job_names
 from suiterun.cli.console import deliver, say
 from suiterun.cli.progress import Progress
 from suiterun.cli.signals import Signals
 from suiterun.cli.summary import summarize
-from suiterun.errors import Problem, SuiteError, UsageError, count, some
-from suiterun.models.description import as_lines, describe_model, model_at
+from suiterun.errors import Problem, Stop, SuiteError, UsageError, count, some
+from suiterun.graph.facts import Facts, free_dimensions
+from suiterun.history.database import accept_as_baseline
+from suiterun.init.starter import initial_suite
 from suiterun.plan.validation import all_warnings, unreadable_inputs
 from suiterun.pools.choosing import PoolChoice
-from suiterun.report import accepting, history
-from suiterun.report.places import as_path
-from suiterun.report.rewriting import folder_of, rewrite
+from suiterun.report import accepting
+from suiterun.report.folder import as_path
+from suiterun.report.merging import folder_of, rewrite
 from suiterun.report.writing import read_results
-from suiterun.results import TRACEABLE, Result, Run, TargetInfo
+from suiterun.results import job_names
+from suiterun.results.records import TRACEABLE, Result, Run, TargetInfo
 from suiterun.run.loading import load_suites, open_cache, plan_suites
 from suiterun.run.request import Request
-from suiterun.run.starting import initial_suite
 from suiterun.run.suites import SuiteRuns
-from suiterun.stop import Stop
+from suiterun.sources.finding import model_at
 from suiterun.suite.loader import suite_of_models
 
 
@@ -51,7 +53,7 @@ def _wait_for_debugger(pid: int) -> None:
 
 
 def _record(request: Request, signals: Signals) -> int:
-    from suiterun.run.record import record  # It imports onnx.
+    from suiterun.record.recording import record  # It imports onnx.
 
     all_recorded = True
     with open_cache(request) as cache:
@@ -157,7 +159,7 @@ def _baseline(request: Request) -> None:
         raise UsageError(f"{results} has no latency figures{' for those jobs' if request.patterns else ''}")
     if not path.exists():
         raise UsageError(f"there is no history at {path}; name it with --history")
-    history.accept_as_baseline(path, run.suite, timed)
+    accept_as_baseline(path, run.suite, timed)
     say(f"this run's latency is now the baseline of {count(len(timed), 'job')}, in {path}")
 
 
@@ -179,3 +181,33 @@ _ENDING_AT_ONCE: dict[str, Callable[[Request], int | None]] = {
     "baseline": _baseline,
     "report": _report,
 }
+
+
+def describe_model(facts: Facts) -> dict[str, Any]:
+    return {
+        "producer": facts.producer,
+        "graph": facts.graph,
+        "version": facts.version,
+        "domain": facts.domain,
+        "description": facts.description,
+        "ir_version": facts.ir_version,
+        "opsets": facts.opsets,
+        "inputs": {name: str(facts.inputs[name]) for name in facts.required},
+        "overridable_inputs": {name: str(facts.inputs[name]) for name in facts.feedable if name in facts.initialized},
+        "outputs": {name: str(kind) for name, kind in facts.outputs.items()},
+        "free_dimensions": free_dimensions(facts),
+        "operators": dict(sorted(facts.operators.items(), key=lambda item: -item[1])),
+        "external_weights": list(facts.external),
+    }
+
+
+def as_lines(description: dict[str, Any]) -> list[str]:
+    lines = []
+    for key, value in description.items():
+        label = key.replace("_", " ")
+        if isinstance(value, dict):
+            lines += [f"{label}:", *(f"  {name}: {item}" for name, item in value.items())] if value else []
+        else:
+            shown = ", ".join(value) if isinstance(value, list) else value
+            lines.append(f"{label}: {shown}".rstrip())
+    return lines

@@ -6,7 +6,7 @@ import click
 
 from suiterun.errors import UsageError
 from suiterun.redaction import masked
-from suiterun.report.text import printable
+from suiterun.text import printable
 
 
 def say(text: str, colour: str | None = None, error: bool = False) -> None:

@@ -6,9 +6,8 @@ from contextlib import suppress
 import click
 
 from suiterun.cli.commands import mistyped_command, suiterun
-from suiterun.errors import InputError, UsageError, unknown
+from suiterun.errors import InputError, Interrupted, UsageError, unknown
 from suiterun.run.request import Request
-from suiterun.stop import Interrupted
 
 _USAGE = 2
 

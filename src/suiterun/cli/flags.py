@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from suiterun.suite import scalars
-from suiterun.suite.sizes import SizeRange
+from suiterun.suite.scalars import SizeRange
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 

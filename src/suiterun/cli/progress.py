@@ -5,14 +5,14 @@ import threading
 import time
 from typing import Any
 
-from suiterun.checks.batch_checks import Shown
-from suiterun.checks.streams.job import Advanced
 from suiterun.cli.console import say
 from suiterun.cli.summary import summarize
 from suiterun.errors import count
-from suiterun.report.text import duration, first_line, printable
-from suiterun.results import Result
-from suiterun.run.events import Began, Ended, Narrowing, RunEvent, Unreported
+from suiterun.jobs.batch import Shown
+from suiterun.jobs.streaming import Advanced
+from suiterun.results.records import Result
+from suiterun.run.coordinator import Began, Ended, Narrowing, RunEvent, Unreported
+from suiterun.text import duration, first_line, printable
 
 _MOST_FAILURES = 300
 _FIRST_BEAT_SECONDS, _LONGEST_SILENCE = 10.0, 60.0

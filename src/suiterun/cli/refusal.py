@@ -12,8 +12,7 @@ import msgspec
 from suiterun import limits
 from suiterun.cli.console import say
 from suiterun.errors import UsageError
-from suiterun.report.folder import OutputFolder
-from suiterun.report.places import ROOT, made_from, output_folder
+from suiterun.report.folder import ROOT, OutputFolder, made_from, output_folder
 from suiterun.report.writing import write_refusal
 from suiterun.run.request import SUITE_SUFFIXES
 

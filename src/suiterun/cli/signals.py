@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from suiterun.stop import Interrupted, Stop
+from suiterun.errors import Interrupted, Stop
 
 
 class Signals:

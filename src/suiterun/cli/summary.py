@@ -2,14 +2,14 @@
 
 import textwrap
 
-from suiterun.cautions import warnings_of
 from suiterun.cli.console import say
 from suiterun.errors import count, some
 from suiterun.report import overview
 from suiterun.report.coverage import coverage
 from suiterun.report.news import News, news
-from suiterun.report.text import duration, first_line, shortened
-from suiterun.results import Run
+from suiterun.results.records import Run
+from suiterun.results.warnings import warnings_of
+from suiterun.text import duration, first_line, shortened
 
 _MOST_LISTED = 20
 _WORST_SAMPLES = 5

@@ -5,28 +5,29 @@ import math
 from msgspec.structs import replace
 
 from suiterun import limits
-from suiterun.cautions import TypedWarning, of_kind
-from suiterun.checks.drawing import uses_of
 from suiterun.errors import InputError, Problem
 from suiterun.expressions import ExpressionError
-from suiterun.models.datasets import DataSet
-from suiterun.models.decoders import PACKING_ATTENTION
-from suiterun.models.description import free_dimensions
-from suiterun.models.facts import Facts, Model
-from suiterun.models.stored import read_stored
-from suiterun.models.validity.uses import Reach, Uses
-from suiterun.plan.diagnostics import Diagnostics, Reported
-from suiterun.plan.dimensions import Dimensions
-from suiterun.plan.further import further_draws
-from suiterun.plan.input_rules import InputRules
-from suiterun.plan.jobs import Case, InputSpec, Ranges
-from suiterun.plan.sampling import Sampled
-from suiterun.plan.space import SHARED, Dimension, OtherSizes, Sweep
-from suiterun.plan.steps import plan_steps, spans_over_steps
+from suiterun.graph.decoders import PACKING_ATTENTION
+from suiterun.graph.facts import Facts, Model, free_dimensions
+from suiterun.inputs.dimensions import Dimensions
+from suiterun.inputs.edge_values import further_draws
+from suiterun.inputs.feeds import uses_of
+from suiterun.inputs.rules import InputRules
+from suiterun.results.warnings import TypedWarning, of_kind
+from suiterun.samples.planning import Sampled
+from suiterun.sources.datasets import DataSet
+from suiterun.sources.stored_values import read_stored
+from suiterun.spec.inputs import InputSpec
+from suiterun.spec.job import Case
+from suiterun.spec.loading import Ranges
+from suiterun.spec.space import SHARED, Dimension, OtherSizes, Sweep
+from suiterun.spec.uses import Reach, Uses
+from suiterun.steps.planning import plan_steps, spans_over_steps
 from suiterun.storage.cache import Cache
 from suiterun.storage.contents import Contents
+from suiterun.suite.diagnostics import Diagnostics, Reported
 from suiterun.suite.keys import ModelSettings
-from suiterun.tensors.dtypes import dtype_named, integer_bounds, is_integer
+from suiterun.tensors.types import dtype_named, integer_bounds, is_integer
 
 DEFAULT_SEED = 2022
 

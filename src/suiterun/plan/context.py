@@ -3,21 +3,21 @@
 import functools
 import os
 
-from suiterun.cautions import TypedWarning
+from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import InputError, Place, unknown
-from suiterun.models.facts import Model
-from suiterun.models.opening import open_model
-from suiterun.models.sources import web
-from suiterun.models.sources.finding import find_members
-from suiterun.models.sources.local import Found, Member
-from suiterun.plan.diagnostics import Diagnostics, Reported
+from suiterun.graph.facts import Model
+from suiterun.graph.opening import open_model
+from suiterun.results.warnings import TypedWarning
+from suiterun.sources.downloads import SCHEMES
+from suiterun.sources.finding import find_members
+from suiterun.sources.local import Found, Member
 from suiterun.storage.cache import Cache
 from suiterun.suite import scalars
+from suiterun.suite.diagnostics import Diagnostics, Reported
 from suiterun.suite.key_table import Placed
 from suiterun.suite.keys import FileKeys
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import Target, as_reference
-from suiterun.values.tolerance import Tolerance
 
 
 class Context:
@@ -44,7 +44,7 @@ class Context:
 
     def find(self, source: FileKeys, key: str = "path") -> Found:
         location, sha256 = self.diagnostics.locate(key, source.path), source.sha256
-        is_download = location.startswith(web.SCHEMES)
+        is_download = location.startswith(SCHEMES)
         if is_download and not sha256:
             self.diagnostics.add(source.path.place, f"{key}: a download needs its `sha256`")
             raise Reported

@@ -9,10 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.backends.registry import EVALUATOR
-from suiterun.identity import SETTINGS_ENCODING
-from suiterun.models.validity.uses import Uses
-from suiterun.plan.jobs import Batch, LoadSpec
-from suiterun.results import Identity
+from suiterun.results.identity import SETTINGS_ENCODING
+from suiterun.results.records import Identity
+from suiterun.spec.job import Batch
+from suiterun.spec.loading import LoadSpec
+from suiterun.spec.uses import Uses
 from suiterun.storage.contents import Contents
 from suiterun.storage.files import digest_of
 

@@ -1,28 +1,34 @@
-"""Puts one model on one target together: its reference, cases, tolerances and limits."""
+"""Puts one model on one target together: its reference, cases, tolerances, shapes and limits."""
 
 import dataclasses
 import os
+from collections.abc import Iterator
+from typing import Literal
 
 from msgspec.structs import replace
 
 from suiterun.backends.registry import DEFAULT_REFERENCE, EVALUATOR
-from suiterun.cautions import of_kind
-from suiterun.checks.drawing import uses_of
-from suiterun.models.facts import Model
+from suiterun.backends.spec import Workload
+from suiterun.compare.tolerance import Tolerance
+from suiterun.errors import some
+from suiterun.graph.facts import Facts, Model
+from suiterun.inputs.feeds import uses_of
 from suiterun.plan.context import Context
-from suiterun.plan.jobs import Batch, Benchmark, InputSpec, JobSpec, Limits, LoadSpec, RoundingSpec, Stability
-from suiterun.plan.materials import ModelFiles
-from suiterun.plan.mistakes import mistakes_in
-from suiterun.plan.shape_mode import shape_mode
+from suiterun.plan.model_files import ModelFiles
 from suiterun.plan.tolerances import JobTolerances, checks_for, tolerances_for
 from suiterun.plan.unused import unused_keys
+from suiterun.results.warnings import of_kind
+from suiterun.rounding.precision import coarser
+from suiterun.samples.text import read_labels
+from suiterun.spec.inputs import InputSpec
+from suiterun.spec.job import ALWAYS_RETRIED, Batch, Benchmark, Case, JobSpec, RoundingSpec, Stability
+from suiterun.spec.loading import Limits, LoadSpec
+from suiterun.spec.space import Dimension
+from suiterun.steps.planning import inferred_misfits
 from suiterun.suite.key_table import given_keys
 from suiterun.suite.keys import NO_REFERENCE, ModelSettings
 from suiterun.suite.targets import Target
-from suiterun.tensors.precision import coarser
-from suiterun.values.tolerance import Tolerance
 
-ALWAYS_RETRIED = ("crash", "timeout", "memory")
 _USUAL_LIMITS = Limits()
 
 
@@ -172,3 +178,46 @@ def _benchmark(model_files: ModelFiles, target: Target, context: Context) -> Ben
             benchmark, against=_load_spec(model_files.rival_model, target, model_files), against_previous=True
         )
     return benchmark
+
+
+def shape_mode(
+    target: Target, facts: Facts, spans: dict[str, Dimension], cases: int
+) -> tuple[Literal["dynamic", "static"] | None, str | None]:
+    if target.shapes == "static":
+        return "static", "the target says `shapes: static`"
+    if not target.runtime_spec.compiles(target):
+        return "dynamic" if spans else None, None
+    varying = {name: (span.low, span.high) for name, span in spans.items() if span.low < span.high}
+    if any(facts.inputs[name].shape is None for name in facts.required) and target.shapes == "auto":
+        return "static", "an input has no declared rank"
+    if not varying:
+        return "static", "no dimension varies"
+    if target.shapes == "dynamic":
+        return "dynamic", "the target says `shapes: dynamic`"
+    shapes = {name: facts.inputs[name].shape or () for name in facts.required}
+    if reason := target.runtime_spec.against_dynamic(target, Workload(facts.operators, shapes, varying, cases)):
+        return "static", reason
+    return "dynamic", "one compile covers " + some(f"{name} {low}..{high}" for name, (low, high) in varying.items())
+
+
+def mistakes_in(spec: JobSpec, first_case: Case) -> Iterator[tuple[str, str]]:
+    """Each with the key that it is in."""
+    inputs, steps = spec.inputs, spec.inputs.steps
+    has_labels = inputs.samples is not None and inputs.samples.labels is not None
+    if spec.ranked and spec.tolerances[spec.ranked].accuracy and not has_labels:
+        yield "tolerance", "`accuracy` needs `samples` with `labels`"
+    if spec.ranked and spec.tolerances[spec.ranked].by_rank and not (spec.reference or first_case.has_outputs):
+        yield "tolerance", "`agree` and `accuracy` need a reference"
+    if spec.ranked and inputs.samples and inputs.samples.labels:
+        classes, path = (inputs.facts.outputs[spec.ranked].shape or (None,))[-1], inputs.samples.labels.path
+        if isinstance(classes, int) and classes > 1 and (largest := max(read_labels(path))) >= classes:
+            yield "samples", f"{path} has the label {largest}, but {spec.ranked} has the classes 0 to {classes - 1}"
+    if not steps:
+        return
+    if has_labels:
+        yield "steps", "`labels` are one for each sample, so they cannot go with `steps`"
+    if missing := [name for name in steps.carry if name not in spec.load.model.facts.outputs]:
+        yield "steps", f"carry: the reference's file has the output {some(missing)}, but the tested one does not"
+    elif not steps.decoding and not inputs.samples:
+        for words in inferred_misfits(steps, (spec.reference or spec.load).model, inputs.rules, first_case.dims):
+            yield "steps", words

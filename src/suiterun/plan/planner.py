@@ -8,24 +8,24 @@ from typing import NamedTuple
 
 from suiterun import limits
 from suiterun.backends.registry import DEFAULT_TARGET
-from suiterun.cautions import of_kind
 from suiterun.errors import COMMAND_LINE, InputError, Problem, SuiteError, count
-from suiterun.models.facts import Model
-from suiterun.models.sources.local import Member
+from suiterun.graph.facts import Model
+from suiterun.history.thresholds import standard_of
 from suiterun.plan.context import Context
-from suiterun.plan.diagnostics import Reported
 from suiterun.plan.identities import identity_of
 from suiterun.plan.job_specs import build_batch
-from suiterun.plan.jobs import Batch, InterfaceCheck, Plan, StructureCheck, WorkerlessJob, job_ids
-from suiterun.plan.materials import ModelFiles, data_folder, gather_files
-from suiterun.plan.members import layers_by_member, members_of
-from suiterun.plan.names import STRUCTURE_TARGET, all_layers, check_names
-from suiterun.plan.selection import Selection, in_shard
-from suiterun.plan.standards import standard_of
+from suiterun.plan.jobs import Plan, Selection, in_shard, job_ids
+from suiterun.plan.model_files import ModelFiles, data_folder, gather_files, layers_by_member, members_of
 from suiterun.plan.unused import idle_devices, idle_known_failures
-from suiterun.results import ModelInfo, WarningKind
+from suiterun.plan.validation import STRUCTURE_TARGET, all_layers, check_names
+from suiterun.results.records import ModelInfo, WarningKind
+from suiterun.results.warnings import of_kind
+from suiterun.sources.local import Member
+from suiterun.spec.job import Batch
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of
+from suiterun.structure.checks import InterfaceCheck, StructureCheck, WorkerlessJob
+from suiterun.suite.diagnostics import Reported
 from suiterun.suite.keys import EVERY_MODEL, FLAGS, ModelSettings
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import Target

@@ -7,15 +7,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from suiterun import globs
+from suiterun.compare.properties import AxisBounds, Properties
+from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import InputError, some
-from suiterun.models.facts import Facts
+from suiterun.graph.facts import Facts
 from suiterun.plan.cases import Cases
-from suiterun.plan.diagnostics import Diagnostics, Reported
+from suiterun.suite.diagnostics import Diagnostics, Reported
 from suiterun.suite.key_table import Placed, given_keys
 from suiterun.suite.keys import EVERY_MODEL, ModelSettings, ToleranceKeys
 from suiterun.suite.targets import Target
-from suiterun.values.properties import AxisBounds, Properties
-from suiterun.values.tolerance import Tolerance
 
 _RANK_KEYS = ("agree", "accuracy", "top")
 _FIGURES = ("rtol", "atol", "cosine", "snr_db", *_RANK_KEYS)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from suiterun import limits
 from suiterun.errors import COMMAND_LINE, some
-from suiterun.models.recordings import RecordingNote
 from suiterun.plan.cases import Cases
-from suiterun.plan.diagnostics import Diagnostics, Reported
-from suiterun.plan.space import SHARED
 from suiterun.plan.tolerances import JobTolerances
+from suiterun.sources.data_notes import RecordingNote
+from suiterun.spec.space import SHARED
+from suiterun.suite.diagnostics import Diagnostics, Reported
 from suiterun.suite.keys import EVERY_MODEL, NO_REFERENCE, ModelSettings
 from suiterun.suite.known import KnownFailures
 from suiterun.suite.loader import Suite

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from suiterun.errors import UsageError
+from suiterun.errors import Stop, UsageError
 from suiterun.pools.local import LocalPool
 from suiterun.pools.tasks import Pool
-from suiterun.stop import Stop
 from suiterun.storage.cache import Cache
-from suiterun.workers.devices import cores
+from suiterun.workers.cpu import cores
 
 _MOST_WORKERS = 16
 

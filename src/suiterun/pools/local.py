@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from suiterun.errors import Stop
 from suiterun.pools.tasks import NO_DEVICE_LEFT, Task, explain, in_turn, probe_task
-from suiterun.results import RunError, TargetInfo, combine_targets
-from suiterun.stop import Stop
+from suiterun.results.records import RunError, TargetInfo, combine_targets
 from suiterun.storage.cache import Cache
 from suiterun.suite.targets import Target
-from suiterun.workers import devices, spawn
+from suiterun.workers import spawn
+from suiterun.workers.cpu import cores
+from suiterun.workers.devices import Device, NoDevice, devices_for
 from suiterun.workers.faults import Aborted, DeviceLost
 from suiterun.workers.slot import WorkerSlot, worker_key
 
@@ -24,7 +26,7 @@ _LAST_WORDS = 2  # Seconds, after a stop, for judging the answers that have come
 class _PoolSlot(WorkerSlot):
     """A slot, with what the scheduler knows of it."""
 
-    def __init__(self, cache: Cache, device: devices.Device | None, on_start: Callable[[int], None] | None) -> None:
+    def __init__(self, cache: Cache, device: Device | None, on_start: Callable[[int], None] | None) -> None:
         super().__init__(cache, device, on_start)
         self.device_key = device.key if device else _CPU
         self.task: Task | None = None
@@ -45,7 +47,7 @@ class LocalPool:
         self._cache, self._stop, self._on_start = cache, stop, on_start
         self._common = WorkerSlot(cache)
         self._slots = [self._new_slot(None) for _ in range(workers)]
-        self._cpu_slots, self._cores = workers, devices.cores()
+        self._cpu_slots, self._cores = workers, cores()
         self._usable: dict[str, list[str]] = {}  # Target name to device keys.
         self._queues: dict[tuple[str, str | None], list[_Queued]] = defaultdict(list)
         self._order = itertools.count()
@@ -58,9 +60,9 @@ class LocalPool:
         probes: dict[object, list[Task]] = defaultdict(list)  # Those that can share a worker need not wait for two.
         for target in targets:
             try:
-                gpus = devices.devices_for(target)
+                gpus = devices_for(target)
                 self._usable[target.name] = [self._add_slots(gpu, target) for gpu in gpus] or [_CPU]
-            except devices.NoDevice as none:
+            except NoDevice as none:
                 found[target.name][""] = none.info(target)
             for key in self._usable.get(target.name, ()):
                 probes[key, worker_key(target)].append(probe_task(target, key, found[target.name]))
@@ -74,13 +76,13 @@ class LocalPool:
                     self._report(key, f"{name} starts on other GPUs, but not on this one: {info.reason}")
         return {name: combine_targets([infos[key] for key in sorted(infos)]) for name, infos in found.items() if infos}
 
-    def _add_slots(self, gpu: devices.Device, target: Target) -> str:
+    def _add_slots(self, gpu: Device, target: Target) -> str:
         present = sum(slot.device_key == gpu.key for slot in self._slots)
         missing = range(target.jobs_per_device - present)
         self._slots += [self._new_slot(gpu) for _ in missing]
         return gpu.key
 
-    def _new_slot(self, device: devices.Device | None) -> _PoolSlot:
+    def _new_slot(self, device: Device | None) -> _PoolSlot:
         slot = _PoolSlot(self._cache, device, self._on_start)
         slot.common = self._common
         return slot

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from suiterun.errors import InputError
-from suiterun.results import RunError, TargetInfo
+from suiterun.results.records import RunError, TargetInfo
 from suiterun.suite.targets import Target
 from suiterun.workers.faults import DeviceLost
 from suiterun.workers.probe import probe

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from suiterun.backends.registry import BUILT_IN
 from suiterun.errors import count, some
-from suiterun.report.text import shortened
-from suiterun.results import Bug, KnownAs, KnownBug, Result, Run
+from suiterun.results.records import Bug, KnownAs, KnownBug, Result, Run
+from suiterun.text import shortened
 
 _NEVER_LISTED = {
     "unavailable": "their target did not start",

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from suiterun.cautions import warnings_of
 from suiterun.errors import count, some
-from suiterun.report.history import FEWEST_NIGHTS
+from suiterun.history.database import FEWEST_NIGHTS
 from suiterun.report.overview import models_of
-from suiterun.report.text import agreeing, first_line, joined
-from suiterun.results import Result, Run, TargetInfo
+from suiterun.results.records import Result, Run, TargetInfo
+from suiterun.results.warnings import warnings_of
+from suiterun.text import agreeing, first_line, joined
 
 _MOST_TARGETS, _MOST_REASONS = 12, 5
 

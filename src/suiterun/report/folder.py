@@ -1,4 +1,7 @@
-"""The output folder. Where something of the user's has a name that a run needs, the run takes the next free one."""
+"""The output folder: where it is, and which files in it a run may write.
+
+Where a file of the user's has a name that a run needs, the run takes the next free name.
+"""
 
 import os
 import re
@@ -7,7 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from suiterun import globs
 from suiterun.errors import UsageError
+from suiterun.redaction import without_url_secrets
+from suiterun.storage.files import digest_of_bytes, safe_name
 from suiterun.storage.ownership import LEDGER, OwnedFolder, numbered
 
 REPORTS = ("junit.xml", "results.json", "index.html")
@@ -17,6 +23,7 @@ _SUMMARY = re.compile(r"summary(-\d+)?\.md")
 _JOURNAL_START = re.compile(rb'\{"run":"[0-9a-f]{32}","started":')
 _EVER_WRITTEN = (*REPORTS, SOURCE_NOTE, "journal.jsonl", "pages/", "repro/", "profiles/")
 _WRITTEN_WITHIN = 5  # Seconds between listing a file and finishing it.
+ROOT = Path("reports")
 
 
 class OutputFolder(OwnedFolder):
@@ -110,3 +117,34 @@ class OutputFolder(OwnedFolder):
 def _reproducer_of(name: str) -> str | None:
     found = re.match(r"repro(-\d+)?/[^/]+", name)
     return found[0].removesuffix(".zip") if found else None
+
+
+def as_path(flag: str | None) -> Path | None:
+    return None if flag is None else Path(flag)
+
+
+def output_folder(name: str, out: Path | None, several: bool) -> Path:
+    folder = name if re.fullmatch(r"\w[\w .+-]{0,80}", name) else safe_name(name)
+    return out if out and not several else (out or ROOT) / folder
+
+
+def note_sources(folder: OutputFolder, sources: Iterable[str]) -> None:
+    """So that the folder is found again when its sources can no longer be read, and their suite's name is unknown."""
+    with folder.writing(SOURCE_NOTE) as stream:
+        stream.write(b"\0".join(os.fsencode(os.path.abspath(without_url_secrets(source))) for source in sources))
+
+
+def sources_of(folder: Path) -> list[str]:
+    try:
+        return [os.fsdecode(source) for source in (folder / SOURCE_NOTE).read_bytes().split(b"\0")]
+    except OSError:
+        return []
+
+
+def made_from(source: str, folders: Iterable[Path]) -> Iterator[Path]:
+    """`source` may be a glob that the shell found nothing for."""
+    path = os.path.abspath(source)
+    older_mark = digest_of_bytes([os.fsencode(path)])  # What suiterun 0.1.0 noted.
+    for folder in folders:
+        if any(noted == older_mark or globs.matches(noted, path) for noted in sources_of(folder)):
+            yield folder

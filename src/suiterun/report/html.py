@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,16 +10,16 @@ from typing import Any
 
 from markupsafe import Markup
 
-from suiterun.cautions import warnings_of
-from suiterun.report import charts, coverage, error_charts, layout, overview, relaxing
-from suiterun.report.cells import Cell
-from suiterun.report.layout import GROUPS_ON_INDEX, Section, SiteLayout, chunks
+from suiterun.history.thresholds import tolerance_in_words
+from suiterun.report import charts, coverage, layout, overview
+from suiterun.report import charts as error_charts
+from suiterun.report.layout import GROUPS_ON_INDEX, Cell, Section, SiteLayout, chunks
 from suiterun.report.news import news
 from suiterun.report.reproducers import read_reproducer
-from suiterun.report.search import search_files
 from suiterun.report.templating import TEMPLATES, environment
-from suiterun.report.text import printable
-from suiterun.results import Result
+from suiterun.results.records import Result
+from suiterun.results.warnings import warnings_of
+from suiterun.text import first_line, printable
 
 _MODELS_ON_INDEX, _ROWS_ON_INDEX, _CLOSEST = 60, 15, 8
 _REASONS_ON_PAGE = 300
@@ -27,6 +28,7 @@ _MOST_IN_SMALL_GRID = 200
 MARKS = {"passed": "✓", "failed": "✗", "error": "!", "skipped": "–", "xfailed": "×"}  # noqa: RUF001
 _MACROS = ("parts", "figures", "failure", "model")
 _Page = tuple[str, bytes]
+_ENTRIES_IN_FILE = 2000
 
 
 def pages(site: SiteLayout, folder: Path) -> Iterator[_Page]:
@@ -112,7 +114,7 @@ class _Site:
         standard = model.standards.get(job.target) if model else None
         outputs: dict[str, list[str]] = {}
         for name, allowed in standard.tolerances.items() if standard else ():
-            outputs.setdefault(relaxing.tolerance_in_words(allowed), []).append(name)
+            outputs.setdefault(tolerance_in_words(allowed), []).append(name)
         return {"file": standard.reference_file if standard else "", "tolerances": outputs, "is_known": bool(standard)}
 
     def _card(self, group: overview.Group, root: str, in_full: bool = False) -> Markup:
@@ -181,3 +183,33 @@ def _closest(cells: Iterable[Cell]) -> list[Cell]:
         return (cell.closest.margin or 0) if cell.closest else 0
 
     return heapq.nlargest(_CLOSEST, (cell for cell in cells if margin(cell) >= _WORTH_A_LOOK), key=margin)
+
+
+def search_files(layout: SiteLayout) -> dict[str, bytes]:
+    return {
+        f"{layout.folder}/search-{number}.js": f"addToSearch({json.dumps(entries)});\n".encode()
+        for number, entries in enumerate(chunks(list(_entries(layout)), _ENTRIES_IN_FILE), 1)
+    }
+
+
+def _entries(layout: SiteLayout) -> Iterator[tuple[str, str]]:
+    """Each is a text and its address."""
+    for group in layout.groups:
+        finding = group.lead.triage.summary if group.lead.triage else ""
+        yield (
+            printable(first_line(f"{overview.title(group)}: {group.lead.cause}. {finding}", 400)),
+            layout.of_group(group),
+        )
+    for model, row in layout.matrix.items():
+        if model in layout.model_pages:
+            sections = (section for page in layout.model_pages[model].values() for section in page)
+            jobs = [job for section in sections for job in section.jobs]
+        else:
+            jobs = [cell.jobs[0] for cell in row.values()]
+        yield from ((_words(job), layout.of_job(job)) for job in jobs)
+
+
+def _words(job: Result) -> str:
+    why = f" ({job.cause}) {first_line(job.known or job.message, 160)}" if job.cause else ""
+    warned = f" {first_line('; '.join(job.warnings), 160)}" if job.warnings else ""
+    return printable(f"{job.id} {job.status}{why}{warned}")

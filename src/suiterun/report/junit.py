@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from suiterun.cautions import warnings_of
-from suiterun.job_names import class_names
 from suiterun.report.layout import SiteLayout
 from suiterun.report.overview import onset, replay_command, sample_lines
 from suiterun.report.templating import environment
-from suiterun.report.text import first_line, printable
-from suiterun.results import Result, RunError
+from suiterun.results.job_names import class_names
+from suiterun.results.records import Result, RunError
+from suiterun.results.warnings import warnings_of
+from suiterun.text import first_line, printable
 
 _SAMPLES = 10
 _PARTS_AT_A_TIME = 20_000

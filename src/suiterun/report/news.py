@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from suiterun.errors import count, some
-from suiterun.report.changes import NEVER_RAN
+from suiterun.history.changes import NEVER_RAN
 from suiterun.report.overview import models_of
-from suiterun.report.text import agreeing
-from suiterun.results import Result, Run
+from suiterun.results.records import Result, Run
+from suiterun.text import agreeing
 
 # By tag: what is said of one job, and of several.
 _PREDICATES = {

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from urllib.parse import quote
 
 from suiterun.errors import count
-from suiterun.markdown import prose
 from suiterun.report import overview
 from suiterun.report.coverage import coverage
 from suiterun.report.layout import SiteLayout
 from suiterun.report.news import news
-from suiterun.report.text import first_line
+from suiterun.text import first_line, prose
 
 _MOST_FAILURES, _MOST_ERRORS = 5, 3
 _MOST_CHARACTERS = 3000  # What Slack takes in one block.

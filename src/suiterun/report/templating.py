@@ -6,9 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from suiterun import __version__
+from suiterun import __version__, text
 from suiterun.errors import count, some
-from suiterun.report import text
 
 TEMPLATES = Path(__file__).parent / "templates"
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from suiterun.cautions import of_kind, warned, with_warnings_as_errors
 from suiterun.errors import UsageError
 from suiterun.redaction import masked
 from suiterun.report import html, junit, summary
 from suiterun.report.folder import REPORTS, OutputFolder
 from suiterun.report.layout import SiteLayout, chunks
-from suiterun.report.redacted import redacted_run
-from suiterun.results import FORMAT, Run, RunError
+from suiterun.report.masking import redacted_run
+from suiterun.results.records import FORMAT, Run, RunError
+from suiterun.results.warnings import of_kind, warned, with_warnings_as_errors
 
 
 def write_reports(run: Run, folder: OutputFolder) -> Run:

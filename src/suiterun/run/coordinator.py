@@ -5,28 +5,52 @@ Whatever it takes in is masked first, so the journal and the history hold no sec
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun import __version__
-from suiterun.cautions import TypedWarning, failed_if_warned, of_kind, warned
-from suiterun.checks.batch_checks import Shown
-from suiterun.checks.profiles import Remark, Trace
-from suiterun.checks.streams.job import Advanced
-from suiterun.errors import count
-from suiterun.identity import Circumstances
-from suiterun.plan.jobs import Batch, Plan
+from suiterun.errors import Stop, count
+from suiterun.inputs.coverage import with_gaps_as_warnings
+from suiterun.jobs.batch import BatchEvent, Shown
+from suiterun.jobs.streaming import Advanced
+from suiterun.latency.profiles import Remark, Trace
+from suiterun.plan.jobs import Plan
 from suiterun.report.folder import OutputFolder
-from suiterun.report.redacted import redacted
+from suiterun.report.masking import redacted
 from suiterun.report.writing import unwritable
-from suiterun.results import FORMAT, Finding, Origin, Profile, Result, Run, RunError, TargetInfo, nothing_ran
-from suiterun.run.events import Listener, TaskEvent
-from suiterun.run.gaps import with_gaps_as_warnings
+from suiterun.results.identity import Circumstances
+from suiterun.results.records import FORMAT, Finding, Origin, Profile, Result, Run, RunError, TargetInfo, nothing_ran
+from suiterun.results.warnings import TypedWarning, failed_if_warned, of_kind, warned
 from suiterun.run.journal import Earlier, Header, Journal
-from suiterun.stop import Stop
+from suiterun.spec.job import Batch
 from suiterun.storage.files import Artifact, own_build, safe_name
+
+TaskEvent = BatchEvent | Artifact | Finding
+
+
+class Began(Struct, frozen=True):
+    jobs: int
+
+
+class Narrowing(Struct, frozen=True):
+    groups: int
+
+
+class Ended(Struct, frozen=True):
+    run: Run
+
+
+class Unreported(Struct, frozen=True):
+    """A run has ended, but its reports could not be written."""
+
+    message: str
+
+
+RunEvent = Began | Result | Shown | Advanced | Narrowing | Ended | Unreported
+Listener = Callable[[RunEvent], None]
 
 
 class Coordinator:

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from suiterun.errors import UsageError, some
-from suiterun.identity import Circumstances, is_same_job
 from suiterun.plan.jobs import Plan
 from suiterun.report.folder import OutputFolder
-from suiterun.results import Result, Shard
+from suiterun.results.identity import Circumstances, is_same_job
+from suiterun.results.records import Result, Shard
 
 # These say nothing of the target, and may have passed by now.
 _NOT_VERDICTS = ("cancelled", "unavailable", "known", "input", "reference")

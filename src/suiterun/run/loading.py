@@ -8,21 +8,20 @@ from typing import Any, NamedTuple
 from platformdirs import user_cache_path
 
 from suiterun.backends.registry import DEFAULT_TARGET
-from suiterun.cautions import FAILABLE, of_kind
 from suiterun.errors import Problem, SuiteError, UsageError
 from suiterun.globs import is_glob
-from suiterun.plan.jobs import Plan
+from suiterun.init.starter import with_sizes_that_run
+from suiterun.plan.jobs import Plan, Selection
 from suiterun.plan.planner import make_plan
-from suiterun.plan.selection import Selection
-from suiterun.plan.space import SHARED
-from suiterun.report.places import as_path
-from suiterun.results import Shard
+from suiterun.report.folder import as_path
+from suiterun.results.records import Shard
+from suiterun.results.warnings import FAILABLE, of_kind
 from suiterun.run.request import Request
-from suiterun.run.starting import with_sizes_that_run
+from suiterun.spec.space import SHARED
 from suiterun.storage.cache import DEFAULT_SIZE, Cache
 from suiterun.suite.keys import FLAGS, ModelKeys, keys_from
 from suiterun.suite.loader import Suite, load_suite, suite_of_models
-from suiterun.suite.sizes import SizeRange
+from suiterun.suite.scalars import SizeRange
 from suiterun.suite.targets import usual_name
 
 

@@ -1,7 +1,9 @@
-"""The phases of a run, in order."""
+"""The phases of a run, in order, and the order in which triage takes the failures."""
 
 import functools
+import math
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,23 +11,24 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from suiterun.checks.workerless import run_workerless
-from suiterun.plan.jobs import WorkerlessJob
+from suiterun.errors import Stop
+from suiterun.history.database import HistoryError, append_bugs, append_run, latency_baselines
+from suiterun.plan.jobs import Plan
 from suiterun.pools.tasks import Pool
-from suiterun.report import history
-from suiterun.report.bugs import with_bugs
+from suiterun.report.overview import failure_groups, with_bugs
 from suiterun.report.writing import write_reports
-from suiterun.results import Run, RunError
-from suiterun.run import narrowing
-from suiterun.run.coordinator import Coordinator
-from suiterun.run.events import Listener, Narrowing
+from suiterun.results.bug_signature import kind_of
+from suiterun.results.records import TRACEABLE, Result, Run, RunError
+from suiterun.run.coordinator import Coordinator, Listener, Narrowing
 from suiterun.run.journal import Earlier
 from suiterun.run.tasks import TaskMaker, targets_of
-from suiterun.stop import Stop
 from suiterun.storage.contents import Contents
+from suiterun.structure.checks import WorkerlessJob, run_workerless
 
 if TYPE_CHECKING:
     from suiterun.run.triage_tasks import TriageTasks
+
+_ROUNDS = 3
 
 
 class Options(NamedTuple):
@@ -59,16 +62,16 @@ class Phases:
             self._check()
         run = coordinator.close(options.command, options.elapsed(), self.pool.errors)
         run = replace(run, filters=options.filters, overrides=options.overrides, url=options.url)
-        run = self._remembered(run, history.append)
+        run = self._remembered(run, append_run)
         run = write_reports(replace(run, bugs=[]), coordinator.folder)  # The verdicts are safe before triage starts.
-        if options.triage and not self.stop.reason and (groups := narrowing.groups_to_narrow(run)):
+        if options.triage and not self.stop.reason and (groups := groups_to_narrow(run)):
             listener(Narrowing(len(groups)))
             coordinator.begin_triage(run)
             self._triage.begin_narrowing(len(groups))
-            for chosen in narrowing.in_rounds(groups, run, coordinator.plan):
+            for chosen in in_rounds(groups, run, coordinator.plan):
                 self.pool.run([self._triage.narrowing(jobs, position) for position, jobs in enumerate(chosen)])
             run = replace(with_bugs(coordinator.with_findings(run, groups)), seconds=options.elapsed())
-            run = write_reports(self._remembered(run, history.append_bugs) if run.bugs else run, coordinator.folder)
+            run = write_reports(self._remembered(run, append_bugs) if run.bugs else run, coordinator.folder)
         return run
 
     @functools.cached_property
@@ -90,15 +93,47 @@ class Phases:
         timed = [batch.job_id(case) for batch in plan.batches if batch.latency for case in batch.cases]
         if timed and not self.stop.reason:
             try:
-                baselines = history.baselines(self.options.history, plan.suite, timed)
-            except history.HistoryError:  # It is reported when this run is appended.
+                baselines = latency_baselines(self.options.history, plan.suite, timed)
+            except HistoryError:  # It is reported when this run is appended.
                 baselines = {}
             self.pool.run(maker.latency_tasks(baselines), alone=True)
 
     def _remembered(self, run: Run, append: Callable[[Path, Run, float], Run]) -> Run:
         try:
             return append(self.options.history, run, 1 if self.stop.reason else 60)
-        except history.HistoryError as error:
+        except HistoryError as error:
             return replace(
                 run, errors=tuple(dict.fromkeys([*run.errors, RunError(name="history", message=str(error))]))
             )
+
+
+def groups_to_narrow(run: Run) -> list[list[Result]]:
+    groups = ([job for job in group.jobs if not job.latency_job] for group in failure_groups(run))
+    return [jobs for jobs in groups if jobs and jobs[0].cause in TRACEABLE]
+
+
+def in_rounds(groups: list[list[Result]], run: Run, plan: Plan) -> list[list[list[Result]]]:
+    """One group of each likely bug, then a second of each, and then the rest. Wrong answers and small models lead."""
+    operators = {(batch.spec.name, batch.target.name): batch.spec.load.model.facts.operators for batch in plan.batches}
+    ran = {(job.model, job.target) for job in run.jobs if job.status != "skipped"} & operators.keys()
+    used = Counter((target, op) for model, target in ran for op in operators[model, target])
+    failed = Counter((job.target, job.cause, op) for job, *_ in groups for op in operators[job.model, job.target])
+
+    def likely_bug(job: Result) -> tuple[object, ...]:
+        """The operator to suspect is the one whose models most often fail so."""
+
+        def suspicion(op: str) -> tuple[float, str]:
+            return failed[job.target, job.cause, op] / math.sqrt(used[job.target, op]), op
+
+        suspect = max(operators[job.model, job.target], key=suspicion, default="")
+        return job.target, job.cause, kind_of(job.cause, job.message), suspect
+
+    def urgency(jobs: list[Result]) -> tuple[int, int]:
+        return TRACEABLE.index(str(jobs[0].cause)), sum(operators[jobs[0].model, jobs[0].target].values())
+
+    rounds: dict[int, list[list[Result]]] = defaultdict(list)
+    seen: Counter[tuple[object, ...]] = Counter()
+    for jobs in sorted(groups, key=urgency):
+        rounds[min(seen[bug := likely_bug(jobs[0])], _ROUNDS - 1)].append(jobs)
+        seen[bug] += 1
+    return [rounds[number] for number in sorted(rounds)]

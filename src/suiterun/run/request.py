@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from suiterun.suite.sizes import SizeRange
+from suiterun.suite.scalars import SizeRange
 
 SUITE_SUFFIXES = (".yaml", ".yml")
 

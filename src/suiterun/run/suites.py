@@ -9,22 +9,19 @@ from pathlib import Path
 from urllib.parse import quote
 
 from suiterun.backends.registry import DEFAULT_TARGET
-from suiterun.cautions import of_kind
-from suiterun.errors import UsageError
+from suiterun.errors import Stop, UsageError
 from suiterun.globs import is_glob
-from suiterun.models.datasets import MODEL_SUFFIXES
 from suiterun.plan.jobs import Plan
 from suiterun.pools.choosing import PoolChoice
-from suiterun.report.folder import OutputFolder
-from suiterun.report.places import as_path, note_sources, output_folder
+from suiterun.report.folder import OutputFolder, as_path, note_sources, output_folder
 from suiterun.report.writing import unwritable
+from suiterun.results.warnings import of_kind
 from suiterun.run import journal
-from suiterun.run.coordinator import Coordinator
-from suiterun.run.events import Began, Ended, Listener, Unreported
+from suiterun.run.coordinator import Began, Coordinator, Ended, Listener, Unreported
 from suiterun.run.loading import Loaded, load_suites, open_cache, plan_suites
 from suiterun.run.phases import Options, Phases
 from suiterun.run.request import Request
-from suiterun.stop import Stop
+from suiterun.sources.datasets import MODEL_SUFFIXES
 from suiterun.storage.cache import Cache
 from suiterun.suite.loader import Suite
 from suiterun.workers import spawn

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from suiterun.checks.batch import BatchEvent, run_batch
-from suiterun.checks.batch_checks import BatchWork
-from suiterun.checks.latency import LatencyWork, time_batch
-from suiterun.checks.reference_store import References
-from suiterun.checks.references import ReferenceWork, compute_references
-from suiterun.identity import runtime_identity
-from suiterun.plan.jobs import Batch, Case, LoadSpec, Plan
+from suiterun.jobs.batch import BatchEvent, BatchWork, run_batch
+from suiterun.latency.timing import LatencyWork, time_batch
+from suiterun.plan.jobs import Plan
 from suiterun.pools.tasks import NO_DEVICE_LEFT, Task
-from suiterun.results import Cause, KnownBug, Result, TargetInfo, traced_cause
+from suiterun.references.computing import ReferenceWork, compute_references
+from suiterun.references.store import References
+from suiterun.results.identity import runtime_identity
+from suiterun.results.records import Cause, KnownBug, Result, TargetInfo, traced_cause
 from suiterun.run.coordinator import Coordinator
+from suiterun.spec.job import Batch, Case
+from suiterun.spec.loading import LoadSpec
 from suiterun.storage.files import digest_of, own_build
 from suiterun.suite.targets import Target
 

@@ -3,11 +3,11 @@
 import math
 import time
 
-from suiterun.plan.jobs import Batch
 from suiterun.pools.tasks import Task
 from suiterun.report.overview import command_for
-from suiterun.results import Finding, KnownBug, Result
+from suiterun.results.records import Finding, KnownBug, Result
 from suiterun.run.coordinator import Coordinator
+from suiterun.spec.job import Batch
 from suiterun.storage.files import safe_name
 from suiterun.triage.narrow import HANGS_IN_BUDGET, TriageWork, narrow
 from suiterun.triage.proof import ProofWork, prove

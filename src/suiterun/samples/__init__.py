@@ -1,1 +1,1 @@
-"""Real inputs, read as a stream: a file for each kind, and the batches that are made of them."""
+"""`samples`: real inputs, from their files to their feeds and their judges. Each kind of file has a module."""

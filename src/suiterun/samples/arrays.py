@@ -1,5 +1,8 @@
-"""Samples along the first axis of NumPy's arrays, in an .npz or an .npy."""
+"""Samples that are arrays: along the first axis of an .npz or an .npy, or in Polygraphy's saved inputs."""
 
+import base64
+import io
+import itertools
 import math
 import os
 import zipfile
@@ -7,14 +10,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, NamedTuple
 
+import ijson
 import numpy as np
 
 from suiterun import limits
 from suiterun.errors import InputError
-from suiterun.samples.sample import Sample, SampleSource
+from suiterun.spec.inputs import Sample, SampleSource
 from suiterun.storage import archives
 from suiterun.storage.files import lfs_hint
-from suiterun.tensors.dtypes import Array
+from suiterun.tensors.types import Array
 
 
 class _Stored(NamedTuple):
@@ -92,3 +96,31 @@ def _rows(stored: _Stored, start: int) -> Iterator[Array]:
         if len(content := stream.read(size)) < size:
             raise EOFError("it is cut short")
         yield np.frombuffer(content, dtype).reshape(shape[1:])
+
+
+class SavedInputs(SampleSource, frozen=True):
+    def total(self) -> int:
+        return sum(1 for _ in self._iterations())
+
+    def read(self, start: int) -> Iterator[Sample]:
+        path = self.files[0].path
+        for index, iteration in enumerate(itertools.islice(self._iterations(), start, None), start):
+            try:
+                values = {name: _array(entry) for name, entry in iteration.items()}
+            except (*archives.DAMAGE, AttributeError):
+                raise InputError(f"item {index} of {path} is not arrays by name, as Polygraphy saves inputs") from None
+            yield Sample(f"{os.path.basename(path)}[{index}]", values)
+
+    def _iterations(self) -> Iterator[Any]:
+        path = self.files[0].path
+        try:
+            with open(path, "rb") as stream:
+                yield from ijson.items(stream, "item")
+        except (ijson.JSONError, UnicodeDecodeError):
+            raise InputError(f"{path} is not the JSON that Polygraphy saves, or is cut short{lfs_hint(path)}") from None
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _array(entry: Any) -> Array:
+    return np.asarray(np.lib.format.read_array(io.BytesIO(base64.b64decode(entry["array"])), allow_pickle=False))

@@ -1,53 +1,27 @@
-"""Stacks samples into the batches that a model takes, one batch at a time."""
+"""Stacks samples into the batches that a model takes, one batch at a time.
+
+`survey` reads them all once before anything runs, so that a bad sample does not cost a night.
+"""
 
 import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
-from msgspec import Struct
-from msgspec.structs import replace
 
+from suiterun.compare.rows import Tag
 from suiterun.errors import InputError, some
-from suiterun.samples.lines import read_labels
-from suiterun.samples.sample import Sample, SampleSource
-from suiterun.storage.files import File
-from suiterun.tensors.dtypes import Array, describe, dtype_named, is_float, name_of
+from suiterun.samples.text import read_labels
+from suiterun.spec.inputs import Padding, Sample, SampleSet
+from suiterun.storage.cache import Cache
+from suiterun.storage.files import digest_of, own_build
 from suiterun.tensors.files import fits, in_declared_width
 from suiterun.tensors.raw import Values
-from suiterun.tensors.types import ValueType
-from suiterun.values.rows import Tag
+from suiterun.tensors.types import Array, ValueType, describe, dtype_named, is_float, name_of
 
 PADDING_MASK = "attention_mask"
-
-
-class Padding(Struct, frozen=True):
-    """How lines of text get one length."""
-
-    values: dict[str, int] | None  # By input; the others take 0. None where the padding token is not known.
-    length: int | None  # None for that of the batch's longest.
-    on_left: bool
-
-
-class SampleSet(Struct, frozen=True):
-    source: SampleSource
-    labels: File | None
-    count: int
-    inputs: dict[str, ValueType]  # Those that the samples give.
-    batch: int
-    fills_batch: bool  # The model's batch is fixed, so a short one repeats its last sample.
-    padding: Padding | None = None
-
-    @property
-    def batches(self) -> int:
-        return math.ceil(self.count / self.batch)
-
-    def paths(self) -> list[str]:
-        return [file.path for file in (*self.source.files, self.labels) if file]
-
-    def without_paths(self) -> "SampleSet":
-        return replace(self, source=replace(self.source, files=()), labels=None)
 
 
 class Stacked(NamedTuple):
@@ -134,3 +108,44 @@ def _is_zeros_and_ones(name: str, value: Array, wanted: str) -> bool:
     """A mask is the same in any type. Whole numbers for another float input may be pixels that were never scaled."""
     may_be_mask = wanted != "string" and (not is_float(wanted) or "mask" in name.lower())
     return may_be_mask and value.dtype.kind in "biu" and bool(np.isin(value, (0, 1)).all())
+
+
+class Survey(msgspec.Struct):
+    shapes: dict[str, list[tuple[int, int]]] = {}  # For each input's axes, the least and the most in any batch.
+    most_tokens: int = 0
+    longest_lines: int = 0  # How many have that many.
+    has_padding: bool = False
+    pads_on_left: bool = False  # Some padding comes before a token.
+    are_all_alike: bool = True
+
+
+def survey(samples: SampleSet, cache: Cache) -> Survey:
+    """Raises InputError."""
+    contents = [cache.contents.hold(path) for path in samples.paths()]
+    key = digest_of("survey", own_build(), ascii(samples.without_paths()), contents)
+    if (stored := cache.get(key)) is not None:
+        return msgspec.json.decode(stored, type=Survey)
+    found, first = Survey(), None
+    for batch in read_batches(samples):
+        if batch.tokens is not None:
+            found.has_padding |= not batch.tokens.all()
+            found.pads_on_left |= bool((batch.tokens[:, 1:] > batch.tokens[:, :-1]).any())
+        for values in batch.unpadded if found.are_all_alike else ():
+            first = first or values
+            found.are_all_alike &= all(_is_same(value, first[name]) for name, value in values.items())
+        for name, value in batch.feeds.items():
+            spans = found.shapes.setdefault(name, [(size, size) for size in value.shape])
+            spans[:] = [
+                (min(low, size), max(high, size)) for (low, high), size in zip(spans, value.shape, strict=False)
+            ]
+        for length in batch.tokens[: batch.real].sum(axis=1).tolist() if batch.tokens is not None else ():
+            if length > found.most_tokens:
+                found.most_tokens, found.longest_lines = length, 0
+            found.longest_lines += length == found.most_tokens
+    cache.contents.confirm(samples.paths())
+    cache.put(key, [msgspec.json.encode(found)])
+    return found
+
+
+def _is_same(first: Array, second: Array) -> bool:
+    return np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == "f")

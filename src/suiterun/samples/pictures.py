@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from suiterun import globs
 from suiterun.errors import InputError
-from suiterun.samples.sample import Sample, SampleSource
+from suiterun.spec.inputs import Sample, SampleSource
 from suiterun.storage.files import File, unreadable_folders
-from suiterun.tensors.dtypes import dtype_named
 from suiterun.tensors.images import ImageFormat, image_tensor
+from suiterun.tensors.types import dtype_named
 
 SUFFIXES = (
     ".avif",

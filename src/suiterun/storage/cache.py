@@ -21,10 +21,10 @@ import xxhash
 
 from suiterun.errors import some
 from suiterun.storage import cache_entries
+from suiterun.storage.cache_entries import Sharing
 from suiterun.storage.contents import Contents, is_settled, stamp_of
 from suiterun.storage.files import digest_of, digest_of_file, own_build
 from suiterun.storage.ownership import numbered
-from suiterun.storage.sharing import Sharing
 
 DEFAULT_SIZE = 20 << 30
 _WORTH_AN_ENTRY = 256 << 10

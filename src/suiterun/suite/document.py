@@ -1,9 +1,10 @@
-"""YAML 1.2 as plain data that remembers its lines.
+"""Reads YAML 1.2 as plain data that remembers its lines.
 
-It is built from the parser's events, so no tag can construct anything, and every limit is
-checked before the work that it guards.
+The data is built from the parser's events, so no tag can construct anything.
+Every limit is checked before the work that it guards.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -230,3 +231,8 @@ class _Builder:
                 self.stop(start, "<< merges mappings only")
             merged.take_from(source)
         return merged
+
+
+def quoted(text: str) -> str:
+    is_plain = re.fullmatch(r"[A-Za-z_][\w./-]*", text) and text.lower() not in ("true", "false", "null")
+    return text if is_plain else json.dumps(text, ensure_ascii=False)

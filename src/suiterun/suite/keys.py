@@ -1,4 +1,4 @@
-"""The table of a model's keys. Each entry gives a key's type, how it is read, and how its layers merge.
+"""The table of a model's keys. Each entry gives a key's type, how it is read, how it merges, and which way is looser.
 
 The schema has passed every value that is read here. It has dropped the invalid ones, but kept their places.
 """
@@ -7,11 +7,13 @@ import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from suiterun.backends.registry import DEFAULT_REFERENCE
+from suiterun.compare.properties import AxisBounds, Properties
+from suiterun.compare.tolerance import Mode
 from suiterun.errors import COMMAND_LINE, Place
-from suiterun.results import WarningKind
+from suiterun.results.records import WarningKind
 from suiterun.storage.files import digest_of
 from suiterun.suite import scalars
 from suiterun.suite.document import Mapping, placed, plain, text
@@ -34,16 +36,13 @@ from suiterun.suite.key_table import (
     with_place,
     without_repeats,
 )
-from suiterun.suite.sizes import SizeRange, WrittenSizes
+from suiterun.suite.scalars import SizeRange, WrittenSizes
 from suiterun.tensors.images import ImageLayout
-from suiterun.values.inputs import Kind
-from suiterun.values.properties import AxisBounds, Properties
-from suiterun.values.tolerance import Mode
 
+Kind = Literal["range", "normal", "fill", "arange", "value", "file", "image", "mask"]
 EVERY_MODEL = "::"  # The scope of `defaults`. No model can have this name.
 FLAGS = "::flags"  # The scope of flags. A misspelt --dim is an error even where filters leave models unread.
 NO_REFERENCE = "none"
-
 _SECONDS, _BYTES = as_type(scalars.seconds), as_type(scalars.size)
 _NAMES = each_listed(TEXT)
 _FEWER_DRAWS = Limit(("mismatch", "check", "unstable", "run", "crash", "timeout"), looser=-1)

@@ -8,9 +8,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from suiterun import globs
-from suiterun.cautions import TypedWarning, warned
 from suiterun.errors import Place, Problem
-from suiterun.results import TRACEABLE, KnownAs, KnownBug, Proof, Result
+from suiterun.results.records import TRACEABLE, KnownAs, KnownBug, Proof, Result
+from suiterun.results.warnings import TypedWarning, warned
 from suiterun.suite.document import Mapping, plain, text
 
 _LATENCY = "::latency"

@@ -1,7 +1,8 @@
-"""Durations, sizes, `${VAR}` and relative paths."""
+"""Reads durations, sizes, ranges, `${VAR}` and relative paths, from a suite or from a flag."""
 
 import os
 import re
+from typing import NamedTuple
 
 from suiterun.errors import Place
 from suiterun.redaction import keep_secret, secrets_in
@@ -66,3 +67,14 @@ def locate(written: str, place: Place) -> str:
 
 def folder_of(place: Place) -> str:
     return os.path.dirname(os.path.abspath(place.file)) if place.line else os.getcwd()
+
+
+class SizeRange(NamedTuple):
+    low: int
+    high: int
+    step: int = 1
+    optimal: tuple[int, ...] = ()
+
+
+#: Just these sizes, a range, or an expression over other dimensions.
+WrittenSizes = tuple[int, ...] | SizeRange | str

@@ -10,8 +10,7 @@ import numpy as np
 from suiterun.errors import InputError
 from suiterun.storage import archives
 from suiterun.storage.files import lfs_hint
-from suiterun.tensors.dtypes import cast_floats, describe, dtype_named, is_integer, name_of
-from suiterun.tensors.types import ValueType
+from suiterun.tensors.types import ValueType, cast_floats, describe, dtype_named, is_integer, name_of
 
 
 @functools.cache

@@ -7,8 +7,7 @@ import numpy as np
 from suiterun.errors import InputError
 from suiterun.storage import archives
 from suiterun.storage.files import lfs_hint
-from suiterun.tensors.dtypes import Array, is_float
-from suiterun.tensors.types import Shape
+from suiterun.tensors.types import Array, Shape, is_float
 
 ImageLayout = Literal["NCHW", "NHWC"]
 

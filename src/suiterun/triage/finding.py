@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from suiterun.errors import count, some
-from suiterun.models.graph import Graph
-from suiterun.origins import conditions_in_words
-from suiterun.plan.space import Sizes, Space
-from suiterun.results import Cause, Finding, Result
+from suiterun.graph.cutting import Graph
+from suiterun.results.bug_signature import conditions_in_words
+from suiterun.results.records import Cause, Finding, Result
+from suiterun.spec.space import Sizes, Space
 from suiterun.triage.pieces import Trial
 
 

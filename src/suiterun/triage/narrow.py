@@ -7,20 +7,21 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from suiterun.origins import is_same_bug, kind_of, place_in
-from suiterun.plan.jobs import Batch, JobSpec, LoadSpec
-from suiterun.results import TRACEABLE, Finding, Origin, Result
+from suiterun.results.bug_signature import is_same_bug, kind_of, place_in
+from suiterun.results.records import TRACEABLE, Finding, Origin, Result
+from suiterun.spec.job import Batch, JobSpec
+from suiterun.spec.loading import LoadSpec
 from suiterun.storage.files import Artifact
-from suiterun.triage import quantized, reproducer, variants
+from suiterun.triage import reproducer
+from suiterun.triage.error_growth import growth, is_quantized, largest_jumps, largest_losses, wide_difference
+from suiterun.triage.experiments import Experiments, OutOfTime, several_tries
 from suiterun.triage.finding import Clues, Culprit, finished, summary_of
-from suiterun.triage.growth import growth
-from suiterun.triage.lab import Experiments, OutOfTime, several_tries
+from suiterun.triage.inner_tensors import NoValues
 from suiterun.triage.nodes import NodeSearch
 from suiterun.triage.pieces import Pieces
-from suiterun.triage.right_values import NoValues
-from suiterun.triage.scene import Reproduction, as_judged
+from suiterun.triage.reproduce import Reproduction, as_judged
 from suiterun.triage.shrinking import Shrinker
-from suiterun.triage.specimen import Submodel, only_identities, submodel_of, tried
+from suiterun.triage.submodel import Submodel, only_identities, submodel_of, tried
 from suiterun.triage.upstream import Evidence, write_report
 from suiterun.workers.slot import WorkerSlot
 
@@ -200,11 +201,11 @@ class _Triage:
     def _differs_widely(self, pieces: Pieces) -> bool:
         """Whether the two files differ too widely for one node to be blamed."""
         ours, theirs = pieces.graph, pieces.judged_graph
-        if quantized.is_quantized(ours) and not quantized.is_quantized(theirs):
-            jumps = quantized.largest_losses(pieces)
+        if is_quantized(ours) and not is_quantized(theirs):
+            jumps = largest_losses(pieces)
             self.clues.is_quantized = True
-        elif difference := variants.wide_difference(ours, theirs):
-            jumps = variants.largest_jumps(pieces)
+        elif difference := wide_difference(ours, theirs):
+            jumps = largest_jumps(pieces)
             self.clues.file_difference = difference
         else:
             return False

@@ -7,9 +7,9 @@ If it does not, either it merely amplifies rounding from upstream, or the fault 
 
 from collections.abc import Collection
 
-from suiterun.triage.bisection import boundary
 from suiterun.triage.finding import Culprit
 from suiterun.triage.pieces import NOT_RUN, Pieces, Trial
+from suiterun.triage.searches import boundary
 
 _LARGEST_GROUP = 8
 

@@ -8,15 +8,15 @@ import onnx
 from msgspec.structs import replace
 
 from suiterun.checks.feeds import Step
-from suiterun.models.facts import Model
-from suiterun.models.graph import Graph
-from suiterun.plan.jobs import LoadSpec
-from suiterun.tensors.dtypes import cast_floats, is_float
+from suiterun.compare.measures import spread
+from suiterun.compare.tolerance import Tolerance
+from suiterun.graph.cutting import Graph
+from suiterun.graph.facts import Model
+from suiterun.spec.loading import LoadSpec
 from suiterun.tensors.raw import Values
-from suiterun.triage.lab import Expectation, Experiments, Observation
-from suiterun.triage.right_values import InnerTensors, NoValues, TensorLayout, as_load, discard
-from suiterun.values.measures import spread
-from suiterun.values.tolerance import Tolerance
+from suiterun.tensors.types import cast_floats, is_float
+from suiterun.triage.experiments import Expectation, Experiments, Observation
+from suiterun.triage.inner_tensors import InnerTensors, NoValues, TensorLayout, as_load, discard
 
 #: Of a tensor's largest value: well above float32's rounding, and well below the default tolerance.
 _FINE = 2e-5

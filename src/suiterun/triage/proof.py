@@ -10,30 +10,35 @@ from contextlib import closing, suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from suiterun.cautions import TypedWarning, warned
 from suiterun.checks.check import Check, run_check
-from suiterun.checks.choosing import feeds_of
 from suiterun.checks.feeds import Step
 from suiterun.checks.judges import NO_OBJECTION, HasProperties, MatchesExpected, Verdict
-from suiterun.checks.rounding.judge import WithinRounding
-from suiterun.checks.rounding.measurer import Measurer
 from suiterun.checks.runner import Runner
 from suiterun.checks.stability import with_reruns
+from suiterun.compare.properties import broken_checks
+from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import InputError, some
-from suiterun.plan.jobs import Batch, LoadSpec
-from suiterun.results import KnownBug, Proof, Result, traced_cause
+from suiterun.feeds import feeds_of
+from suiterun.graph.nodes import ANY, formal_of, main_operand, opsets_of, schema_of, settings_of
+from suiterun.results.records import Condition, KnownBug, Proof, Result, traced_cause
+from suiterun.results.warnings import TypedWarning, warned
+from suiterun.rounding.judge import WithinRounding
+from suiterun.rounding.measurer import Measurer
+from suiterun.spec.job import Batch
+from suiterun.spec.loading import LoadSpec
+from suiterun.tensors.protos import DTYPE_NAMES
 from suiterun.tensors.raw import Values
-from suiterun.triage import streams
+from suiterun.tensors.types import name_of
+from suiterun.triage.experiments import Experiments, Observation, OutOfTime
 from suiterun.triage.finding import Clues
-from suiterun.triage.lab import Experiments, Observation, OutOfTime
+from suiterun.triage.inner_tensors import NoValues
 from suiterun.triage.pieces import NOT_RUN, Pieces
-from suiterun.triage.right_values import NoValues
-from suiterun.triage.scene import Reproduction, as_judged
-from suiterun.triage.suspects import suspects_of
-from suiterun.values.properties import broken_checks
-from suiterun.values.tolerance import Tolerance
+from suiterun.triage.reproduce import Reproduction, as_judged, on_the_reference
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
+
+_TYPE_KEYS = ("type", "dtype")
+_ALIASES = {"float": "float32", "double": "float64", "half": "float16"}
 
 
 class ProofWork(Struct, frozen=True):
@@ -191,7 +196,7 @@ class _Prover:
             )
             return
         for first in range(0, inputs.draws, inputs.steps.count):
-            steps = streams.on_the_reference(self.experiments, case, first)
+            steps = on_the_reference(self.experiments, case, first)
             yield from zip(range(first, first + inputs.steps.count), steps, strict=False)
 
 
@@ -209,3 +214,53 @@ def _try(pieces: Pieces, nodes: list[int]) -> Observation:
     ]
     outputs = graph.leaving(nodes, others, compared)
     return pieces.attempt(nodes, outputs).seen if outputs else NOT_RUN
+
+
+def suspects_of(bug: KnownBug, pieces: Pieces, among: list[int]) -> list[int]:
+    """A key of `when` holds for the nodes whose operator has it, and at least one must."""
+    found: dict[int, dict[str, bool]] = {}
+    for index in among:
+        if pieces.graph.nodes[index].op_type in bug.ops:
+            met = dict(_conditions(bug, pieces, index))
+            # Of nodes that fail together, only one need have the type.
+            if all(holds or (bug.together and name in _TYPE_KEYS) for name, holds in met.items()):
+                found[index] = met
+    has_every_key = all(any(met.get(name) for met in found.values()) for name in bug.when)
+    has_every_op = {pieces.graph.nodes[index].op_type for index in found} == set(bug.ops)
+    return list(found) if has_every_key and (has_every_op or not bug.together) else []
+
+
+def _conditions(bug: KnownBug, pieces: Pieces, index: int) -> Iterator[tuple[str, bool]]:
+    node = pieces.graph.nodes[index]
+    schema = schema_of(node, opsets_of(pieces.graph.proto))
+    given, defaults = settings_of(node, schema)
+    formals = [formal_of(schema, position) for position in range(len(node.input))] if schema else []
+    typed = {formal.type_str: name for formal, name in zip(formals, node.input, strict=False) if name}
+    typed |= dict.fromkeys(_TYPE_KEYS, node.input[main_operand(node)]) if node.input else {}
+    possible = {*schema.attributes, *(formal.name for formal in schema.inputs)} if schema else set(bug.when)
+    for name, wanted in bug.when.items():
+        if name in typed and name not in given:
+            spelt = [str(item).removeprefix("tensor(").removesuffix(")") for item in _alternatives(wanted)]
+            yield name, _type_of(typed[name], pieces) in [_ALIASES.get(item, item) for item in spelt]
+        elif (name, wanted) == ("pads", ANY) and str(given.get("auto_pad")).startswith("SAME"):
+            yield name, True
+        elif name in possible:
+            value = given.get(name, defaults.get(name))
+            yield (
+                name,
+                value != defaults.get(name) if wanted == ANY else value == wanted or value in _alternatives(wanted),
+            )
+
+
+def _alternatives(wanted: Condition) -> list[str | int | float]:
+    return wanted if isinstance(wanted, list) else [wanted]
+
+
+def _type_of(name: str, pieces: Pieces) -> str | None:
+    graph = pieces.graph
+    if name in graph.model.facts.inputs:
+        return graph.model.facts.inputs[name].dtype
+    if name not in graph.producer:
+        return next((DTYPE_NAMES.get(own.data_type) for own in graph.proto.graph.initializer if own.name == name), None)
+    value = (pieces.right if pieces.judged_graph is graph else pieces.own).fetch([name])[-1][name]
+    return name_of(value.dtype) if hasattr(value, "dtype") else None

@@ -16,25 +16,25 @@ import yaml
 from msgspec.structs import replace
 
 from suiterun.backends.weights import all_tensors, embed_external, external_place
-from suiterun.checks.batch import run_batch
-from suiterun.checks.batch_checks import BatchWork
+from suiterun.compare.measures import spread
+from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import UsageError
-from suiterun.models.opening import open_model
-from suiterun.plan.jobs import Batch, LoadSpec
+from suiterun.graph.opening import open_model
+from suiterun.jobs.batch import BatchWork, run_batch
+from suiterun.plan.jobs import Selection
 from suiterun.plan.planner import make_plan
-from suiterun.plan.selection import Selection
-from suiterun.results import Result
+from suiterun.results.records import Result
+from suiterun.spec.job import Batch
+from suiterun.spec.loading import LoadSpec
 from suiterun.storage.files import Artifact, File, copy_file
 from suiterun.suite.loader import load_suite
-from suiterun.tensors.dtypes import cast_floats, is_float, name_of
 from suiterun.tensors.protos import write_set
 from suiterun.tensors.raw import Values
-from suiterun.triage.lab import Experiments
+from suiterun.tensors.types import cast_floats, is_float, name_of
+from suiterun.triage.experiments import Experiments
+from suiterun.triage.inner_tensors import ranges_of
 from suiterun.triage.pieces import Pieces
-from suiterun.triage.right_values import ranges_of
-from suiterun.triage.specimen import Submodel, answers_for
-from suiterun.values.measures import spread
-from suiterun.values.tolerance import Tolerance
+from suiterun.triage.submodel import Submodel, answers_for
 from suiterun.workers.requests import cast_for
 
 _MOST_EMBEDDED = 1 << 30  # A model file cannot hold 2 GB.

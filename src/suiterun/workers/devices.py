@@ -1,7 +1,6 @@
 """Finds GPUs without starting a context on any: NVIDIA's through nvidia-smi, AMD's through sysfs."""
 
 import functools
-import math
 import os
 import subprocess
 from collections import Counter
@@ -12,9 +11,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from suiterun.results import TargetInfo
+from suiterun.results.records import TargetInfo
 from suiterun.suite.targets import Target
-from suiterun.workers.cpu_quota import cpu_quota
 
 _NVIDIA_PCI_VENDOR = "0x10de"
 _NO_DEVICE_OR_DRIVER = (6, 9)  # nvidia-smi's exit statuses.
@@ -187,9 +185,3 @@ def _read(path: Path) -> str:
         return path.read_text(errors="replace").strip()
     except OSError:
         return ""
-
-
-def cores(root: Path = Path("/")) -> int:
-    """How many this process can keep busy."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, math.ceil(cpu_quota(root) or allowed))

@@ -8,15 +8,15 @@ from collections.abc import Callable
 import numpy as np
 
 from suiterun.backends.api import Runtime
-from suiterun.identity import runtime_identity
-from suiterun.models.facts import Facts, Model
-from suiterun.plan.jobs import Limits, LoadSpec
-from suiterun.results import TargetInfo
+from suiterun.graph.facts import Facts, Model
+from suiterun.results.identity import runtime_identity
+from suiterun.results.records import TargetInfo
+from suiterun.spec.loading import Limits, LoadSpec
 from suiterun.storage.files import File, digest_of
 from suiterun.suite.targets import Target
 from suiterun.tensors.types import ValueType
+from suiterun.workers.cpu import processor
 from suiterun.workers.faults import Fault
-from suiterun.workers.processor import processor
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from suiterun.plan.jobs import LoadSpec, Ranges
-from suiterun.tensors.dtypes import cast_floats
+from suiterun.spec.loading import LoadSpec, Ranges
 from suiterun.tensors.raw import Values
+from suiterun.tensors.types import cast_floats
 
 
 def cast_for(load: LoadSpec, feeds: Values) -> Values:

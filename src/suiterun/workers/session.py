@@ -7,18 +7,17 @@ from typing import Any, NamedTuple
 
 from suiterun.backends.api import Runtime
 from suiterun.backends.registry import BUILT_IN
-from suiterun.cautions import TypedWarning, of_kind
-from suiterun.models.weight_copies import loadable_path
-from suiterun.plan.jobs import LoadSpec
+from suiterun.graph.weight_copies import loadable_path
 from suiterun.redaction import keep_secret
+from suiterun.results.warnings import TypedWarning, of_kind
+from suiterun.spec.loading import LoadSpec
 from suiterun.storage.files import digest_of
 from suiterun.tensors.raw import Values
-from suiterun.workers.faults import Aborted, Fault, Phase
+from suiterun.workers.faults import Aborted, Fault, Phase, means_unsupported
 from suiterun.workers.log import KEPT_BYTES, readable
 from suiterun.workers.offload import Placement, offload_problem
 from suiterun.workers.requests import cast_for, load_request
 from suiterun.workers.slot import WorkerSlot
-from suiterun.workers.unsupported import means_unsupported
 from suiterun.workers.worker import Ticket, Worker
 
 

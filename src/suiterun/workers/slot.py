@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import msgspec
 
 from suiterun.backends.registry import USUAL_BACKEND
-from suiterun.results import TargetInfo
+from suiterun.results.records import TargetInfo
 from suiterun.storage.cache import Cache
 from suiterun.suite.targets import Target
 from suiterun.workers import spawn

@@ -14,10 +14,9 @@ import numpy as np
 from msgspec import Struct
 
 from suiterun.tensors import shared, wire
-from suiterun.tensors.dtypes import from_bits
 from suiterun.tensors.raw import Values
-from suiterun.workers.endings import ENDINGS, Overdue, Oversize, account_of, refusal_in
-from suiterun.workers.faults import Fault, Phase
+from suiterun.tensors.types import from_bits
+from suiterun.workers.faults import ENDINGS, Fault, Overdue, Oversize, Phase, account_of, refusal_in
 from suiterun.workers.log import Log, readable
 from suiterun.workers.spawn import Process
 

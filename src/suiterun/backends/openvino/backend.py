@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import sys
@@ -24,8 +25,11 @@ from suiterun.backends.api import (
     Unsupported,
     mapped_files,
 )
-from suiterun.backends.openvino import properties, values
+from suiterun.backends.openvino import properties
+from suiterun.backends.packing import packed, unpacked
 from suiterun.errors import some
+from suiterun.tensors.raw import RawTensor
+from suiterun.tensors.wire import bits_type
 
 os.environ.update(properties.NO_TELEMETRY)
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Its older versions ignore the variable.
@@ -33,11 +37,22 @@ try:
     import openvino as ov
 except ModuleNotFoundError:
     raise NotInstalled("OpenVINO is not installed: pip install openvino, or suiterun's `openvino` extra") from None
-
 _INTEL = "0x8086"
 _TRAIL = re.compile(r"(?:Exception from|Check '.*?' failed at) (?:\S*/)?(\S+:\d+):\s*", re.DOTALL)
 _PREAMBLE = re.compile(r"FrontEnd API failed with \w+:|Model wasn't fully converted. Failed operations detailed log:")
 _UNCONVERTED = re.compile(r"No conversion rule found for operations: .*")
+#: suiterun's names, to OpenVINO's.
+_RARE = {
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "f8e4m3",
+    "float8_e5m2": "f8e5m2",
+    "float8_e8m0fnu": "f8e8m0",
+    "float4_e2m1fn": "f4e2m1",
+    "int4": "i4",
+    "uint4": "u4",
+    "uint2": "u2",
+}
+_BY_THEIR_NAME = {theirs: ours for ours, theirs in _RARE.items()}
 
 
 @contextmanager
@@ -130,12 +145,12 @@ class OpenvinoSession(Session):
             request = self.callers.request
             for position, name in enumerate(_in_order(self.input_names, feeds)):
                 _remark_if_narrowed(name, feeds[name])
-                request.set_input_tensor(position, values.to_tensor(ov, feeds[name]))
+                request.set_input_tensor(position, to_tensor(ov, feeds[name]))
             request.infer(share_outputs=True, decode_strings=False)
             if self.trace_prefix:
                 self._note_times(request)
             # By position, since a port may carry several names, and two ports the same.
-            return {name: values.from_tensor(request.get_output_tensor(at)) for at, name in enumerate(self.outputs)}
+            return {name: from_tensor(request.get_output_tensor(at)) for at, name in enumerate(self.outputs)}
 
     def _note_times(self, request: Any) -> None:
         for layer in request.profiling_info:
@@ -168,3 +183,32 @@ def _remark_if_narrowed(name: str, value: Any) -> None:
     is_wide = isinstance(value, np.ndarray) and value.dtype in (np.int64, np.uint64)
     if is_wide and value.size and not -(2**31) <= int(value.min()) <= int(value.max()) < 2**31:
         print(f"suiterun: OpenVINO computes 64-bit integers in 32 bits, which cannot hold {name}", file=sys.stderr)
+
+
+def to_tensor(ov: Any, value: Any) -> Any:
+    if isinstance(value, RawTensor) and value.dtype in _RARE:
+        kind = getattr(ov.Type, _RARE[value.dtype])
+        tensor = ov.Tensor(kind, ov.Shape(list(value.bits.shape)))
+        bits = value.bits.ravel()
+        _bytes_of(tensor)[:] = packed(bits, kind.bitwidth) if kind.bitwidth < 8 else bits.view(np.uint8)
+        return tensor
+    if not isinstance(value, np.ndarray) or value.dtype.kind == "c":
+        raise Unsupported(f"OpenVINO has no input of this type: {getattr(value, 'dtype', type(value).__name__)}")
+    return ov.Tensor(np.asarray(value, str if value.dtype.kind == "O" else None, order="C"))
+
+
+def from_tensor(tensor: Any) -> Any:
+    """A copy. It goes by the tensor's own type, since NumPy is handed the bits of a bfloat16 as a float16."""
+    kind, shape = tensor.element_type, tuple(tensor.shape)
+    if kind.to_string() == "string":
+        return np.array(tensor.str_data, object).reshape(shape)
+    if not (name := _BY_THEIR_NAME.get(kind.to_string())):
+        return np.array(tensor.data)
+    content = _bytes_of(tensor).copy()
+    if kind.bitwidth < 8:
+        content = unpacked(content, kind.bitwidth, math.prod(shape))
+    return RawTensor(name, content.view(bits_type(name)).reshape(shape))
+
+
+def _bytes_of(tensor: Any) -> Any:
+    return tensor.data.reshape(-1).view(np.uint8)

@@ -1,4 +1,4 @@
-"""What the parent knows of OpenVINO."""
+"""What the parent knows of OpenVINO, with its lines of a script that reproduces a failure."""
 
 from __future__ import annotations
 
@@ -6,10 +6,20 @@ import re
 from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 
-from suiterun.backends.openvino import script
-from suiterun.backends.openvino.properties import NO_TELEMETRY, PRECISIONS
-from suiterun.backends.scripting import ScriptParts, ScriptRequest
+from suiterun.backends.api import Unsupported
+from suiterun.backends.openvino.properties import (
+    NO_TELEMETRY,
+    PRECISIONS,
+    asked_for,
+    bounds_of,
+    device_of,
+    properties_for,
+)
+from suiterun.backends.scripting import ScriptParts, ScriptRequest, literal
 from suiterun.backends.spec import BuiltInSpec, TargetSettings
+
+_NO_TELEMETRY_MODULE = 'sys.modules["openvino_telemetry"] = None  # Its older versions ignore the variable.'
+_FEEDS = "[feeds[min(port.get_names() & feeds.keys())] for port in compiled.inputs]"
 
 
 class OpenvinoSpec(BuiltInSpec):
@@ -35,4 +45,35 @@ class OpenvinoSpec(BuiltInSpec):
         return variables | NO_TELEMETRY
 
     def script_parts(self, request: ScriptRequest) -> ScriptParts:
-        return script.parts(request)
+        return parts(request)
+
+
+def parts(request: ScriptRequest) -> ScriptParts:
+    if request.load.fed_initializers:
+        raise Unsupported
+    return ScriptParts(
+        needs="openvino",
+        imports=[_NO_TELEMETRY_MODULE, "import openvino as ov"],
+        load=list(_load(request)),
+        run=f"dict(zip({literal(list(request.load.outputs))}, compiled({_FEEDS}).to_tuple()))",
+        variables=NO_TELEMETRY,
+    )
+
+
+def _load(request: ScriptRequest) -> Iterator[str]:
+    yield "core = ov.Core()"
+    yield "model = core.read_model(MODEL)"
+    if bounds := bounds_of(request.load):
+        yield f"bounds = {literal(bounds)}"
+        yield "for port in model.inputs:"
+        yield "    for name in port.get_names() & bounds.keys():"
+        yield "        shape = ov.PartialShape([ov.Dimension(*axis) for axis in bounds[name]])"
+        yield "        port.get_node().set_partial_shape(shape)"
+        yield "model.validate_nodes_and_infer_types()"
+    properties = properties_for(request.target, request.load)
+    yield f"compiled = core.compile_model(model, {literal(device_of(request.target))}, {literal(properties)})"
+    if request.needs_placement:
+        yield f"provider = {literal(asked_for(request.target))}"
+        yield 'device = "".join(compiled.get_property("EXECUTION_DEVICES")).removesuffix(".0")'
+        yield 'precision = compiled.get_property("INFERENCE_PRECISION_HINT").to_string()'
+        yield 'placement = [(f"{device} in {precision}", "the whole model", "")]'

@@ -19,7 +19,7 @@ from suiterun.backends.api import (
     Unsupported,
     mapped_files,
 )
-from suiterun.backends.ort import nvidia, plugins
+from suiterun.backends.ort import plugins
 from suiterun.backends.ort import providers as ort_providers
 from suiterun.backends.ort import values as ort_values
 from suiterun.backends.ort.options import (
@@ -32,6 +32,7 @@ from suiterun.backends.ort.options import (
     options_for,
     options_without_profiles,
 )
+from suiterun.backends.ort.providers import CUDNN_ADVICE, explained
 
 try:
     import onnxruntime as ort
@@ -54,7 +55,7 @@ def _readable(error: Exception) -> str:
     # It is cut between words, since the parent would not recognize half of a secret.
     message = _PREAMBLE.sub("", text if len(text) <= 4000 else text[: max(text.rfind(" ", 0, 4000), 0)])
     places = [found[1] for found in _SIGNATURE.finditer(message)]
-    return nvidia.explained(_SIGNATURE.sub("", message).strip() + "".join(f" ({place})" for place in places), ort)
+    return explained(_SIGNATURE.sub("", message).strip() + "".join(f" ({place})" for place in places), ort)
 
 
 def _is_plain(value: Any) -> bool:
@@ -111,7 +112,7 @@ class OrtBackend(Backend):
         try:
             self.load(LoadRequest(_CONVOLUTION, {"y": 4}, threads=1)).run({"x": np.ones((1, 1, 2, 2), np.float32)})
         except RuntimeError as error:
-            advice = f"; {nvidia.CUDNN_ADVICE}" if "cuDNN is unavailable" in str(error) else ""
+            advice = f"; {CUDNN_ADVICE}" if "cuDNN is unavailable" in str(error) else ""
             raise RuntimeError(f"it cannot run a convolution{advice}: {error}") from None
 
     def load(self, request: LoadRequest) -> Session:

@@ -1,15 +1,23 @@
-"""What each of ONNX Runtime's providers needs: libraries and advice."""
+"""What each of ONNX Runtime's providers needs: libraries, GPUs, and advice where those are missing."""
 
 from __future__ import annotations
 
 import ctypes
+import glob
+import importlib.util
+import os
+import re
 import sys
 from typing import Any
 
 from suiterun.backends.api import NoAdapter, NotInstalled
-from suiterun.backends.ort import nvidia
 from suiterun.backends.ort.options import FULL_NAMES, ON_CUDA, TENSORRT_RTX
 
+CUDNN_ADVICE = "install cuDNN (suiterun's `cuda` extra has it), or put its folder on LD_LIBRARY_PATH"
+_LEAST_DRIVERS = {"12": 525, "13": 580}  # For each major version of CUDA.
+_TENSORRT_VERSIONS = range(7, 20)
+_MAJOR_CAPABILITY = 75  # Its number among the driver's attributes of a device.
+_FIRST_WITH_BF16 = 8
 ADVICE = {
     FULL_NAMES["cuda"]: "; it needs onnxruntime-gpu, with CUDA and cuDNN (suiterun's `cuda` extra)",
     FULL_NAMES["tensorrt"]: "; it needs onnxruntime-gpu, suiterun's `cuda` extra and TensorRT 10",
@@ -18,15 +26,99 @@ ADVICE = {
 }
 
 
+def explained(message: str, ort: Any) -> str:
+    """An error of ONNX Runtime's, with what to do about it where that is known."""
+    if not re.search(r"CUDA failure 35\b", message):
+        return message
+    cuda = _cuda_version(ort)
+    advice = f"install driver {_LEAST_DRIVERS[cuda]} or later" if cuda in _LEAST_DRIVERS else "install a newer one"
+    if cuda == "13":
+        advice += ", or give the target a `python` with onnxruntime-gpu 1.26, which is for CUDA 12 and driver 525"
+    return f"the NVIDIA driver is too old for this ONNX Runtime, which is built for CUDA {cuda}; {advice}: {message}"
+
+
+def _cuda_version(ort: Any) -> str:
+    return str(getattr(ort, "cuda_version", "")).partition(".")[0]
+
+
+def preload_tensorrt(ort: Any) -> list[str]:
+    """Load the version that the provider links to, and return any warnings."""
+    with open(
+        os.path.join(os.path.dirname(ort.__file__), "capi", "libonnxruntime_providers_tensorrt.so"), "rb"
+    ) as file:
+        found = re.findall(rb"\0lib(nvinfer|cudnn)\.so\.(\d+)\0", file.read())
+    linked = {name.decode(): int(version) for name, version in found}
+    version = linked.get("nvinfer", 10)
+    if not _load(f"libnvinfer.so.{version}"):
+        raise _missing_tensorrt(ort, version)
+    if not _load(parser := f"libnvonnxparser.so.{version}"):
+        raise RuntimeError(f"TensorRT {version} is installed without its ONNX parser ({parser} was not found)")
+    # ONNX Runtime would blame this on TensorRT.
+    if "cudnn" in linked and not _load(cudnn := f"libcudnn.so.{linked['cudnn']}"):
+        raise RuntimeError(f"the TensorRT provider needs {cudnn}; {CUDNN_ADVICE}")
+    # The provider opens this by its bare name, which does not find a wheel's, and quietly goes on without it.
+    if not _load(plugins := f"libnvinfer_plugin.so.{version}"):
+        return [f"{plugins} was not found, so TensorRT lacks its standard plugins and the operators that need them"]
+    return []
+
+
+def _missing_tensorrt(ort: Any, version: int) -> Exception:
+    advice = f'pip install "tensorrt-cu{_cuda_version(ort)}=={version}.*"'
+    others = (other for other in _TENSORRT_VERSIONS if _is_installed(f"libnvinfer.so.{other}"))
+    if other := next(others, None):
+        return RuntimeError(f"TensorRT {other} is installed, but this ONNX Runtime needs TensorRT {version}: {advice}")
+    return NotInstalled(f"TensorRT {version} is not installed (libnvinfer.so.{version} was not found): {advice}")
+
+
+def _is_installed(name: str) -> bool:
+    try:
+        return bool(_in_wheel(name)) or _load(name)
+    except OSError:  # It is there, but something that it needs is not.
+        return True
+
+
+def _in_wheel(name: str) -> list[str]:
+    wheel = importlib.util.find_spec("tensorrt_libs")  # Importing it would load gigabytes that are not needed.
+    folders = (wheel.submodule_search_locations or []) if wheel else []
+    return [path for folder in folders for path in glob.glob(os.path.join(glob.escape(folder), name))]
+
+
+def _load(name: str) -> bool:
+    """False if there is no such library. Raises OSError if there is one that does not load."""
+    try:
+        ctypes.CDLL(next(iter(_in_wheel(name)), name), ctypes.RTLD_GLOBAL)
+    except OSError as error:
+        if str(error).startswith(f"{name}: cannot open"):
+            return False
+        raise
+    return True
+
+
+def require_bf16(ordinal: int) -> None:
+    """On an older GPU the TensorRT provider computes in fp32, and still reports the option as on."""
+    driver, device, major = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
+    if error := (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), ordinal)
+        or driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR_CAPABILITY, device)
+    ):
+        raise RuntimeError(f"cannot ask the NVIDIA driver whether this GPU has bf16: CUDA failure {error}")
+    if major.value < _FIRST_WITH_BF16:
+        raise RuntimeError(
+            f"this GPU has compute capability {major.value}, and bf16 needs {_FIRST_WITH_BF16}; "
+            "TensorRT would compute in fp32 instead"
+        )
+
+
 def prepare(ort: Any, target: dict[str, Any]) -> list[str]:
     """Load what the provider links to, and return the warnings that hold for every model."""
     provider, warnings = target["provider"], []
     if provider in ON_CUDA and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()
     if provider == "tensorrt" and FULL_NAMES[provider] in ort.get_available_providers():
-        warnings = nvidia.preload_tensorrt(ort)
+        warnings = preload_tensorrt(ort)
         if str(target["options"].get("trt_bf16_enable", target["precision"] == "bf16")).lower() == "true":
-            nvidia.require_bf16(int(target["options"].get("device_id", 0)))
+            require_bf16(int(target["options"].get("device_id", 0)))
     if provider == "webgpu" and sys.platform == "linux":
         try:
             ctypes.CDLL("libvulkan.so.1")

@@ -1,4 +1,7 @@
-"""What runs on a cluster's node: a bundle of tasks on a slot, which is kept for the next bundle."""
+"""What runs on a cluster's node: a bundle of tasks, on the GPUs that Ray has given it.
+
+The slot and its worker are kept for the next bundle.
+"""
 
 import os
 import queue
@@ -8,16 +11,18 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import ray
 from platformdirs import user_cache_path
+from ray._private.accelerators import get_accelerator_manager_for_resource
 
-from suiterun.pools.cluster import gpus
 from suiterun.pools.cluster.shipping import Sender, Shipment, unpack
 from suiterun.pools.tasks import explain
-from suiterun.results import TargetInfo, combine_targets
+from suiterun.results.records import TargetInfo, combine_targets
 from suiterun.storage.cache import Cache
 from suiterun.suite.targets import Target
 from suiterun.workers import devices, probe
@@ -27,6 +32,7 @@ from suiterun.workers.slot import WorkerSlot
 _LINGER = 2.0  # An idle worker holds a GPU that Ray may have given to another.
 _NEWS_SECONDS = 0.5
 _LONGEST_BUNDLE = 4.0  # Seconds. Its tasks were longer than the driver guessed, so it gets the rest back.
+_VENDORS = {"CUDA_VISIBLE_DEVICES": "nvidia", "HIP_VISIBLE_DEVICES": "amd"}
 
 
 class Site(NamedTuple):
@@ -124,7 +130,7 @@ class _Attempt:
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.target, self.threads = bundle, bundle.target, bundle.threads
         self.node: str = ray.get_runtime_context().get_node_id()
-        self.gpu_ids = gpus.given_ids() if bundle.retired is not None else []
+        self.gpu_ids = given_ids() if bundle.retired is not None else []
         self.happened: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         self.relayed = [Shipment(b"", {})] * bundle.length
         self.broken: list[BrokenGpu] = []
@@ -168,8 +174,8 @@ class _Attempt:
     def probe_gpus(self) -> None:
         """Where the target starts on some of them, it is the others that are broken."""
         try:
-            gpus.require_counted_vendor(self.target, _Kept.cache)
-            found: list[devices.Device | None] = [*gpus.given_devices(self.target)]
+            require_counted_vendor(self.target, _Kept.cache)
+            found: list[devices.Device | None] = [*given_devices(self.target)]
         except devices.NoDevice as none:
             self.emit(none.info(self.target))
             return
@@ -184,7 +190,7 @@ class _Attempt:
 
     def run(self, function: Callable[[Any, WorkerSlot, Any], None], work: object) -> None:
         try:
-            slot = self._slot(next(iter(gpus.given_devices(self.target)), None) if self.gpu_ids else None)
+            slot = self._slot(next(iter(given_devices(self.target)), None) if self.gpu_ids else None)
             if slot.device:
                 self._prove(slot)
             function(work, slot, self.emit)
@@ -229,3 +235,45 @@ def tidy(site: Site) -> None:
     else:
         with site.open() as cache:
             cache.evict()
+
+
+def given_ids() -> list[str]:
+    """Ray's names for them."""
+    return list(ray.get_runtime_context().get_accelerator_ids()["GPU"])
+
+
+def given_devices(target: Target) -> list[devices.Device]:
+    """In the same order. Ray has set the variable that leaves this task its GPUs, so discovery finds just those."""
+    return devices.devices_for(replace(target, devices=None))
+
+
+def require_counted_vendor(target: Target, cache: Cache) -> None:
+    """Raises NoDevice on a node of two vendors where Ray hands out the other's GPUs.
+
+    Nothing would then keep this target's batches apart, and all would run on its first GPU.
+    """
+    variable = get_accelerator_manager_for_resource("GPU").get_visible_accelerator_ids_env_var()
+    counted = _VENDORS.get(variable)
+    variables = {name: value for name, value in os.environ.items() if name != variable}
+    if counted == "nvidia" and not _has_gpus("nvidia", variables):
+        return  # Ray takes declared GPUs for NVIDIA's, and AMD's obey that variable too.
+    if target.vendor in ("any", counted):
+        return
+    devices.visible(target.vendor, variables | target.env)
+    with closing(WorkerSlot(cache)) as slot:
+        try:
+            slot.worker(target)
+        except Fault as fault:
+            if fault.lacks == "runtime":  # As for a processor's own graphics, which nobody means to test.
+                raise devices.NoDevice(fault.message) from None
+    raise devices.NoDevice(
+        f"the node has GPUs of two vendors, and Ray hands out only those that {variable} chooses; "
+        "start a node for each vendor, in a container that has only its GPUs",
+        broken=True,
+    )
+
+
+def _has_gpus(vendor: str, variables: dict[str, str]) -> bool:
+    with suppress(devices.NoDevice):
+        return bool(devices.visible(vendor, variables))
+    return False

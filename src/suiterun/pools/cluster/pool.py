@@ -15,14 +15,13 @@ from typing import Any, Literal
 import ray
 
 from suiterun import __version__
-from suiterun.errors import UsageError
-from suiterun.identity import mixed_versions
+from suiterun.errors import Stop, UsageError
 from suiterun.pools.cluster import node
 from suiterun.pools.cluster.bundling import Waiting
 from suiterun.pools.cluster.shipping import Handle, Sender, Shipment, unpack
 from suiterun.pools.tasks import NO_DEVICE_LEFT, Task, probe_task
-from suiterun.results import RunError, TargetInfo, combine_targets
-from suiterun.stop import Stop
+from suiterun.results.identity import mixed_versions
+from suiterun.results.records import RunError, TargetInfo, combine_targets
 from suiterun.storage.cache import Cache
 from suiterun.storage.contents import FileChanged
 from suiterun.storage.files import own_build

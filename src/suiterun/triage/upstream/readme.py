@@ -13,13 +13,12 @@ import onnx
 import suiterun
 from suiterun.backends.weights import all_tensors
 from suiterun.errors import count, some
-from suiterun.markdown import block, prose
 from suiterun.redaction import masked
-from suiterun.tensors.dtypes import describe
 from suiterun.tensors.raw import Values
-from suiterun.triage.upstream.evidence import Evidence, NoScript
+from suiterun.tensors.types import describe
+from suiterun.text import block, prose
+from suiterun.triage.upstream.evidence import Evidence, NoScript, Versions
 from suiterun.triage.upstream.script import SCRIPT, Script
-from suiterun.triage.upstream.versions import Versions
 
 # GitHub takes 65,536 characters in an issue, and a reader far fewer.
 _MOST_NODES, _MOST_MODEL_BYTES, _MOST_CHARACTERS = 40, 256 << 20, 8000

@@ -1,23 +1,28 @@
-"""Writes `reproduce.py` and its values. The runtime's own lines come from its spec."""
+"""Writes `reproduce.py` and its values. The runtime's own lines come from its spec.
+
+The value of a `${VAR}` may be a secret, so the script reads it from the environment.
+"""
 
 import itertools
 import shutil
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from suiterun.backends.api import LoadRequest, Unsupported
 from suiterun.backends.registry import BUILT_IN
-from suiterun.backends.scripting import ScriptParts, ScriptRequest, literal
+from suiterun.backends.scripting import ScriptParts, ScriptRequest, SourceCode, literal
 from suiterun.checks.feeds import sizes_in
-from suiterun.plan.jobs import LoadSpec
-from suiterun.tensors.dtypes import Array, describe, name_of
+from suiterun.redaction import without_url_secrets
+from suiterun.spec.loading import LoadSpec
+from suiterun.suite.scalars import VARIABLE
+from suiterun.suite.targets import SETTING_GROUPS, Target
 from suiterun.tensors.raw import Values
+from suiterun.tensors.types import Array, describe, name_of
 from suiterun.tensors.wire import PLAIN_TYPES
-from suiterun.triage.upstream.allowances import scalars_may_be_vectors, script_tolerances, unordered_axes
 from suiterun.triage.upstream.evidence import Evidence, NoScript
-from suiterun.triage.upstream.variables import settings_for_script
+from suiterun.triage.upstream.tolerances import scalars_may_be_vectors, script_tolerances, unordered_axes
 from suiterun.workers.offload import HEAVY
 from suiterun.workers.requests import cast_for, load_request
 
@@ -202,3 +207,30 @@ def _placement_check(least: float | None) -> Iterator[str]:
         yield f"if taken < {least!r} * len(placement):"
     yield f'    print(f"{FELL_BACK} it took {{taken}} of {{len(placement)}} nodes, and left {{left!a}}")'
     yield "    sys.exit(1)"
+
+
+def settings_for_script(target: Target) -> dict[str, Any]:
+    """As a backend gets them, but each value that holds a variable is an expression that reads it."""
+    settings = target.for_backend()
+    for group in SETTING_GROUPS:
+        written = target.written.get(group, {})
+        settings[group] = {key: _reading(written.get(key)) or _plain(value) for key, value in settings[group].items()}
+    paths = zip(target.written.get("libraries", target.libraries), target.libraries, strict=True)
+    return settings | {"libraries": [_reading(written) or path for written, path in paths]}
+
+
+def _plain(value: object) -> object:
+    return without_url_secrets(value) if isinstance(value, str) else value
+
+
+def _reading(written: object) -> SourceCode | None:
+    if not isinstance(written, str) or not VARIABLE.search(written):
+        return None
+    terms, position = [], 0
+    for found in VARIABLE.finditer(written):
+        name, default = map(literal, found.groups())
+        read = f"os.environ[{name}]" if found[2] is None else f"(os.environ.get({name}) or {default})"
+        terms += [literal(written[position : found.start()]), read]
+        position = found.end()
+    terms.append(literal(written[position:]))
+    return SourceCode(" + ".join(term for term in terms if term != literal("")))

@@ -1,1 +1,0 @@
-"""Holds outputs to what rounding explains. docs/tolerances.md has the method."""

@@ -1,0 +1,1 @@
+"""Compares outputs with expected ones. Nothing here knows of suites, workers or reports."""

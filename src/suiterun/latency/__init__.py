@@ -1,0 +1,1 @@
+"""`benchmark` and `--profile`: how long a model takes, and where the time goes."""

@@ -1,0 +1,245 @@
+"""Latency jobs. A job is slow only if a confidence interval says so, in each of several new workers."""
+
+import math
+import os
+import signal
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from suiterun.checks.check import Check, run_check
+from suiterun.checks.feeds import GivenFeeds, Step
+from suiterun.checks.runner import Runner
+from suiterun.errors import InputError
+from suiterun.feeds import feeds_of
+from suiterun.results.records import Cause, Latency, Result
+from suiterun.spec.job import Batch, Benchmark, Case
+from suiterun.tensors.raw import Values
+from suiterun.workers.cpu import processor
+from suiterun.workers.faults import Fault
+from suiterun.workers.session import RemoteSession, Timing
+from suiterun.workers.slot import WorkerSlot
+
+_Z = 2.576  # 99%, two-sided.
+_PAIRS = 20
+_EXTENSIONS = 4
+_MEASUREMENTS = 3
+
+
+class LatencyWork(Struct, frozen=True):
+    batch: Batch
+    baselines: dict[str, dict[str, float]]  # Job id to hardware to milliseconds.
+
+
+class Interval(NamedTuple):
+    low: float
+    median: float
+    high: float
+
+
+def median_interval(samples: list[float]) -> Interval:
+    """From the order statistics, which assume nothing of the noise's shape."""
+    ordered = sorted(samples)
+    rank = max(0, math.floor((len(ordered) - _Z * math.sqrt(len(ordered)) - 1) / 2))
+    return Interval(ordered[rank], statistics.median(ordered), ordered[-1 - rank])
+
+
+class _Samples(Struct):
+    first: float = 0.0
+    own: list[float] = []
+    rival: list[float] = []
+    ratios: list[float] = []
+    wall: float = 0.0
+    peak: int = 0
+
+
+class _Limit(NamedTuple):
+    measured: Interval
+    most: float
+    words: str
+
+
+def time_batch(work: LatencyWork, slot: WorkerSlot, emit: Callable[[Result], None]) -> None:
+    slot.close()
+    timer = _Timer(work, slot)
+    try:
+        for case in work.batch.cases:
+            try:
+                emit(timer.job(case))
+            except Fault as fault:
+                slot.close()
+                result = work.batch.result(case, fault.cause, fault.message)
+                emit(replace(result, phase=fault.phase, log=fault.log, signal=fault.signal))
+            except InputError as error:
+                emit(work.batch.result(case, "input", str(error)))
+    finally:
+        slot.close()
+
+
+class _Timer:
+    def __init__(self, work: LatencyWork, slot: WorkerSlot) -> None:
+        spec = work.batch.spec
+        assert spec.benchmark
+        self.work, self.slot, self.spec = work, slot, spec
+        self.plan: Benchmark = spec.benchmark
+        self.own = RemoteSession(slot, spec.load, spec.name)
+        self.rival = (
+            RemoteSession(slot.companion(self.plan.against.target), self.plan.against, spec.name)
+            if self.plan.against
+            else None
+        )
+        chip = slot.device.name if slot.device else f"{processor().model}, {slot.threads} cores"
+        self.hardware = f"{chip}, {self.plan.threads} calling"
+
+    def job(self, case: Case) -> Result:
+        batch, started = self.work.batch, time.monotonic()
+        baseline = None if self.rival else self.work.baselines.get(batch.job_id(case), {}).get(self.hardware)
+        step = feeds_of(self.spec.inputs, case, self.slot.cache.contents).step(0)
+        for measurement in range(_MEASUREMENTS):
+            if measurement:  # Two processes can differ by luck, as can two moments.
+                self.slot.close()
+            samples = self._measure(step, baseline)
+            broken = [limit.words for limit in self._limits(samples, baseline) if limit.measured.low > limit.most]
+            if not broken:
+                break
+        cause: Cause | None = None
+        message = ""
+        if broken:
+            cause, message = "slow", f"{'; '.join(broken)} (over the limit in {_MEASUREMENTS} measurements running)"
+        elif self.plan.max_slowdown and not self.rival and baseline is None:
+            cause = "no-baseline"
+            message = "`max_slowdown` was not judged: the history has too few runs of this job on this hardware"
+        device = self.slot.device
+        return replace(
+            batch.result(case, cause, message),
+            benchmark=self._figures(samples, baseline),
+            seconds=round(time.monotonic() - started, 6),
+            host=self.slot.host,
+            device=device.label if device else None,
+        )
+
+    def _measure(self, step: Step, baseline: float | None) -> _Samples:
+        samples, feeds = _Samples(), step.feeds
+        if self.rival:
+            with _as_baseline(self.plan.rival_name):
+                _first_run(self.rival, step)
+                self._time(self.rival, feeds, 1, self.plan.warmup)
+        with _paused(self.rival):
+            _first_run(self.own, step)
+            samples.first = self.own.run_seconds
+        warmup = self.plan.warmup
+        for _ in range(_EXTENSIONS):
+            if self.rival:
+                self._interleave(samples, feeds, warmup)
+            else:
+                self._add_own(samples, feeds, self.plan.runs, warmup)
+            warmup = 0
+            limits = self._limits(samples, baseline)
+            if not any(limit.measured.low <= limit.most < limit.measured.high for limit in limits):
+                break
+        return samples
+
+    def _interleave(self, samples: _Samples, feeds: Values, warmup: int) -> None:
+        """Short blocks in turn, so that whatever else the machine does falls on both alike."""
+        assert self.rival
+        runs = max(math.ceil(self.plan.runs / _PAIRS), self.plan.threads)
+        for pair in range(_PAIRS):
+            for ours in (True, False) if pair % 2 else (False, True):
+                with _paused(self.rival if ours else self.own):
+                    if ours:
+                        self._add_own(samples, feeds, runs, 1 if pair else max(warmup, 1))
+                    else:
+                        with _as_baseline(self.plan.rival_name):
+                            samples.rival += self._time(self.rival, feeds, runs, 1).samples
+            samples.ratios.append(statistics.median(samples.own[-runs:]) / statistics.median(samples.rival[-runs:]))
+
+    def _add_own(self, samples: _Samples, feeds: Values, runs: int, warmup: int) -> None:
+        timing = self._time(self.own, feeds, runs, warmup)
+        samples.own += timing.samples
+        samples.wall += timing.wall
+        samples.peak = timing.peak_bytes
+
+    def _time(self, session: RemoteSession, feeds: Values, runs: int, warmup: int) -> Timing:
+        return session.time(feeds, runs, warmup, self.plan.threads)
+
+    def _limits(self, samples: _Samples, baseline: float | None) -> Iterator[_Limit]:
+        own, plan = median_interval(samples.own), self.plan
+        median = f"the median is {own.median * 1000:.3g} ms"
+        if plan.max_latency:
+            yield _Limit(own, plan.max_latency, f"{median}, over `max_latency` of {plan.max_latency * 1000:g} ms")
+        if plan.max_slowdown and (plan.against or baseline):
+            ratio = median_interval(samples.ratios or [sample * 1000 / (baseline or 1) for sample in samples.own])
+            other = f"{plan.rival_name}'s" if plan.against else f"the baseline of {baseline:.3g} ms"
+            words = f"{median}, {ratio.median:.2f} times {other} ({ratio.low:.2f} to {ratio.high:.2f})"
+            yield _Limit(ratio, plan.max_slowdown, f"{words}, over `max_slowdown` of {plan.max_slowdown:g}")
+
+    def _figures(self, samples: _Samples, baseline: float | None) -> Latency:
+        def ms(seconds: float) -> float:
+            return round(float(seconds) * 1000, 5)
+
+        own, against = median_interval(samples.own), self.plan.against
+        baseline_name, slowdown = None, None
+        if against:
+            baseline_name, slowdown = self.plan.rival_name, statistics.median(samples.ratios)
+        elif baseline:
+            baseline_name, slowdown = "history", ms(own.median) / baseline
+        return Latency(
+            runs=len(samples.own),
+            threads=self.plan.threads,
+            load_ms=ms(self.own.load_seconds),
+            first_ms=ms(samples.first),
+            mean_ms=ms(statistics.fmean(samples.own)),
+            median_ms=ms(own.median),
+            low_ms=ms(own.low),
+            high_ms=ms(own.high),
+            p90_ms=ms(np.percentile(samples.own, 90)),
+            p99_ms=ms(np.percentile(samples.own, 99)),
+            per_second=round(len(samples.own) / samples.wall, 2),
+            peak_bytes=samples.peak,
+            includes_copies=True,
+            hardware=self.hardware,
+            measured=datetime.now(UTC).isoformat(),
+            baseline=baseline_name,
+            baseline_ms=ms(statistics.median(samples.rival)) if against else baseline,
+            slowdown=slowdown and round(slowdown, 4),
+        )
+
+
+def _first_run(session: RemoteSession, step: Step) -> None:
+    """The answers have been judged by the case's other job."""
+    if error := run_check(Check(GivenFeeds([step])), Runner(session)).error:
+        raise error
+
+
+@contextmanager
+def _as_baseline(name: str) -> Iterator[None]:
+    """What goes wrong there is not the target's fault."""
+    try:
+        yield
+    except Fault as fault:
+        words = f"the baseline ({name}) failed with `{fault.cause}`, so nothing was compared"
+        raise Fault("reference", f"{words}: {fault.message}", fault.phase, fault.log, fault.signal) from None
+
+
+@contextmanager
+def _paused(session: RemoteSession | None) -> Iterator[None]:
+    """An idle runtime's threads keep spinning for a while, and would slow the one that is being timed."""
+    worker = session.worker if session else None
+
+    def send(number: int) -> None:
+        if worker and worker.alive:
+            with suppress(ProcessLookupError):
+                os.killpg(worker.process.popen.pid, number)
+
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)

@@ -1,0 +1,194 @@
+"""The judge of `agree` and `accuracy`. It counts best entries over all of a job's draws, and decides after the last."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from suiterun.checks.judges import NO_OBJECTION, Answer, Verdict, as_margin
+from suiterun.compare.outputs import is_among_best, shown_positions, vectors_of
+from suiterun.compare.rows import Part, Tag
+from suiterun.compare.tolerance import Tolerance
+from suiterun.errors import InputError, count, percent
+from suiterun.results.warnings import of_kind
+from suiterun.spec.inputs import InputSpec
+from suiterun.tensors.types import Array
+
+_SURELY = 3  # Standard deviations.
+_ROUNDING = 1e-9  # So that 98 of 100 meets 0.98.
+
+
+class Picks(NamedTuple):
+    """Of some vectors. The entries are those of the one in which the target strays furthest."""
+
+    disagreeing: int
+    is_lost: bool  # The reference picks the label, and the target does not.
+    gap: float  # How far the reference's entry trails in the target, as a share of the vector's spread.
+    reference_entry: int
+    target_entry: int
+
+
+class Tally:
+    def __init__(self, top: int) -> None:
+        self.top = top
+        self.vectors = self.agreeing = self.right = self.reference_right = self.classes = 0
+        self._labels: Counter[int] = Counter()
+        self._reference_picks: Counter[int] = Counter()
+
+    def add(self, got: Array, want: Array, label: int | None) -> Picks:
+        """With a label, there is one vector."""
+        best, self.classes = want.argmax(axis=1), want.shape[1]
+        agrees = is_among_best(got, best, self.top)
+        self.vectors += len(want)
+        self.agreeing += int(agrees.sum())
+        with np.errstate(all="ignore"):
+            high, low = got.max(axis=1).astype(np.float64), got.min(axis=1).astype(np.float64)
+            gaps = np.nan_to_num((high - got[np.arange(len(got)), best]) / (high - low))
+        worst = int((gaps + ~agrees).argmax())
+        is_lost = label is not None and self._add_label(got, want[0], label)
+        return Picks(int((~agrees).sum()), is_lost, float(gaps[worst]), int(best[worst]), int(got[worst].argmax()))
+
+    def _add_label(self, got: Array, want: Array, label: int) -> bool:
+        picked = np.argsort(-want.astype(np.float64), kind="stable")[: self.top].tolist()
+        is_right = bool(is_among_best(got, np.array([label]), self.top)[0])
+        self.right += is_right
+        self.reference_right += label in picked
+        self._labels[label] += 1
+        self._reference_picks.update(picked)
+        return label in picked and not is_right
+
+    @property
+    def labelled(self) -> int:
+        return self._labels.total()
+
+    def chance(self) -> float:
+        """The reference's accuracy if the labels were shuffled."""
+        if len(self._labels) == 1:
+            return self.top / self.classes
+        return sum(times * self._reference_picks[label] for label, times in self._labels.items()) / self.labelled**2
+
+    def is_near_chance(self) -> bool:
+        """With few samples, halfway from chance to every one is enough."""
+        chance = self.chance()
+        lead = min(_SURELY * math.sqrt(chance * (1 - chance) / self.labelled), (1 - chance) / 2)
+        return not self.reference_right or self.reference_right / self.labelled < chance + lead
+
+
+def needed_to_show(share: float) -> int:
+    """The rule of three: so many cases without a miss show, with 95% confidence, that at least this share holds."""
+    return math.ceil(round(3 / (1 - share), 6)) if share < 1 else 0
+
+
+class Ranked:
+    def __init__(self, output: str, tolerance: Tolerance, inputs: InputSpec) -> None:
+        self.output, self.tolerance, self._draws = output, tolerance, inputs.draws
+        self._has_steps = inputs.steps is not None
+        self.tally = Tally(tolerance.top)
+        self._first_miss: int | None = None
+
+    def judge(self, answer: Answer) -> Verdict:
+        """For a job without samples."""
+        self.see(answer)
+        return self.conclusion() if answer.draw == self._draws - 1 and answer.expected is not None else NO_OBJECTION
+
+    def see(self, answer: Answer) -> list[tuple[int, Picks]]:
+        """By each sample's place in the batch. Both sides have the output, in one shape."""
+        if answer.draw == 0:
+            self.tally, self._first_miss = Tally(self.tolerance.top), None
+        found = []
+        for part, tag in self._parts(answer):
+            got, want = (self._vectors(side[self.output], part) for side in (part.got, part.want))
+            if tag and tag.label is not None:
+                self._require_class(tag, *want.shape)
+            if want.size:
+                found.append((part.sample or 0, self.tally.add(got, want, tag and tag.label)))
+        if self._first_miss is None and self.tally.agreeing < self.tally.vectors:
+            self._first_miss = answer.draw
+        return found
+
+    def _parts(self, answer: Answer) -> Iterator[tuple[Part, Tag | None]]:
+        if answer.expected is None or self.output not in answer.expected:
+            return
+        got, want = ({self.output: side[self.output]} for side in (answer.outputs, answer.expected))
+        rows, feeds = answer.step.rows, answer.step.feeds
+        if not rows:
+            yield Part(None, got, want, feeds), None
+            return
+        if rows.real > len(rows.samples) and (tag := rows.samples[0]).label is not None:
+            raise InputError(f"{tag} has one label, but is a batch of {rows.real}")
+        for part in rows.parts(got, want, {self.output: self.tolerance}, feeds):
+            if part.sample is None:
+                raise InputError(f"{self.output} has no axis for the samples, so their best entries cannot be counted")
+            yield part, rows.samples[part.sample]
+
+    def _vectors(self, tensor: object, part: Part) -> Array:
+        shape = getattr(tensor, "shape", ())
+        shown = shown_positions(self.tolerance, part.feeds, self.output, shape)
+        return vectors_of(self.output, tensor, shown, self.tolerance.top)
+
+    def _require_class(self, tag: Tag, vectors: int, classes: int) -> None:
+        if vectors != 1:
+            raise InputError(f"{tag} has one label, but {count(vectors, 'vector')} in {self.output}")
+        if (tag.label or 0) >= classes:
+            raise InputError(f"{tag} has the label {tag.label}, but {self.output} has the classes 0 to {classes - 1}")
+
+    def conclusion(self) -> Verdict:
+        """Raises InputError where the count can say nothing."""
+        tally, tolerance, warnings = self.tally, self.tolerance, list(self._too_few())
+        if not tally.vectors:
+            raise InputError(f"{self.output} is empty, so no best entries were compared")
+        if tally.labelled and tally.is_near_chance():
+            words = (
+                f"the reference's accuracy is {tally.reference_right / tally.labelled:.1%}, and chance gives "
+                f"{tally.chance():.1%}; check the order of the labels, and how the samples are scaled"
+            )
+            if tolerance.accuracy:
+                raise InputError(words)
+            warnings.append(words)
+        limits = list(self._limits())
+        broken = [f"{self.output}: {words}, below {limit}" for used, words, limit in limits if used > 1]
+        if broken and self._has_steps:
+            broken[0] = f"it is the first in which a best entry differs; over all steps, {broken[0]}"
+        return Verdict(
+            cause="mismatch" if broken else None,
+            message="\n".join(broken or [f"{self.output}: {words}" for _, words, _ in limits]),
+            wrong=(self.output,) if broken else (),
+            is_counted=True,
+            margin=as_margin(max(used for used, _, _ in limits)) if limits else None,
+            warnings=tuple(of_kind("weak", warnings)),
+            draw=self._first_miss or 0,
+        )
+
+    def _limits(self) -> Iterator[tuple[float, str, str]]:
+        """For each, the share of it that was used, what was found, and the limit."""
+        tally, (agree, accuracy, top) = self.tally, (self.tolerance.agree, self.tolerance.accuracy, self.tolerance.top)
+        if agree:
+            share = tally.agreeing / tally.vectors
+            best = "the target's too" if top == 1 else f"among the target's best {top}"
+            words = f"the reference's best entry is {best} in {tally.agreeing:,} of {count(tally.vectors, 'vector')}"
+            yield _used(share, agree), f"{words} ({percent(share)})", f"`agree` of {agree:g}"
+        if accuracy:
+            own, theirs = (percent(right / tally.labelled) for right in (tally.right, tally.reference_right))
+            ratio = tally.right / tally.reference_right
+            words = f"the top-{top} accuracy is {own}, which is {ratio:.4f} of the reference's {theirs}"
+            yield _used(ratio, accuracy), words, f"`accuracy` of {accuracy:g}"
+
+    def _too_few(self) -> Iterator[str]:
+        tally, tolerance = self.tally, self.tolerance
+        for key, limit, number, noun in (
+            ("agree", tolerance.agree, tally.vectors, "vector"),
+            ("accuracy", tolerance.accuracy, tally.labelled, "sample"),
+        ):
+            if limit and number < (needed := needed_to_show(limit)):
+                yield (
+                    f"`{key}` of {limit:g} means little over so few samples: one of {count(number, noun)} "
+                    f"is {percent(1 / max(number, 1))}, and it takes {needed:,} to show that limit"
+                )
+
+
+def _used(share: float, least: float) -> float:
+    if share < least - _ROUNDING:
+        return max((1 - share) / (1 - least), 1.001) if least < 1 else math.inf
+    return min(max(1 - share, 0) / (1 - least), 1) if least < 1 else 0

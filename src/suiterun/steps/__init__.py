@@ -1,0 +1,1 @@
+"""`steps`: runs a model with state, such as a decoder, step by step."""

@@ -1,0 +1,63 @@
+"""Makes users' text safe to show on a terminal, in XML and in Markdown, and words times and lists."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that XML forbids and that a terminal would obey."""
+    if _UNPRINTABLE.search(text) is None:
+        return text
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", text))
+
+
+def shortened(text: str, most: int) -> str:
+    """Cut between words where it can be, since half a number reads as another number."""
+    if len(text) <= most:
+        return text
+    space = text.rfind(" ", most // 2, most)
+    return text[: space if space > 0 else most - 1] + "…"
+
+
+def first_line(text: str, most: int = 300) -> str:
+    return shortened(text.partition("\n")[0], most)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+@functools.lru_cache(maxsize=256)
+def when(started: str) -> str:
+    """A run's start, to the minute."""
+    return re.sub(r"T(\d\d:\d\d):\d\d\+00:00$", r" \1 UTC", started)
+
+
+def joined(parts: Sequence[str]) -> str:
+    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
+
+
+def agreeing(number: int, one: str, several: str) -> str:
+    return one if number == 1 else several
+
+
+def prose(text: str) -> str:
+    """On one line, so that it also suits a heading or a table's cell."""
+    one_line = _printable(" ".join(text.split()))
+    return re.sub(r"[\\`*\[\]<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", one_line)
+
+
+def block(text: str, language: str = "text") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return "\n".join([fence + language, *map(_printable, text.strip("\n").split("\n")), fence])
+
+
+def _printable(line: str) -> str:
+    return "".join(each if each.isprintable() or each == "\t" else ascii(each)[1:-1] for each in line)

@@ -1,0 +1,114 @@
+"""The values of the tensors inside a graph, computed when a piece needs them. They are never all held at once."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from msgspec.structs import replace
+
+from suiterun.checks.feeds import Step
+from suiterun.graph.cutting import Graph
+from suiterun.graph.facts import Model
+from suiterun.graph.opening import outline_of
+from suiterun.spec.loading import LoadSpec, Ranges
+from suiterun.tensors.raw import Values
+from suiterun.tensors.types import name_of
+from suiterun.triage.experiments import Experiments
+
+_VALUES_AT_ONCE = 1 << 24
+
+
+class NoValues(Exception):
+    """The tensors inside the graph could not be had."""
+
+
+class TensorLayout(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class InnerTensors:
+    """Of one graph, from the first of the `sources` that can compute them."""
+
+    def __init__(self, experiments: Experiments, graph: Graph, steps: list[Step], sources: Sequence[LoadSpec]) -> None:
+        self.experiments, self.graph, self.steps, self.sources = experiments, graph, steps, sources
+        needed = graph.needed_for(graph.model.facts.outputs)
+        self.names = [name for index in needed if not graph.is_constant(index) for name in graph.writes[index]]
+        self._all: list[Values] | None = None
+
+    def keep_if_small(self) -> None:
+        if len(list(self.in_chunks(self.names))) == 1:
+            with suppress(NoValues):  # A search may not need the ones that cannot be had.
+                self._all = self.fetch(self.names)
+
+    def fetch(self, names: Collection[str]) -> list[Values]:
+        """In each step. Exposing tensors undoes fusions, so this is never how a fault is judged."""
+        if self._all is not None and all(name in self._all[-1] for name in names):
+            return [{name: values[name] for name in names} for values in self._all]
+        if not names:
+            return [{} for _ in self.steps]
+        piece = self.graph.cut(self.graph.needed_for(names), list(names), [step.feeds for step in self.steps])
+        problem = ""
+        for source in self.sources:
+            load = as_load(self.experiments, self.graph, piece, source, [step.feeds for step in self.steps])
+            if source is self.experiments.spec.load:
+                found = [self.experiments.on_target(load, [step]) for step in self.steps]
+            else:
+                found = [self.experiments.on_reference(load, step) for step in self.steps]
+            discard(load.model)
+            fault = next((seen.fault for seen in found if seen.fault and not seen.outputs), None)
+            if fault is None:
+                return [seen.outputs for seen in found]
+            problem = problem or f"{source.target.name} cannot give the tensors inside the graph: {fault.message}"
+        raise NoValues(problem)
+
+    def in_chunks(self, names: Sequence[str]) -> Iterator[Sequence[str]]:
+        """Each is small enough to hold. A tensor whose shape cannot be inferred counts as the largest so far."""
+        shapes = outline_of(self.graph.model).shapes_for(self.steps[-1].feeds)
+        start, held, largest = (
+            0,
+            0,
+            max((np.size(value) for value in self.steps[-1].feeds.values() if hasattr(value, "size")), default=1),
+        )
+        for index, name in enumerate(names):
+            shape = shapes.get(name)
+            size = largest if shape is None or None in shape else math.prod(size or 0 for size in shape)
+            if held and held + size > _VALUES_AT_ONCE:
+                yield names[start:index]
+                start, held = index, 0
+            held, largest = held + size, max(largest, size)
+        yield names[start:]
+
+    def layouts(self) -> dict[str, TensorLayout | None]:
+        """Of every tensor, in the last step. None for a sequence or the like."""
+        found: dict[str, TensorLayout | None] = {}
+        for chunk in self.in_chunks(self.names):
+            for name, value in self.fetch(chunk)[-1].items():
+                found[name] = TensorLayout(name_of(value.dtype), value.shape) if isinstance(value, np.ndarray) else None
+        return found
+
+
+def as_load(
+    experiments: Experiments, graph: Graph, piece: onnx.ModelProto, whole: LoadSpec, feeds: list[Values]
+) -> LoadSpec:
+    model = graph.save(piece, experiments.slot.cache)
+    fed = tuple(name for name in whole.fed_initializers if name in model.facts.inputs)
+    return replace(whole, model=model, ranges=ranges_of(model.facts.inputs, whole, feeds), fed_initializers=fed)
+
+
+def ranges_of(inputs: Collection[str], whole: LoadSpec, feeds: list[Values]) -> Ranges:
+    """The graph's own inputs keep their ranges; those at a cut span the sizes that they take."""
+    ranges: Ranges = {}
+    for name in inputs if whole.ranges else ():
+        axes = zip(*(getattr(values.get(name), "shape", ()) for values in feeds), strict=False)
+        ranges[name] = whole.ranges.get(name) or [(min(sizes), max(sizes), []) for sizes in axes]
+    return ranges
+
+
+def discard(model: Model) -> None:
+    """Pieces of a large model are large."""
+    Path(model.file.path).unlink(missing_ok=True)

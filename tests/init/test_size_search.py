@@ -1,0 +1,39 @@
+"""The search for sizes, against rules that stand for a model."""
+
+import itertools
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from suiterun.init.size_search import SizeSearch, TiedDimensions
+
+
+def groups(roles, runs):
+    search = SizeSearch(roles, {}, runs)
+    assert search.find_start()
+    return search.groups()
+
+
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=6), st.data())
+def test_the_groups_are_the_dimensions_that_must_be_equal(ties, data):
+    names = {f"d{index}": tie for index, tie in enumerate(ties)}
+    roles = {name: data.draw(st.sampled_from(["batch", "length"])) for name in names}
+    found = groups(roles, lambda sizes: len({(names[name], size) for name, size in sizes.items()}) == len(set(ties)))
+    assert {group.names for group in found} == {tuple(name for name in names if names[name] == tie) for tie in ties}
+    assert all(group.is_range for group in found)
+
+
+@given(st.integers(1, 40), st.integers(1, 8), st.integers(4, 80))
+def test_every_combination_that_is_written_runs(least, multiple, most_in_all):
+    def runs(sizes):
+        return sizes["n"] >= least and sizes["n"] % multiple == 0 and sizes["b"] * sizes["m"] <= most_in_all
+
+    search = SizeSearch({"b": "batch", "n": "length", "m": "length"}, {}, runs)
+    if search.find_start():
+        found = search.groups()
+        for sizes in itertools.product(*(group.sizes for group in found)):
+            assert runs({name: size for group, size in zip(found, sizes, strict=True) for name in group.names})
+
+
+def test_a_length_with_a_least_size_gets_the_sizes_that_ran():
+    assert groups({"n": "length"}, lambda sizes: sizes["n"] >= 400) == [TiedDimensions(("n",), (512, 1024))]
