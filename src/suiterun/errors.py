@@ -59,12 +59,12 @@ def count(number: int, noun: str) -> str:
 
 
 def percent(share: float) -> str:
-    """Nothing short of all reads as 100%."""
+    """Writes a share as a percentage. Only the whole reads as 100%."""
     return f"{min(round(share * 100, 2), 99.99 if share < 1 else math.inf):g}%"
 
 
 class Stop:
-    """Signal handlers set it, so it takes no lock."""
+    """The request to end a run early. Signal handlers set it, so it takes no lock."""
 
     def __init__(self) -> None:
         self.reason: str | None = None

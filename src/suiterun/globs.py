@@ -42,7 +42,7 @@ class Index(Generic[_Value]):
         self._end_lengths = {(len(prefix), len(suffix)) for prefix, suffix in self._by_ends}
 
     def matching(self, name: str) -> list[_Value]:
-        """In the order in which they were given."""
+        """Returns the values whose patterns match the name, in the order in which they were given."""
         found = set(self._exact.get(name, ()))
         for start, end in self._end_lengths:
             ends = name[:start], name[len(name) - end :]
@@ -51,7 +51,7 @@ class Index(Generic[_Value]):
         return [self._entries[position][1] for position in sorted(found)]
 
     def _any_matches(self, ends: tuple[str, str], name: str) -> bool:
-        """A single expression is far faster than a loop over the patterns."""
+        """Tests all the patterns with these ends as one expression, which is far faster than a loop."""
         if ends not in self._any_with_ends:
             translated = (fnmatch.translate(self._entries[position][0]) for position in self._by_ends[ends])
             self._any_with_ends[ends] = re.compile("|".join(translated))

@@ -13,7 +13,7 @@ def version(package: str) -> str:
 
 
 def entry_points(group: str) -> dict[str, Any]:
-    """By name. The first on the path wins."""
+    """Returns a group's entry points by name. The first on the path wins."""
     return {entry.name: entry for entry in reversed(list(_metadata().entry_points(group=group)))}
 
 

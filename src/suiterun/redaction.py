@@ -53,7 +53,7 @@ def _is_local_path(value: str) -> bool:
 
 
 def keep_secret(secrets: Mapping[str, str]) -> None:
-    """From now on, `masked` replaces these too."""
+    """Makes `masked` replace these secrets too, from now on."""
     with _known.lock:
         if new := [value for value in secrets if value.lower() not in _known.shown]:
             for value in new:
@@ -62,7 +62,7 @@ def keep_secret(secrets: Mapping[str, str]) -> None:
 
 
 def make_public(names: Iterable[str]) -> None:
-    """A part of these names is no secret. They stand in every job's id, and in the commands that replay a job."""
+    """Exempts any part of these names from masking. They stand in every job's id, and in the replay commands."""
     with _known.lock:
         _known.public.update(name.lower() for name in names)
         _known.compile()
@@ -88,7 +88,7 @@ def _in_place_of(found: re.Match[str]) -> str:
 
 
 def without_url_secrets(text: str) -> str:
-    """A `${VAR}` stays, so that a setting which is written with one still works."""
+    """Masks the password and query of any URL. A `${VAR}` stays, so that a setting which holds one still works."""
     if "@" in text:
         text = _USER_INFO.sub(_user_info, text)
     return _QUERY.sub(_query, text) if "?" in text else text

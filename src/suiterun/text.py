@@ -16,7 +16,7 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """Cut between words where it can be, since half a number reads as another number."""
+    """Shortens a text between words where it can, since half a number reads as another number."""
     if len(text) <= most:
         return text
     space = text.rfind(" ", most // 2, most)
@@ -49,7 +49,7 @@ def agreeing(number: int, one: str, several: str) -> str:
 
 
 def prose(text: str) -> str:
-    """On one line, so that it also suits a heading or a table's cell."""
+    """Escapes a text for GitHub's Markdown, on one line, so that it also suits a heading or a table's cell."""
     one_line = _printable(" ".join(text.split()))
     return re.sub(r"[\\`*\[\]<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", one_line)
 

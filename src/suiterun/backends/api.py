@@ -65,7 +65,7 @@ class Session(ABC):
 
     @abstractmethod
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
-        """Return the outputs by name, in host memory, once the device has finished."""
+        """Returns the outputs by name, in host memory, once the device has finished."""
 
     def end_profile(self) -> str | None:
         """The path of a Chrome trace, if one was asked for and the runtime can write one."""

@@ -29,7 +29,7 @@ def main() -> None:
 
 
 def _preload(modules: list[str]) -> None:
-    """A head start only: the backend reports a runtime that does not import. These need no BLAS threads."""
+    """Imports a runtime early, without BLAS threads. If the import fails, the backend reports that later."""
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         importlib.import_module("numpy")

@@ -12,6 +12,6 @@ def packed(elements: Any, width: int) -> Any:
 
 
 def unpacked(content: Any, width: int, count: int) -> Any:
-    """A byte for each element."""
+    """Unpacks elements of under 8 bits into a byte each."""
     fields = np.unpackbits(content, count=count * width, bitorder="little").reshape(-1, width)
     return np.packbits(fields, axis=1, bitorder="little").reshape(-1)

@@ -36,14 +36,14 @@ BUILT_IN = dict(_built_in_specs())
 
 
 class _UnknownRuntime(Spec):
-    """A plugin with no spec may wrap any of the built-in runtimes."""
+    """The spec of a plugin that brings none. Such a plugin may wrap any of the built-in runtimes."""
 
     variables = tuple(start for spec in BUILT_IN.values() for start in spec.variables)
     unsupported_words = tuple({word: None for spec in BUILT_IN.values() for word in spec.unsupported_words})
 
 
 class _BrokenSpec(Spec):
-    """It costs only the suites that use its backend."""
+    """Stands for a plugin's spec that does not load, so that only the suites with that backend fail."""
 
     def __init__(self, error: Exception) -> None:
         self._error = error

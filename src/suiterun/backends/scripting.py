@@ -35,7 +35,7 @@ class ScriptParts(NamedTuple):
 
 
 def literal(value: object) -> str:
-    """Python for a value, on one line and in ASCII, whatever characters its text holds."""
+    """Returns a value as Python source, on one line and in ASCII, whatever characters its text holds."""
     if isinstance(value, SourceCode):
         return value.text
     if isinstance(value, dict):

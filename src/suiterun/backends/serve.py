@@ -105,7 +105,10 @@ class Server:
         return self._with_buffer(request, values) if "buffer" in request else self._perform(request, values)
 
     def _with_buffer(self, request: dict[str, Any], values: Values) -> list[bytes | memoryview]:
-        """Inputs are read where they lie. A backend that keeps them costs the buffer, or they would change under it."""
+        """Serves a request from a shared buffer.
+
+        A backend that keeps its inputs keeps the buffer, or they would change.
+        """
         assert self.buffers
         in_use = None
         if request["in_buffer"]:
@@ -182,7 +185,7 @@ def serve() -> None:
 
 
 class Watched(dict[str, Any]):
-    """Going through all of its keys counts as reading them."""
+    """A plugin's settings, which note the keys that it reads. Going through all the keys counts as reading them."""
 
     def __init__(self, content: dict[str, Any]) -> None:
         super().__init__(content)

@@ -53,7 +53,7 @@ class Workload:
 
 
 class Spec:
-    """The defaults suit a runtime of which nothing is known."""
+    """What suiterun knows of a runtime without importing it. The defaults suit one of which nothing is known."""
 
     #: Its built-in targets: a name, to keys as a suite would write them.
     targets: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
@@ -77,7 +77,7 @@ class Spec:
     device_errors = r"CUDA|CUDNN|CUBLAS|\bHIP|\bhip[A-Z]|rocblas|MIOpen|[Dd]evice.{0,10}lost|[Oo]ut of memory"
 
     def vendor(self, target: TargetSettings) -> Vendor:
-        """Whose GPUs it needs, where the suite does not say."""
+        """Returns the vendor whose GPUs the target needs, where the suite does not say."""
         return "none"
 
     def precisions(self, target: TargetSettings) -> Sequence[str] | None:
@@ -89,7 +89,7 @@ class Spec:
         return {}
 
     def mistakes(self, target: TargetSettings) -> Iterable[tuple[str, str]]:
-        """Whatever else is wrong with a target: the key at fault, and words for the user."""
+        """Yields the target's other mistakes, each as the key at fault and words for the user."""
         return ()
 
     def environment(self, target: TargetSettings) -> dict[str, str]:
@@ -107,7 +107,7 @@ class Spec:
         return target.provider != "cpu"
 
     def against_dynamic(self, target: TargetSettings, workload: Workload) -> str | None:
-        """Under `shapes: auto`, a reason to compile for each shape instead of once for their ranges."""
+        """Returns a reason to compile for each shape under `shapes: auto`, instead of once for their ranges."""
         return None
 
 
@@ -136,7 +136,7 @@ class BuiltInSpec(Spec):
         return written
 
     def script_parts(self, request: ScriptRequest) -> ScriptParts:
-        """Its lines of a script that does what its worker does, without suiterun. It may raise Unsupported."""
+        """Returns the lines of a script that does what the worker does, without suiterun. May raise Unsupported."""
         raise NotImplementedError
 
     def inherited(self, variables: dict[str, str]) -> dict[str, str]:

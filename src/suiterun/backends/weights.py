@@ -53,7 +53,7 @@ def _node_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]
 
 
 def external_place(tensor: onnx.TensorProto) -> dict[str, str]:
-    """`location`, and perhaps `offset` and `length`; empty for a tensor held in the model."""
+    """Returns an external tensor's `location`, and perhaps `offset` and `length`. Other tensors have none."""
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return {}
     return {entry.key: entry.value for entry in tensor.external_data}
@@ -70,7 +70,7 @@ def external_blocks(tensor: onnx.TensorProto, folder: str) -> Iterator[bytes]:
 
 
 def embed_external(model: onnx.ModelProto, folder: str) -> None:
-    """onnx's own loader refuses linked files, and a hub's cache holds nothing else."""
+    """Reads external weights into the model. onnx's own loader refuses links, which fill a hub's cache."""
     for tensor in all_tensors(model):
         embed(tensor, folder)
 

@@ -26,7 +26,7 @@ _NUMBERS = [name for name, kind in get_type_hints(Figures).items() if kind == fl
 
 
 class Check(Struct):
-    """Its draws run in this order. It ends at the first one to which a judge objects."""
+    """One job's inputs, expected outputs and judges. The draws run in the order given, until a judge objects."""
 
     feeds: Feeds
     oracle: Oracle = NO_ORACLE
@@ -100,10 +100,10 @@ class Outcome(Struct):
 
 
 def run_checks(checks: Iterable[Check], runner: Runner, retries: Retries = _NO_RETRIES) -> Iterator[Outcome]:
-    """One outcome for each check, in order.
+    """Yields one outcome for each check, in order.
 
-    While the worker computes one check, this judges the one before, and makes and sends the inputs of those after.
-    An answer that has come is judged before anything that can take long or be stopped.
+    While the worker computes one check, this judges the one before, and makes and sends the inputs of those after. An
+    answer that has come is judged before anything that can take long or be stopped.
     """
     lookahead = Lookahead(checks, runner.session)
     # A retry takes a new worker. A fault in a run behind it would be lost with the old one.
@@ -121,7 +121,9 @@ def run_checks(checks: Iterable[Check], runner: Runner, retries: Retries = _NO_R
             if unjudged:
                 yield unjudged.conclude()
         current.supply()
-        following = next(tries, None) if current.is_at_last_draw else None  # Or the lookahead would pass it over.
+        following = (
+            next(tries, None) if current.is_at_last_draw else None
+        )  # Otherwise the lookahead would pass it over.
         current.finish(runner)
         unjudged = _last_try(current, runner, retries) if retries.most else current
         current = following or next(tries, None)
@@ -139,7 +141,7 @@ def run_check(check: Check, runner: Runner) -> Outcome:
 
 
 def outputs_of(session: RemoteSession, step: Step) -> Values:
-    """Raises Fault or InputError."""
+    """Runs one step and returns its outputs. Raises Fault or InputError."""
     answers: list[Answer] = []
     if error := run_check(Check(GivenFeeds([step]), judges=[Observer(answers.append)]), Runner(session)).error:
         raise error

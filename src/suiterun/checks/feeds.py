@@ -31,7 +31,7 @@ class Step(NamedTuple):
 
 class Feeds(Protocol):
     def step(self, draw: int) -> Step:
-        """The same values whenever it is asked. Raises InputError."""
+        """Returns one draw's inputs, which are the same whenever it is asked. Raises InputError."""
 
 
 class StoredFeeds(NamedTuple):

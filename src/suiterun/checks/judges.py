@@ -53,7 +53,7 @@ NO_OBJECTION = Verdict()
 
 class Judge(Protocol):
     def judge(self, answer: Answer) -> Verdict:
-        """Raises InputError or ReferenceFailed where nothing can be said of the target."""
+        """Judges one answer. Raises InputError or ReferenceFailed where nothing can be said of the target."""
 
 
 class MatchesExpected(NamedTuple):
@@ -68,11 +68,11 @@ class MatchesExpected(NamedTuple):
         return NO_OBJECTION if answer.expected is None else self.compared(answer)[2]
 
     def in_numbers(self) -> "MatchesExpected":
-        """With the fixed default in place of `measured`."""
+        """Returns this judge with the fixed default in place of `measured`."""
         return self._replace(tolerances={name: own.in_numbers() for name, own in self.tolerances.items()})
 
     def compared(self, answer: Answer) -> tuple[Answer, Comparison, Verdict]:
-        """The answer comes back with both sides in one order, and with the same padding."""
+        """Compares an answer. It is returned with both sides in one order, and with the same padding."""
         answer, reshaped = self._shaped_alike(answer)
         found, reordered = self._compare(answer), False
         if self.unordered:
@@ -98,7 +98,7 @@ class MatchesExpected(NamedTuple):
         return answer, found, verdict
 
     def error_map(self, answer: Answer, wrong: Sequence[str]) -> ErrorMap | None:
-        """Of the first of these outputs that can be drawn."""
+        """Maps the error of the first `wrong` output that can be drawn."""
         answer = self._in_one_order(self._shaped_alike(answer)[0])
         for name in wrong:
             got, want = answer.outputs.get(name), (answer.expected or {}).get(name)
@@ -110,7 +110,7 @@ class MatchesExpected(NamedTuple):
         return None
 
     def _shaped_alike(self, answer: Answer) -> tuple[Answer, bool]:
-        """And whether that took reshaping a scalar."""
+        """Returns the answer with the expected padding and rank, and whether a scalar was reshaped for that."""
         outputs, expected, rows = answer.outputs, answer.expected, answer.step.rows
         assert expected is not None
         outputs = rows.without_padding(outputs, expected) if rows else outputs
@@ -141,12 +141,12 @@ def _scalars_like(outputs: Values, expected: Values) -> Values:
 
 
 def as_margin(share: float) -> float:
-    """Short, and finite, for the reports."""
+    """Rounds a share of a tolerance to a short, finite number for the reports."""
     return float(f"{min(share, 1e300):.3g}")
 
 
 class HasProperties(NamedTuple):
-    """The suite's `checks`."""
+    """The judge of the suite's `checks`."""
 
     wanted: dict[str, Properties]
 
@@ -156,7 +156,7 @@ class HasProperties(NamedTuple):
 
 
 class AllOf(NamedTuple):
-    """The first objection, or else the first verdict that says anything."""
+    """Several judges as one. It gives the first objection, or else the first verdict that says anything."""
 
     judges: Sequence[Judge]
 
@@ -171,7 +171,7 @@ class AllOf(NamedTuple):
 
 
 class Observer(NamedTuple):
-    """It only hands each answer on."""
+    """A judge that never objects. It only hands each answer to a function."""
 
     see: Callable[[Answer], object]
 

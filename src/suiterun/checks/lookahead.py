@@ -15,7 +15,7 @@ _MOST_RUNS, _MOST_BYTES, _SECONDS = 128, 16 << 20, 0.05
 
 class Foreseeable(Protocol):
     def steps_from(self, position: int) -> Iterator[Step | None]:
-        """Of its draws from there on. None stands for one that cannot be made before its turn."""
+        """Yields the inputs of the draws from there on. None stands for a draw that must wait for its turn."""
 
 
 _Check = TypeVar("_Check", bound=Foreseeable)
@@ -31,7 +31,7 @@ class Lookahead(Generic[_Check]):
             yield check
 
     def supply(self, running: _Check, position: int) -> None:
-        """A run has just been started. `position` is that of the check's next draw."""
+        """Sends further runs, just after one has started. `position` is that of the running check's next draw."""
         session, sent = self._session, len(self._session.ahead)
         # Enough to keep it busy for a moment, going by the last run, and two so that a slow verdict costs nothing.
         by_time = max(2, int(_SECONDS / (session.run_seconds or _SECONDS)))

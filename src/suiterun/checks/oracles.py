@@ -28,7 +28,7 @@ def why_stood_in(reference: LoadSpec, fault: Fault) -> str:
 
 
 class Oracle:
-    """This one expects nothing."""
+    """The source of a check's expected outputs. This base class expects nothing."""
 
     name = NO_REFERENCE  # What the reports say that the job was judged against.
     notes: Sequence[str] = ()
@@ -41,20 +41,23 @@ class Oracle:
         return None
 
     def doubt_about(self, fault: Fault) -> ReferenceFailed | None:
-        """Where the reference and the target both refuse some inputs, one stand-in does not prove them valid."""
+        """Returns a doubt where the reference and the target both refuse inputs that only a stand-in takes."""
         if fault.cause == "run" and self.stood_in.partition(": ")[0].endswith("`run`"):
             return ReferenceFailed(f"only a stand-in ({self.name}) takes these inputs, so they may not be valid")
         return None
 
     def correct(self, draw: int, step: Step, outputs: Values) -> None:
-        """The reference has repeated these, and not the outputs that it gave before."""
+        """Replaces a draw's expected outputs, after the reference has repeated other ones."""
 
     def wants(self, draw: int) -> bool:
-        """False if `prepare` will leave it out."""
+        """Whether the draw is to be run. It is not if `prepare` will leave it out."""
         return True
 
     def prepare(self, draw: int, step: Step) -> None:
-        """Called before the target runs, so that it is never blamed. Raises InputError, ReferenceFailed or LeftOut."""
+        """Readies a draw before the target runs.
+
+        Raises InputError, ReferenceFailed or LeftOut, and blames no target.
+        """
 
     def expected(self, draw: int) -> Values | None:
         return None
@@ -80,7 +83,7 @@ class StoredOutputs(Oracle):
 
 
 class NoAnswers(Oracle):
-    """The target then runs only to show a crash."""
+    """The oracle of a job whose reference failed. The target then runs only to show a crash."""
 
     def __init__(self, target: str, problem: str, log: str) -> None:
         self.name, self._failure = target, ReferenceFailed(problem, log)

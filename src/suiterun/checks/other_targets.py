@@ -23,7 +23,7 @@ _LASTING = ("unsupported", "load", "run")
 
 
 class OtherTargets:
-    """For one batch. Its methods raise Fault or InputError."""
+    """The sessions on other targets that one batch uses. The methods raise Fault or InputError."""
 
     def __init__(self, slot: WorkerSlot, idle: Target | None = None) -> None:
         """The job's own worker, which is for that target, is `idle` once it has answered."""
@@ -43,7 +43,7 @@ class OtherTargets:
         return _outputs(self._sessions[key], step, seconds)
 
     def opinion(self, load: LoadSpec, step: Step) -> Values:
-        """Within a time limit. The evaluator's is cached, since a known mismatch comes back every night."""
+        """Runs a step within a time limit. The evaluator's answer is cached, since a known mismatch recurs nightly."""
         target, cache = load.target, self._slot.cache
         if not _is_plain_evaluator(target):
             return self._in_time(load, step)

@@ -22,14 +22,14 @@ class Draw(NamedTuple):
 
 
 class Runner:
-    """It draws no conclusions from a fault, as suits an experiment. Each `start` is followed by one `finish`."""
+    """Runs draws, and concludes nothing from a fault, as suits an experiment. One `finish` follows each `start`."""
 
     def __init__(self, session: RemoteSession) -> None:
         self.session = session
         self._failed_start: Exception | None = None
 
     def start(self, draw: Draw) -> None:
-        """What goes wrong is raised by `finish`."""
+        """Starts a draw. Whatever goes wrong is raised by `finish`."""
         try:
             self._send(draw.step)
         except (Fault, FileChanged) as error:
@@ -55,7 +55,10 @@ class Runner:
 
 
 class RecoveringRunner(Runner):
-    """For a batch. It confirms faults in a used worker, gives up on a model that cannot load, and checks the device."""
+    """A batch's runner.
+
+    It confirms faults in a used worker, gives up on a model that cannot load, and checks the GPU.
+    """
 
     def __init__(self, session: RemoteSession) -> None:
         super().__init__(session)

@@ -27,7 +27,7 @@ _RERUNS, _SECONDS_OF_RERUNS = 8, 0.25  # Of the reference, since a race does not
 
 
 class Parties(NamedTuple):
-    """Who has a say in one job."""
+    """The target, the oracle and the other runtimes that have a say in one job."""
 
     target: str
     oracle: Oracle
@@ -80,7 +80,7 @@ class SecondOpinion(NamedTuple):
         return replace(verdict, blame="runtime") if is_targets else verdict
 
     def blamed_between_files(self, answer: Answer, verdict: Verdict) -> Verdict:
-        """The reference runs the new file too. The file is to blame if that shows the same difference."""
+        """Runs the new file on the reference too, and blames the file if that shows the same difference."""
         (new, old), load = self.parties.files, self.parties.new_file
         if load is None or answer.expected is None:
             return verdict
@@ -126,7 +126,7 @@ class SecondOpinion(NamedTuple):
         return fresh
 
     def _reruns(self, reference: LoadSpec, step: Step) -> Iterator[Values]:
-        """At least two, and more while they are quick."""
+        """Yields fresh runs of the reference: at least two, and more while they are quick."""
         yield self.parties.other_targets.afresh(reference, step)
         end = time.monotonic() + _SECONDS_OF_RERUNS
         for _ in range(_RERUNS - 1):
@@ -142,7 +142,7 @@ class SecondOpinion(NamedTuple):
         return apart == 0 or (apart <= 1 and apart * _NEARER <= self._distance(answer.outputs, other, names, answer))
 
     def _distance(self, first: Values, second: Values, names: tuple[str, ...], answer: Answer) -> float:
-        """In default tolerances, which weigh all measures alike."""
+        """Returns how far two sets of outputs are apart, in default tolerances, which weigh all measures alike."""
         kept = {name: own for name, own in self.fixed.tolerances.items() if name in names}
         plain = {name: own if own.mode in ("ignore", "shape") else own.default() for name, own in kept.items()}
         fixed = self.fixed._replace(tolerances=plain, finite_from=None, must_compare=False)
@@ -151,7 +151,10 @@ class SecondOpinion(NamedTuple):
         return math.inf if found.malformed else found.margin
 
     def _second_opinion(self, answer: Answer, wrong: tuple[str, ...]) -> tuple[str, bool]:
-        """In words, and whether it is against the target. It clears no target, since two runtimes may share a fault."""
+        """Returns a third runtime's opinion in words, and whether it is against the target.
+
+        It never clears the target, since two runtimes may share a fault.
+        """
         parties, second = self.parties, self.parties.second()
         if second is None or answer.expected is None:
             return "", False
@@ -171,7 +174,7 @@ class SecondOpinion(NamedTuple):
         return f"{words} neither {expected} nor {parties.target}", False
 
     def _contradiction(self, answer: Answer, wrong: tuple[str, ...]) -> str:
-        """Of the reference's shapes, with what ONNX itself infers."""
+        """Says where the reference gives another shape than ONNX infers, or returns an empty string."""
         for name, given, inferred in self._misshapen(answer.expected or {}, answer, wrong):
             right = ", ".join("?" if size is None else str(size) for size in inferred)
             return (
@@ -189,7 +192,7 @@ class SecondOpinion(NamedTuple):
     def _misshapen(
         self, side: Values, answer: Answer, wrong: tuple[str, ...]
     ) -> Iterator[tuple[str, tuple[int, ...], tuple[int | None, ...]]]:
-        """Where the two sides' shapes differ: each output of this side whose shape is not the one that ONNX infers."""
+        """Yields each output on whose shape the sides differ, and for which ONNX infers another than `side` has."""
         reference, sides = self.parties.oracle.load, (answer.outputs, answer.expected or {})
         tensors = [name for name in wrong if isinstance(side.get(name), np.ndarray)]
         unlike = [name for name in tensors if len({getattr(own.get(name), "shape", None) for own in sides}) > 1]
@@ -202,7 +205,7 @@ class SecondOpinion(NamedTuple):
 
 
 class BlamesFiles(NamedTuple):
-    """For a judge that counts over many answers. Its objection is put down to the file or the target by the last."""
+    """Wraps a judge that counts over many answers. The last answer decides whether the file or the target is blamed."""
 
     counting: Judge
     second_opinion: SecondOpinion

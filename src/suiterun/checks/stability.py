@@ -25,7 +25,7 @@ _USUAL_GROWTH = 64 << 20
 
 
 def with_reruns(check: Check, wanted: Stability, inputs: InputSpec, is_stored: bool, reruns: Sequence[Judge]) -> Check:
-    """`reruns` judge the runs that differ from the first."""
+    """Adds the runs of `stable` to a check. The judges in `reruns` get each run that differs from the first."""
     return replace(
         check,
         feeds=_Feeds(check.feeds, inputs.draws, is_stored),

@@ -11,7 +11,7 @@ from suiterun.redaction import masked
 
 
 class _MaskedStream(io.TextIOWrapper):
-    """Libraries write to the standard error too, as when the hub's client retries a signed URL."""
+    """A stream that masks secrets. Libraries print them too, as when the hub's client retries a signed URL."""
 
     def write(self, text: str) -> int:
         super().write(masked(text))
@@ -32,7 +32,7 @@ def main() -> None:
 
 
 def _fill_closed_streams() -> None:
-    """Or the next file to be opened would take a stream's number. Writing to them still fails."""
+    """Fills closed standard streams, or the next file to be opened would take their number. Writes still fail."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             descriptor = os.open(os.devnull, os.O_RDONLY)

@@ -38,7 +38,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _dims(text: str) -> list[tuple[str, int]]:
-    """`a=1,b=5`; a bare size is one more for the name before it."""
+    """Reads `a=1,b=5`. A size with no name is one more size for the name before it."""
     pairs: list[tuple[str, int]] = []
     for part in text.split(","):
         name, _, size = (piece.strip() for piece in part.rpartition("="))
@@ -60,7 +60,7 @@ def _joined(_: click.Context, __: click.Parameter, lists: tuple[tuple[str, ...],
 
 
 def _braces(text: str) -> list[Any]:
-    """Other runners' flags write lists in braces."""
+    """Reads a list in braces, as other runners' flags write it."""
     try:
         found = ast.literal_eval(text.strip().replace("{", "[").replace("}", "]"))  # click has imported `ast`.
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):

@@ -76,7 +76,7 @@ class Progress:
             self._line(f"[{self._done}/{self._total}] {job.status} {job.id}{why}", _COLOURS[job.status])
 
     def _beat(self, ended: threading.Event) -> None:
-        """It goes by the clock, since a compile may give no result for an hour."""
+        """Shows progress by the clock, since a compile may give no result for an hour."""
         started, pause = time.monotonic(), 0.1 if self._bar is not None else self._first_beat
         while not ended.wait(pause):
             with self._printing:

@@ -46,7 +46,7 @@ def refuse_run(arguments: list[str], message: str) -> None:
 
 
 def refuse_unknown_word(word: str, arguments: list[str], message: str) -> None:
-    """A mistyped command touches nothing. It is a run only if that word, a test folder then, has made reports."""
+    """Withdraws the reports that this word made as a test folder. A mistyped command has made none."""
     _, out = _split(arguments)
     _leave_refusals(dict.fromkeys(made_from(word, [out] if out else ROOT.glob("*/")), word), message)
 
@@ -75,7 +75,7 @@ def _in_default_place(folder: Path) -> bool:
 
 
 def _leave_refusals(folders: dict[Path, str], message: str, spared: Collection[str] = ()) -> None:
-    """The journal stays, so that a refused --resume loses nothing."""
+    """Writes a refusal into each folder. The journal stays, so that a refused --resume loses nothing."""
     for path, suite in folders.items():
         with suppress(UsageError, OSError), OutputFolder(path) as folder:
             write_refusal(suite, message, folder, keep_results=os.path.realpath(path / "results.json") in spared)

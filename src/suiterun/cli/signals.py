@@ -29,7 +29,7 @@ class Signals:
 
     @contextmanager
     def interrupting(self) -> Iterator[None]:
-        """Within this, a stop raises Interrupted."""
+        """Makes a stop raise Interrupted within the block."""
         self._interrupting = True
         try:
             if self.stop.reason:

@@ -45,7 +45,7 @@ def _working(chunk: Array) -> Array:
 
 
 def chunks(shown: Array | None, *tensors: Array, length: int = CHUNK) -> Iterator[tuple[Any, ...]]:
-    """Each chunk's offset, which of its positions the mask shows, and the tensors' values there."""
+    """Yields each chunk's offset, the positions in it that the mask shows, and the tensors' values there."""
     flat = [tensor.reshape(-1) for tensor in tensors]
     for start in range(0, flat[0].size, length):
         part = slice(start, start + length)
@@ -78,7 +78,7 @@ def spread(tensor: Array, shown: Array | None = None) -> Spread:
 
 
 def _float_errors(actual: Array, expected: Array, visible: Array | None) -> tuple[Array, Array]:
-    """Absolute errors and expected magnitudes. A NaN or an infinity is infinitely far from all but itself."""
+    """Returns absolute errors and expected sizes. A NaN or an infinity is infinitely far from all but itself."""
     got, want = _working(actual), _working(expected)
     errors, magnitudes = np.abs(got - want), np.abs(want)
     if not math.isfinite(np.add.reduce(errors)):
@@ -102,13 +102,13 @@ def _exact_errors(actual: Array, expected: Array, visible: Array | None) -> tupl
 
 
 def errors_between(actual: Array, expected: Array, visible: Array | None) -> tuple[Array, Array]:
-    """Of one chunk: the absolute errors, and the expected magnitudes."""
+    """Returns one chunk's absolute errors and its expected magnitudes."""
     errors_of = _float_errors if is_float(name_of(expected.dtype)) else _exact_errors
     return errors_of(actual, expected, visible)
 
 
 def _surely_within(actual: Array, expected: Array, rtol: float, atol: float) -> Elements | None:
-    """In float32, which takes a third of the time. None unless it passes by more than that could hide."""
+    """Compares in float32, which takes a third of the time. Returns None unless the pass is beyond doubt."""
     found, room = Elements(), np.empty((2, _LONG_CHUNK), np.float32)
     for _, _, got, want in chunks(None, actual, expected, length=_LONG_CHUNK):
         errors, ratios = room[:, : got.size]
@@ -178,7 +178,10 @@ class Vectors(Struct):
 
 
 def vectors(actual: Array, expected: Array, shown: Array | None, scale: float) -> Vectors:
-    """Along the last axis longer than 1. Values that are not finite count as 0: `elements` judges those."""
+    """Compares the vectors along the last axis longer than 1.
+
+    `elements` judges NaN and infinities, so they count as 0.
+    """
     found = Vectors()
     width = next((size for size in reversed(expected.shape) if size > 1), 1)
     height = max(1, CHUNK // width)

@@ -209,7 +209,7 @@ class _Judge(Struct):
 
 
 def shown_positions(tolerance: Tolerance, feeds: Values, label: str, shape: tuple[int, ...]) -> Array | None:
-    """Those that the mask does not hide; None for all."""
+    """Returns the positions that the mask does not hide, or None for all of them."""
     if not tolerance.mask_axes:
         return None
     name, axes = tolerance.mask, tolerance.mask_axes
@@ -236,7 +236,7 @@ def _shown_value(value: Any) -> str:
 
 
 def rounded_up(value: float) -> str:
-    """Two digits, never below the value: the advice must work when it is typed in."""
+    """Rounds a value up to two digits, so that the advice works when it is typed in."""
     if value >= 1 and value.is_integer() and value < 2**53:
         return str(int(value))
     rounded = float(f"{value:.1e}")
@@ -259,7 +259,7 @@ def too_few_entries(name: str, classes: int, top: int) -> str:
 
 
 def is_among_best(scores: Array, entries: Array, top: int) -> Array:
-    """For each vector. A tie, and a NaN, count against the entry."""
+    """Whether each vector has its entry among its best `top`. A tie or a NaN counts against the entry."""
     own = np.take_along_axis(scores, entries[:, None], axis=1)
     within: Array = (~(scores < own)).sum(axis=1) <= top
     return within

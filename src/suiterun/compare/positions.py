@@ -15,7 +15,7 @@ _MOST_COLUMNS, _MOST_ROWS, _MOST_CELLS = 48, 24, 1 << 20
 
 
 def same_bits(first: Any, second: Any) -> bool:
-    """Of two values, or of two runs' outputs."""
+    """Whether two values, or two runs' outputs, are equal bit for bit."""
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         if first.dtype != second.dtype or first.shape != second.shape:
             return False
@@ -51,7 +51,7 @@ def as_far_off(other: Array, got: Array, want: Array) -> Array:
 
 
 def error_map(output: str, got: Array, want: Array, shown: Array | None) -> ErrorMap | None:
-    """None where there is nothing to draw."""
+    """Maps where in an output the error lies, small enough to keep with a result. None means nothing to draw."""
     if got.shape != want.shape or want.size < 2 or (got.dtype.kind in "OSUT") != (want.dtype.kind in "OSUT"):
         return None
     with np.errstate(all="ignore"):

@@ -32,7 +32,7 @@ class Part(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Each sample has one row, unless a lone sample has them all."""
+    """Which rows of a batch belong to which sample. Each sample has one row, unless a lone sample has them all."""
 
     samples: Sequence[Tag]
     size: int  # 0 where the inputs have no common first axis.
@@ -62,7 +62,7 @@ class Rows(NamedTuple):
         return re.sub(r"\w+", shown, text) if given else text
 
     def without_padding(self, got: Values, want: Values) -> Values:
-        """`got`, with the expected values wherever it is padding."""
+        """Returns `got` with the expected values in place of its padding."""
         if self.real == self.size and (self.tokens is None or self.tokens.all()):
             return got
         cleaned = dict(got)
@@ -106,7 +106,7 @@ class Rows(NamedTuple):
         return own
 
     def _axes(self, got: Values, want: Values) -> dict[str, tuple[int, list[int]]]:
-        """For each output that has rows, their axis and those of the tokens."""
+        """Returns the axis of the rows and the axes of the tokens, for each output that has rows."""
         found = {}
         for name, tensor in want.items() if self.size else ():
             if not (isinstance(tensor, np.ndarray) and getattr(got.get(name), "shape", None) == tensor.shape):
@@ -122,7 +122,10 @@ class Rows(NamedTuple):
         return found
 
     def _token_axes(self, shape: tuple[int, ...], names: Shape, rows: int) -> list[int]:
-        """A last axis counts only by its name, since it may be as long as the text by chance."""
+        """Finds the tokens' axes.
+
+        A last axis counts only by its name, since it may be as long as the text by chance.
+        """
         if self.tokens is None:
             return []
         fitting = [axis for axis, size in enumerate(shape) if size == self.tokens.shape[1] and axis != rows]
@@ -134,7 +137,7 @@ class Rows(NamedTuple):
 
 
 def _axis_names(declared: Shape | None, shape: tuple[int, ...]) -> Shape:
-    """Exporters often leave an output the sizes of their example, which then say nothing."""
+    """Returns an output's axis names. A declared size that does not fit is an exporter's example, and is dropped."""
     if declared is None or len(declared) != len(shape):
         return (None,) * len(shape)
     pairs = zip(declared, shape, strict=True)
@@ -149,7 +152,7 @@ def _along(values: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Arra
 def compare_rows(
     got: Values, want: Values, tolerances: dict[str, Tolerance], feeds: Values, any_float_width: bool, rows: Rows
 ) -> Comparison:
-    """What is wrong with an output is told of its worst sample."""
+    """Compares a batch sample by sample. The message for an output is about its worst sample."""
     whole = Comparison(by_sample=[(0.0, 0.0)] * len(rows.samples))
     found = [
         (part.sample, compare(part.got, part.want, tolerances, part.feeds, any_float_width, rows.is_private))
@@ -175,5 +178,5 @@ def compare_rows(
 
 
 def _margin(found: Comparison) -> float:
-    """Over 1 for whatever is wrong, and 0 where the tolerance has no element test and no other measure."""
+    """Returns a sample's margin. It is over 1 for whatever is wrong, and 0 where the tolerance measures nothing."""
     return np.inf if found.wrong and found.margin <= 1 else round(found.margin, 12)

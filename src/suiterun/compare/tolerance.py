@@ -47,7 +47,7 @@ class Tolerance(Struct, frozen=True):
         return self.mode == "values" and all(figure is None for figure in figures) and not self.by_rank
 
     def uncounted(self) -> "Tolerance":
-        """For one answer of a job whose agreement is counted over all of them."""
+        """Returns the tolerance for one answer of a job whose agreement is counted over all its answers."""
         return replace(self, agree=None, accuracy=None) if self.by_rank else self
 
     def default(self) -> "Tolerance":
@@ -57,7 +57,7 @@ class Tolerance(Struct, frozen=True):
         return replace(self, measured=1, elementwise=False, unasked=True) if self.is_default else self
 
     def as_measured(self) -> "Tolerance":
-        """`measured` in place of whatever else it has, under the same mask."""
+        """Returns `measured` in place of this tolerance, under the same mask."""
         return replace(self.default(), measured=self.measured or 1, elementwise=False)
 
     def in_numbers(self) -> "Tolerance":
@@ -65,7 +65,7 @@ class Tolerance(Struct, frozen=True):
         return self.default() if self.measured else self
 
     def for_floats(self, dtypes: Sequence[str], largest: float) -> tuple[float, float]:
-        """`rtol` and `atol`, given the types on both sides and the largest expected magnitude."""
+        """Returns `rtol` and `atol`, given the types on both sides and the largest expected magnitude."""
         default_rtol = max(self.base, *[_BY_TYPE.get(dtype, _COARSEST) for dtype in dtypes])
         default_atol = max(default_rtol * min(1.0, largest), _LEAST_ATOL)
         return self.bound("rtol", default_rtol), self.bound("atol", default_atol)

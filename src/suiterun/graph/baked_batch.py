@@ -47,7 +47,7 @@ def baked_batch(model: Model, shapes: dict[str, tuple[int, ...]]) -> Baked | Non
 def _baked_size(
     sources: tuple[KnownSizes | None, KnownSizes | None], results: tuple[KnownSizes | None, KnownSizes | None]
 ) -> int | None:
-    """Each pair holds the shapes at the two batch sizes that were tried."""
+    """Returns the batch size that a Reshape fixes. Each pair holds the shapes at the two sizes that were tried."""
     (source, larger_source), (result, larger_result) = sources, results
     if not (source and larger_source and result and larger_result) or source == larger_source:
         return None
@@ -65,7 +65,7 @@ def _by_count(source: KnownSizes, result: KnownSizes) -> int | None:
 
 
 def baked_batch_in(model: Model, feeds: Values) -> str | None:
-    """Words for it, if these inputs have another batch size."""
+    """Describes a baked batch size, if these inputs have another one."""
     shapes = {name: value.shape for name, value in feeds.items() if hasattr(value, "shape")}
     baked = baked_batch(model, shapes)
     if baked is None or not shapes.keys() >= set(model.facts.required):

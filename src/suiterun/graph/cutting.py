@@ -21,7 +21,7 @@ _SHAPE_READERS = ("Shape", "Size")
 
 
 class Graph:
-    """Nodes are known by their place in `nodes`, which is in the order of execution."""
+    """A graph that can be cut. Nodes are known by their place in `nodes`, which is in the order of execution."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -109,7 +109,7 @@ class Graph:
         return any(len(self._weights[name].dims) > 1 for name in self.reads[index] if name in self._weights)
 
     def save(self, piece: onnx.ModelProto, cache: Cache) -> Model:
-        """The file lasts as long as this graph does."""
+        """Saves a piece as a model file, which lasts as long as this graph does."""
         self._pieces = self._pieces or DerivedModels(self.model, cache)
         if self.model.facts.external:
             self._pieces.copy_weights(place["location"] for place in map(external_place, all_tensors(piece)) if place)

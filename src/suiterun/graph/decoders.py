@@ -19,7 +19,7 @@ def takes_and_gives_tokens(facts: Facts) -> bool:
 
 
 def usual_carry(facts: Facts) -> dict[str, str]:
-    """Each output to the input that it becomes. Empty for any other model."""
+    """Maps each output of a usual decoder to the input that it becomes. Any other model gets an empty mapping."""
     carry = {}
     for output in facts.outputs if takes_and_gives_tokens(facts) else ():
         names = re.sub(r"^present(_key_values)?\.", "past_key_values.", output), re.sub("^present", "past", output)
@@ -39,7 +39,7 @@ def look_like_one_state(output: str, name: str) -> bool:
 
 
 def growing_axis(facts: Facts, past: str) -> int | None:
-    """The one along which a cache gains an entry for each token. That of an encoder's states does not."""
+    """Returns the axis along which a cache gains an entry for each token. An encoder's states have none."""
     shape, batch = facts.inputs[past].shape or (), (facts.inputs[TOKENS].shape or ())[0]
     free = [axis for axis, size in enumerate(shape) if axis and not isinstance(size, int) and size != (batch or "")]
     named = [axis for axis in free if re.search("past|seq", str(shape[axis]), re.IGNORECASE)]

@@ -35,7 +35,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def feedable(self) -> list[str]:
-        """Before IR 4, an initializer had to be listed as an input but could not be fed."""
+        """The inputs that may be fed. Before IR 4, an initializer was listed as an input but could not be fed."""
         return list(self.inputs) if self.ir_version >= 4 else self.required
 
 

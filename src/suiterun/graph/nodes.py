@@ -59,7 +59,7 @@ def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Any:
 
 
 def reads_of(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and what its subgraphs take from outside."""
+    """Yields the tensors that a node reads: its inputs, and what its subgraphs take from outside."""
     yield from filter(None, node.input)
     for graph in subgraphs(node):
         local = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
@@ -99,7 +99,7 @@ def formal_of(schema: Any, position: int) -> Any:
 
 
 def plain_value(attribute: onnx.AttributeProto) -> Condition:
-    """As a suite would write it. A tensor or a graph is only said to be there."""
+    """Returns an attribute's value as a suite would write it. A tensor or a graph is only said to be there."""
 
     def plain(item: Any) -> Any:
         return as_text(item) if isinstance(item, bytes) else float(f"{item:.6g}") if isinstance(item, float) else item
@@ -113,7 +113,7 @@ def plain_value(attribute: onnx.AttributeProto) -> Condition:
 
 
 def settings_of(node: onnx.NodeProto, schema: Any) -> tuple[dict[str, Condition], dict[str, Condition]]:
-    """Its attributes and optional inputs by name: those that it gives, and the defaults."""
+    """Returns the attributes and optional inputs that a node gives, and then the defaults of its attributes."""
     given = {attribute.name: plain_value(attribute) for attribute in node.attribute}
     if schema is None:
         return given, {}
@@ -130,7 +130,7 @@ def main_operand(node: onnx.NodeProto) -> int:
 
 
 def tensor_digest(tensor: onnx.TensorProto, folder: str) -> str:
-    """Equal for equal values, however they are stored."""
+    """Returns a digest that is equal for equal values, however they are stored."""
     state = xxhash.xxh3_128()
     if external_place(tensor):
         for block in external_blocks(tensor, folder):

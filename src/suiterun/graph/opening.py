@@ -26,7 +26,7 @@ _DAMAGE = (ValueError, TypeError, LookupError)  # Of a graph, of which its runti
 
 
 def open_model(path: str, cache: Cache, with_outline: bool = False) -> Model:
-    """`with_outline` if that will be needed too: a large file is then read only once."""
+    """Opens a model. Pass `with_outline` if its outline will be needed, so that a large file is read only once."""
     try:
         runnable = _as_binary(path, cache) if path.endswith(".onnxtxt") else path
         before_reading = os.stat(runnable)
@@ -84,7 +84,7 @@ def outline_of(model: Model) -> "Outline":
 
 
 def keep_outline(path: str, digest: str, parsed: "ModelProto") -> None:
-    """Of a file that has just been read, so that it need not be read again."""
+    """Keeps the outline of a file that has just been read, so that the file need not be read again."""
     with suppress(*_DAMAGE):
         _outline(path, digest, parsed)
 

@@ -115,5 +115,5 @@ def mixes_only_last_axes(node: onnx.NodeProto) -> bool:
 
 
 def gives_positions_or_truths(node: onnx.NodeProto) -> bool:
-    """Then the size of its operands says nothing of that of its result."""
+    """Whether the node gives indices or booleans. The size of its operands then says nothing of its result."""
     return (decides(node) and node.op_type not in ("Ceil", "Floor", "Round")) or node.op_type == "NonMaxSuppression"

@@ -35,7 +35,7 @@ Axis = int | str | None
 
 class Outline:
     def __init__(self, path: str, parsed: onnx.ModelProto | None = None) -> None:
-        """It takes the weights out of `parsed`, which is that file's content."""
+        """Reads the file, or takes the weights out of `parsed`, which is that file's content."""
         self._path = path
         try:
             model = onnx.ModelProto.FromString(skim(path)) if parsed is None else parsed
@@ -43,17 +43,17 @@ class Outline:
             raise InputError(f"{path} is no longer an ONNX model") from None
         self.inputs = [value.name for value in model.graph.input]
         self.weights = {name for graph in _graphs(model.graph) for name in _drop_weights(graph, model.graph)}
-        self._as_written = model.SerializeToString()  # Or the weights' memory would stay with it.
+        self._as_written = model.SerializeToString()  # Otherwise the weights' memory would stay with it.
         self._content = flattened(onnx.ModelProto.FromString(self._as_written)).SerializeToString()
 
     def shapes_for(self, feeds: Values, unsettled: frozenset[str] = frozenset()) -> dict[str, KnownSizes]:
-        """By inference alone: the shapes that the file declares inside the graph and for its outputs do not count."""
+        """Infers the tensors' shapes for these inputs. The shapes that the file declares for them do not count."""
         fed = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray)}
         known = {name: value for name, value in fed.items() if value.size <= _SMALL and name not in unsettled}
         return self._inferred_sizes({name: value.shape for name, value in fed.items()}, known, feeds)
 
     def shapes_at(self, shapes: dict[str, tuple[int, ...]]) -> dict[str, KnownSizes]:
-        """The same, whatever the inputs' values are."""
+        """Infers the tensors' shapes for these input shapes, whatever the inputs' values are."""
         return self._inferred_sizes(shapes, {}, shapes)
 
     def _inferred_sizes(
@@ -72,7 +72,7 @@ class Outline:
         return {name: shape for name, shape in sizes.items() if shape is not None}
 
     def fixed_sizes(self) -> dict[str, int]:
-        """Of the free dimensions that can have only one. An unnamed axis is called INPUT.AXIS."""
+        """Returns the free dimensions that can have only one size. An unnamed axis is called INPUT.AXIS."""
         model = onnx.ModelProto.FromString(self._for_inference)
         for value in model.graph.input:
             for index, axis in enumerate(value.type.tensor_type.shape.dim):
@@ -81,12 +81,12 @@ class Outline:
         return sizes_fixed_by_weights(model.graph, _inferred(model, {}))
 
     def reshapes(self) -> list[tuple[str, str, str]]:
-        """In the order of execution: each one's name, and those of its operand and its result."""
+        """Returns each Reshape's name, operand and result, in the order of execution."""
         nodes = [(index, node) for index, node in enumerate(self.model().graph.node) if node.op_type == "Reshape"]
         return [(node_label(node, index), node.input[0], node.output[0]) for index, node in nodes if node.input]
 
     def names(self) -> set[str]:
-        """Whatever its author has named, which a runtime's message may quote."""
+        """Returns whatever the model's author has named. A runtime's message may quote these names."""
         model = onnx.ModelProto.FromString(self._as_written)
         names = {model.graph.name}
         for body in (model.graph.node, *(function.node for function in model.functions)):
@@ -95,7 +95,7 @@ class Outline:
         return set(map(as_text, names))
 
     def complaint(self) -> str | None:
-        """Why ONNX's checker refuses it."""
+        """Returns why ONNX's checker refuses the model, or None."""
         try:
             onnx.checker.check_model(self._as_written, full_check=True)
         except _REFUSALS as error:
@@ -104,7 +104,7 @@ class Outline:
 
     @functools.cached_property
     def types(self) -> tuple[dict[str, ValueType], dict[str, ValueType]]:
-        """All that are known, and those that the file declares."""
+        """All the tensors' types that are known, and then only those that the file declares."""
         model = self.model()
         declared = _types_in(model)
         return declared | _inferred(model, declared), declared
@@ -126,7 +126,7 @@ def _graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
 
 
 def _drop_weights(graph: onnx.GraphProto, main: onnx.GraphProto) -> Iterator[str]:
-    """Each becomes an input of the main graph, so that its type and shape stay known."""
+    """Turns a graph's weights into inputs of the main graph, so that their types and shapes stay known."""
     inputs = {value.name for value in main.input}
     for position in reversed(range(len(graph.initializer))):
         tensor = graph.initializer[position]
@@ -154,7 +154,7 @@ def _types_in(model: onnx.ModelProto) -> dict[str, ValueType]:
 
 
 def _inferred(model: onnx.ModelProto, declared: dict[str, ValueType]) -> dict[str, ValueType]:
-    """Less those of which more is `declared`. This changes `model`."""
+    """Returns the inferred types, except where `declared` says more. This changes `model`."""
     for graph in _graphs(model.graph):
         graph.ClearField("value_info")
         for output in graph.output:
@@ -168,7 +168,10 @@ def _inferred(model: onnx.ModelProto, declared: dict[str, ValueType]) -> dict[st
 
 
 def sizes_fixed_by_weights(graph: onnx.GraphProto, types: dict[str, ValueType]) -> dict[str, int]:
-    """`types` were inferred with the free dimensions left as names."""
+    """Finds the free dimensions that weights fix, as a Conv does its channels.
+
+    `types` has those dimensions as names.
+    """
     found: dict[str, int] = {}
     for node in graph.node:
         shapes = [(types[name].shape if name in types else None) or () for name in node.input]

@@ -52,7 +52,7 @@ def load_graph(path: str) -> onnx.ModelProto:
 
 
 def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
-    """The model comes without its large weights."""
+    """Returns a model's facts, and the model without its large weights."""
     digest, data = _digest_and_graph(path)
     model = onnx.ModelProto()
     try:
@@ -98,7 +98,7 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
 
 
 def _digest_and_graph(path: str) -> tuple[str, bytes]:
-    """The digest comes first, so that a file which changes in between is found to have changed."""
+    """Reads the digest and then the graph, so that a file which changes in between is found to have changed."""
     if os.path.getsize(path) > WORTH_SKIMMING:
         return digest_of_file(path), skim(path)
     data = read_bytes(path)
@@ -164,7 +164,7 @@ def _table_sizes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto], inputs: di
 
 
 def _lookups(nodes: list[onnx.NodeProto], inputs: Iterable[str]) -> Iterator[tuple[str, str, int]]:
-    """Each is an input, a table that it indexes, and the table's axis."""
+    """Yields each input that indexes a table, with that table and its axis."""
     origins = {name: {name} for name in inputs}
     for node in nodes:
         if (op := node.op_type) not in _TAKING_INDICES:
@@ -182,6 +182,7 @@ def _lookups(nodes: list[onnx.NodeProto], inputs: Iterable[str]) -> Iterator[tup
 
 
 def rankings_in(graph: onnx.GraphProto) -> tuple[Ranking, ...]:
+    """Finds the ArgMax, ArgMin and TopK nodes whose results are a graph's outputs."""
     producers = {name: node for node in graph.node for name in node.output}
 
     def outputs_by_origin(through: frozenset[str]) -> dict[str, str]:

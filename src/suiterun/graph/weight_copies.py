@@ -31,7 +31,7 @@ class DerivedModels:
         self._numbers = itertools.count(1)
 
     def copy_weights(self, names: Iterable[str]) -> None:
-        """Each file is copied only once."""
+        """Copies these files of weights into the folder, each only once."""
         missing = set(map(os.path.normpath, names)) - self._copied
         _copy(self._source, missing, self.folder, self._cache)
         self._copied |= missing
@@ -61,7 +61,7 @@ def loadable_path(model: Model, cache: Cache, follows_linked_model: bool) -> str
 
 
 def _copy(model: Model, names: Iterable[str], folder: Path, cache: Cache) -> None:
-    """Raises InputError unless the copies hold what was planned."""
+    """Copies a model's files, and raises InputError unless the copies hold what was planned."""
     for name in names:
         source = os.path.join(os.path.dirname(model.file.path), name)
         try:

@@ -23,7 +23,7 @@ _NIGHTS = 30
 
 
 class _Row(NamedTuple):
-    """For a failing job, `since` is the run in which it began to fail so, and `before` its last run before that."""
+    """A job's last verdict. A failing job began to fail so in the run `since`, and `before` is its run before that."""
 
     run: int
     status: Status
@@ -60,7 +60,10 @@ class Past:
         return self._met_damage or self._nights.met_damage
 
     def compared(self) -> Run:
-        """This replaces the jobs within the run's own list, some at a time: a million would not fit twice."""
+        """Returns the run with each job's change.
+
+        Jobs are replaced in its own list, since a million do not fit twice.
+        """
         jobs, database = self._run.jobs, self._database
         for start in range(0, len(jobs), _AT_A_TIME):
             some, self._rows = jobs[start : start + _AT_A_TIME], []
@@ -164,7 +167,7 @@ class Trends:
         return replace(run, trends=self._margins(run.jobs))
 
     def _recent(self, query: str, *values: object) -> tuple[float, ...]:
-        """Oldest first."""
+        """Returns the figures of the latest nights, oldest first."""
         figures = [figure for (figure,) in self._database.execute(f"{query} DESC LIMIT {_NIGHTS}", values)][::-1]
         sound = tuple(filter(is_sound, figures))
         self.met_damage |= len(sound) < len(figures)

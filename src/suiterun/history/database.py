@@ -101,17 +101,17 @@ def append_run(path: Path, run: Run, patience: float = 60) -> Run:
 
 
 def append_bugs(path: Path, run: Run, patience: float = 60) -> Run:
-    """After `append_run`, and triage. Returns the run with each bug's change."""
+    """Adds the run's bugs, after `append_run` and triage. Returns the run with each bug's change."""
     with _transaction(path, patience) as database:
         found = database.execute("SELECT number FROM runs WHERE suite = ? AND id = ?", (run.suite, run.run)).fetchone()
         return replace(run, bugs=with_changes(database, run, found[0])) if found else run
 
 
 def latency_baselines(path: Path, suite: str, jobs: Iterable[str]) -> dict[str, dict[str, float]]:
-    """For each job and hardware, the median of its first good nights since one was last accepted.
+    """Returns a baseline for each job and hardware: the median of its first good nights since one was last accepted.
 
-    The first nights and not the latest, or a slowdown of a few percent a night would never be caught.
-    Too few nights give no baseline, unless the user has vouched for one by accepting it.
+    The latest nights would not do, since a slowdown of a few percent a night would never be caught. Too few nights give
+    no baseline, unless the user has accepted one.
     """
     found = {}
     with _transaction(path) as database:
@@ -145,7 +145,7 @@ def accept_as_baseline(path: Path, suite: str, jobs: Iterable[Result]) -> None:
 
 
 def forget_fixed(database: sqlite3.Connection, run: Run) -> None:
-    """A bug that comes back is new again. A random model under another seed says nothing of it."""
+    """Forgets the bugs whose jobs pass, so that one that comes back is new. Another seed's model proves nothing."""
     rows = database.execute("SELECT rowid, job, digest FROM bugs WHERE suite = ?", [run.suite]).fetchall()
     passed = {job.id: run.models.get(job.model) for job in run.jobs if job.status == "passed"} if rows else {}
     fixed = [[row] for row, job, digest in rows if (model := passed.get(job)) and digest in (model.digest, "")]
@@ -153,7 +153,7 @@ def forget_fixed(database: sqlite3.Connection, run: Run) -> None:
 
 
 def with_changes(database: sqlite3.Connection, run: Run, number: int) -> list[Bug]:
-    """It also notes this run's bugs."""
+    """Returns the run's bugs, each marked as new or not, and notes them in the history."""
     earlier = []
     for target, origin in database.execute(
         "SELECT target, origin FROM bugs WHERE suite = ? AND first_run < ?", (run.suite, number)

@@ -18,7 +18,7 @@ _Model = TypeVar("_Model")
 
 
 class _NightFacts(msgspec.Struct, Generic[_Model]):
-    """Those of suiterun 0.1.0 have only the first two."""
+    """What the history keeps of a night. Records of suiterun 0.1.0 have only the first two fields."""
 
     targets: dict[str, TargetInfo]
     models: dict[str, _Model]
@@ -37,7 +37,7 @@ class Night(NamedTuple):
 
 
 def scope_of(run: Run) -> str:
-    """Only runs with one scope have the same jobs. It is empty for a whole one."""
+    """Returns the run's filters and shard as text. Only runs with the same scope have the same jobs."""
     return shlex.join(sorted(run.filters)) + (f" {run.shard.index}/{run.shard.count}" if run.shard else "")
 
 
@@ -51,7 +51,7 @@ def facts_of(run: Run) -> str:
 
 
 class Nights:
-    """By their numbers. `night` and `circumstances` give None for a row that is lost or damaged."""
+    """The earlier runs, by their numbers. `night` and `circumstances` give None for a lost or damaged row."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self.met_damage = False
@@ -76,7 +76,7 @@ class Nights:
             return None
 
     def _circumstances(self, number: int, model: str) -> Circumstances | None:
-        """With that model alone."""
+        """Returns a night's circumstances, with only that model decoded."""
         if not (night := self.night(number)):
             return None
         facts = night.facts

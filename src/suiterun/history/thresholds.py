@@ -31,7 +31,7 @@ _LIMITS = {
 
 
 def standard_of(spec: JobSpec, settings: ModelSettings) -> Standard:
-    """The file is named as the suite writes it, since agents have different workspaces."""
+    """Returns what a job is held to. Files are named as the suite writes them, since agents' workspaces differ."""
     source = (settings.reference.source if settings.reference else None) or settings.previous
     written = source.path if source else settings.data
     return Standard(
@@ -66,7 +66,7 @@ def _written(settings: ModelSettings) -> dict[str, float | None]:
 
 
 def _limits(spec: JobSpec) -> Iterator[tuple[str, float | None]]:
-    """A key's first word is the suite's. A test that has no figure counts as 1."""
+    """Yields each limit with its figure. A name begins with the suite's key, and a test with no figure counts as 1."""
     inputs, limits = spec.inputs, spec.load.limits
     yield from (("timeout", limits.timeout), ("load_timeout", limits.load_timeout))
     yield "min_offload", spec.load.target.min_offload or None
@@ -99,7 +99,10 @@ def tolerance_in_words(allowed: Allowed) -> str:
 def relaxations(
     job: Result, cause: str | None, then: Circumstances, now: Circumstances, differences: list[str]
 ) -> list[str]:
-    """In words. Empty for a fix, or where the record of the night on which it failed with `cause` cannot tell."""
+    """Says what a job that failed with `cause` is no longer held to.
+
+    A fix gives nothing, and so does a vague record.
+    """
     if cause == "warning":
         return ["Its warning no longer counts as a failure"] if job.warnings else []
     if job.reference == "none" and cause in ("mismatch", "reference"):

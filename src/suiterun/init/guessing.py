@@ -126,7 +126,7 @@ def _cache_length(facts: Facts) -> str | None:
 
 
 def _total_length(facts: Facts) -> dict[str, str]:
-    """A decoder's mask covers its cache and its new tokens."""
+    """Ties the length of a decoder's mask to its cache and its new tokens."""
     past = _cache_length(facts)
     if not past or not {decoders.MASK, decoders.TOKENS} <= set(facts.required):
         return {}
@@ -144,7 +144,7 @@ def _position_rule(facts: Facts) -> dict[str, Any]:
 
 
 def _length_rules(facts: Facts) -> dict[str, Any]:
-    """An input like `input_lengths` must equal a dimension, and nothing raises when it does not."""
+    """Ties an input like `input_lengths` to its dimension. Nothing raises when the two differ."""
     counted = [axes[1] for name in facts.required if len(axes := axes_of(facts, name)) > 1 and isinstance(axes[1], str)]
     whole = [name for name in facts.required if is_integer(facts.inputs[name].dtype or "")]
     lengths = [name for name in whole if re.search("len(gth)?s?$", name)]
@@ -152,7 +152,7 @@ def _length_rules(facts: Facts) -> dict[str, Any]:
 
 
 def _without_noise(tryout: Tryout, guess: Guess, dims: Sizes) -> Guess:
-    """A random model's noise is usually scaled by one of a few float settings. As few as possible are made 0."""
+    """Silences a random model by setting as few float inputs to 0 as it can. One usually scales the noise."""
     facts = tryout.model.facts
     shapes = {name: facts.inputs[name].shape for name in facts.required if is_float(facts.inputs[name].dtype or "")}
     knobs = {name: shape for name, shape in shapes.items() if shape in [(), *((size,) for size in range(1, 9))]}

@@ -42,7 +42,10 @@ class SizeSearch:
         return self._seen[key]
 
     def find_start(self, batches: tuple[int, ...] = (2, 1)) -> bool:
-        """All of one role are equal, and a batch is tried at a length's size too, so that any tie holds."""
+        """Finds sizes at which the model runs.
+
+        Dimensions of one role are kept equal, so that any tie between them holds.
+        """
         changes: list[dict[DimensionRole, int]] = [{"batch": size} for size in (*batches, _FIRST["length"])]
         for role, sizes in _ELSE.items():
             changes += [{role: size, "batch": batch} for size in sizes for batch in batches]
@@ -52,7 +55,7 @@ class SizeSearch:
         return found is not None
 
     def groups(self) -> list[TiedDimensions]:
-        """The model has run at every combination of their sizes."""
+        """Returns the groups of dimensions. The model has run at every combination of their sizes."""
         may_vary = [name for name, role in self._roles.items() if role != "side" and name not in self._fixed]
         tied = sorted(self._ties(may_vary), key=lambda names: self._role_of(names) != "batch")
         varying = [group for names in tied if len((group := self._swept(names)).sizes) > 1][:_MOST_VARYING]
@@ -76,7 +79,7 @@ class SizeSearch:
         return any(self._runs(self.start | dict.fromkeys(names, other)) for other in (size * 2, size // 2) if other > 1)
 
     def _ties(self, names: list[str]) -> Iterator[tuple[str, ...]]:
-        """Those that can vary, each with the fewest others that must follow it."""
+        """Yields the dimensions that can vary, each with the fewest others that must follow it."""
         pending = [name for name in names if not self._moves((name,))]
         yield from ((name,) for name in names if name not in pending)
         while pending:
@@ -94,7 +97,10 @@ class SizeSearch:
         return group
 
     def _likely_followers(self, leader: str, others: list[str]) -> Iterator[Sequence[str]]:
-        """Of many, not every subset can be tried. Tying too many only tests less."""
+        """Yields likely sets of followers, since not every subset of many can be tried.
+
+        Too large a set only tests less.
+        """
         if len(others) <= _EVERY_SUBSET_OF:
             for number in range(1, len(others) + 1):
                 yield from itertools.combinations(others, number)

@@ -45,7 +45,7 @@ def initial_suite(sources: Sequence[str], cache: Cache) -> str:
 
 
 def with_sizes_that_run(suite: Suite, plan: Plan, cache: Cache) -> tuple[Suite, list[str]]:
-    """Free dimensions are 1, unless the model cannot run so. It then gets the keys that `init` would write."""
+    """Gives a model the keys that `init` would write, if it cannot run with 1 for its free dimensions."""
     models, remarks = dict(suite.models), []
     firsts = {batch.spec.name: batch for batch in reversed(plan.batches)}
     with closing(_slot(cache)) as slot:

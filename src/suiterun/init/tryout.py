@@ -44,7 +44,7 @@ class Tryout:
         self.first_refusal = ""
 
     def cases_under(self, keys: dict[str, Any]) -> Cases:
-        """Raises Reported if the model cannot have these keys."""
+        """Plans the model's cases under these keys. Raises Reported if it cannot have them."""
         layer, cache = keys_from(keys, EVERY_MODEL), self._slot.cache
         cases = Cases(self.model.facts, [], ModelSettings.of([layer], layer.place), Diagnostics(), cache.contents)
         cases.consult(self.model, self.model.facts, cache)
@@ -59,7 +59,7 @@ class Tryout:
         return dims is not None and self.outputs(cases.inputs, dims) is not None
 
     def outputs(self, inputs: InputSpec, dims: Sizes) -> Values | None:
-        """Those of the last step. None if it refuses, or gives nothing finite. Raises CannotTry."""
+        """Returns the last step's outputs, or None if the model refuses or gives nothing finite. Raises CannotTry."""
         if time.monotonic() > self._deadline:
             return None
         try:

@@ -30,7 +30,7 @@ _MOST_NAMED = 5
 
 
 class Coverage:
-    """Of a batch so far. What is missing from every job's is what no job tested."""
+    """The branches and outputs that a batch has left untested so far. A gap that every job has is reported."""
 
     def __init__(self, spec: JobSpec, other_targets: OtherTargets, cache: Cache) -> None:
         self._spec, self._other_targets, self._cache = spec, other_targets, cache
@@ -104,6 +104,7 @@ def _is_empty(value: object) -> bool:
 
 
 def with_gaps_as_warnings(jobs: list[Result]) -> list[Result]:
+    """Warns of the branches and outputs that none of a model's jobs tested."""
     gaps = {job.model: job.gaps for job in jobs if job.gaps}
     answered = [job for job in jobs if job.model in gaps and job.cause in ANSWERED and not job.latency_job]
     for job in answered:

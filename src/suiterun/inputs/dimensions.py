@@ -35,7 +35,7 @@ class Dimensions:
             raise Reported from None
 
     def _follow_expressions(self, in_inputs: list[Placed[str]]) -> None:
-        """A name that only an expression uses is a dimension too, if the suite gives it sizes."""
+        """Binds the dimensions, and those that their expressions name if the suite gives them sizes."""
         defined = self.listed | self.given.keys()
         mentions = [(name, text.place) for text in in_inputs for name in self.names_in(text.value, text.place)]
         self.used |= {name for name, _ in mentions if name in defined}

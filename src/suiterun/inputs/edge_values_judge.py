@@ -45,7 +45,7 @@ class ByKindOfDraw(NamedTuple):
             raise LeftOut(str(error).partition("\n")[0]) from None
 
     def _properties_for(self, answer: Answer) -> Sequence[Judge]:
-        """`checks` are written for usual inputs. They hold where the reference meets them too."""
+        """Returns the `checks` that the reference meets too, since they were written for usual inputs."""
         if answer.expected is None:
             return ()
         by_reference = answer._replace(outputs=answer.expected)
@@ -58,7 +58,7 @@ class EdgeValuesJudge(NamedTuple):
     in_fp16: bool
 
     def judge(self, answer: Answer) -> Verdict:
-        """Raises LeftOut."""
+        """Judges the values that the references agree on. Raises LeftOut."""
         expected = answer.expected
         if expected is None:
             return NO_OBJECTION

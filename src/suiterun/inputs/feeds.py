@@ -51,7 +51,10 @@ def uses_of(model: Model, cache: Cache) -> Uses:
 
 
 def draw_inputs(inputs: InputSpec, dims: dict[str, int], draw: int) -> Values:
-    """A further draw starts from the first plain one. Numbers past the job's own give other plain ones."""
+    """Makes one draw.
+
+    A further draw starts from the first plain one, and a number past the job's is another plain one.
+    """
     further = inputs.further_at(draw)
     number = 0 if further else draw
     feeds = make_inputs(inputs.rules, dims, inputs.seed, number)
@@ -109,6 +112,7 @@ def _within_demands(
 
 
 def advice_on(inputs: InputSpec, refusal: str) -> Iterator[str]:
+    """Yields what to write under `inputs`, where the reference refuses generated values."""
     drawn = [name for name, rule in inputs.rules.items() if not rule.given]
     reach = inputs.uses.reach
     suspects = [(name, op, what) for name in drawn if name in reach for op, what in reach[name].decides.items()]

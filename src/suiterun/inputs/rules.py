@@ -140,7 +140,7 @@ class InputRules:
         return tuple(axes)
 
     def _ranged_axis(self, own: int | str, numbered: str, span: Dimension) -> int | str:
-        """It keeps the model's name for it, unless another input has given that name another range."""
+        """Names an axis that has a range. The model's name stays, unless another input gave it another range."""
         if span.low == span.high:
             return span.low
         name = own if isinstance(own, str) and self.ranged.get(own, span) == span else numbered

@@ -188,7 +188,7 @@ class BatchChecks:
         return on_another(self.spec.load, reference.target) if reference else None
 
     def _second_opinion(self, reference: LoadSpec | None) -> LoadSpec | None:
-        """It runs the file that gave the expected outputs."""
+        """Chooses the target for a second opinion. It runs the file that gave the expected outputs."""
         spec = self.spec
         sides = {load.target.name for load in (reference, None if spec.variant else spec.load) if load}
         if spec.reference and reference and reference.target is spec.stand_in:
@@ -209,7 +209,7 @@ BatchEvent = Result | Trace | Remark | Shown | Advanced
 def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], None]) -> None:
     spec = work.batch.spec
     if spec.inputs.is_streamed and slot.current and slot.current.served:
-        slot.drop_worker()  # Or a crash would have to be confirmed in a fresh one, by running all draws again.
+        slot.drop_worker()  # Otherwise a crash would be confirmed in a fresh one, by running all draws again.
     session = RemoteSession(slot, spec.load, spec.name, work.profile, shares_cores=spec.inputs.is_streamed)
     with closing(BatchChecks(work, slot, emit)) as checks:
         for result in checks.results(RecoveringRunner(session)):

@@ -67,7 +67,7 @@ def _message(outcome: Outcome, spec: JobSpec) -> str:
 
 
 def _checkers_word(outcome: Outcome, spec: JobSpec, slot: WorkerSlot) -> str:
-    """A runtime that refuses an invalid model is not at fault."""
+    """Quotes ONNX's checker if it refuses the model, since a runtime that refuses it too is not at fault."""
     may_be_invalid = outcome.cause in ("load", "run", "reference")
     with suppress(InputError):
         if may_be_invalid and (complaint := complaint_about(spec.load.model, slot.cache)):
@@ -76,7 +76,7 @@ def _checkers_word(outcome: Outcome, spec: JobSpec, slot: WorkerSlot) -> str:
 
 
 def _share_judged(outcome: Outcome, spec: JobSpec) -> float | None:
-    """Each draw of wide or special values counts alike."""
+    """Returns the share of the wide and special values that was judged. Each draw counts alike."""
     if not spec.inputs.further:
         return None
     styled = [draw for draw in outcome.left_out if (further := spec.inputs.further_at(draw)) and further.style]

@@ -35,7 +35,7 @@ class Advanced(Struct, frozen=True):
 
 
 class StreamedJob:
-    """It is the job's feeds too, so that it knows what was running when a fault came."""
+    """A job with `samples` or `steps`. It wraps the job's feeds, so that it knows what was running at a fault."""
 
     def __init__(self, job: str, inputs: InputSpec, feeds: Feeds, tell: Callable[[Advanced], None]) -> None:
         self._job, self._inputs, self._feeds, self._tell = job, inputs, feeds, tell
@@ -81,7 +81,7 @@ class StreamedJob:
             self._tell(Advanced(self._job, answer.draw + 1, inputs.draws, "steps"))
 
     def _latest_tokens(self) -> tuple[tuple[int, ...], ...]:
-        """None after private prompts, which a decoder may repeat or translate."""
+        """Returns the tokens chosen so far. Private prompts give none, since a decoder may repeat or translate them."""
         is_shown = not self._inputs.has_private_samples
         chosen = self._feeds.tokens if is_shown and isinstance(self._feeds, SteppedFeeds) else []
         rows = min(self._rows.real or _ROWS_OF_TOKENS, _ROWS_OF_TOKENS) if self._rows else _ROWS_OF_TOKENS

@@ -23,10 +23,7 @@ class TimedOperator(NamedTuple):
 
 
 def timed_operators(path: str) -> list[TimedOperator]:
-    """ONNX Runtime's kernel events or, in another runtime's trace, every event that has a duration.
-
-    Raises OSError or ValueError.
-    """
+    """Reads ONNX Runtime's kernel events, or any timed event of another runtime. Raises OSError or ValueError."""
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as stream:
             trace = json.load(stream, strict=False)

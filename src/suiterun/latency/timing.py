@@ -45,7 +45,7 @@ class Interval(NamedTuple):
 
 
 def median_interval(samples: list[float]) -> Interval:
-    """From the order statistics, which assume nothing of the noise's shape."""
+    """Returns the median with its interval, from the order statistics, which assume nothing of the noise."""
     ordered = sorted(samples)
     rank = max(0, math.floor((len(ordered) - _Z * math.sqrt(len(ordered)) - 1) / 2))
     return Interval(ordered[rank], statistics.median(ordered), ordered[-1 - rank])
@@ -147,7 +147,7 @@ class _Timer:
         return samples
 
     def _interleave(self, samples: _Samples, feeds: Values, warmup: int) -> None:
-        """Short blocks in turn, so that whatever else the machine does falls on both alike."""
+        """Times both sides in short blocks in turn, so that whatever else the machine does falls on both alike."""
         assert self.rival
         runs = max(math.ceil(self.plan.runs / _PAIRS), self.plan.threads)
         for pair in range(_PAIRS):
@@ -213,14 +213,14 @@ class _Timer:
 
 
 def _first_run(session: RemoteSession, step: Step) -> None:
-    """The answers have been judged by the case's other job."""
+    """Runs the model once, with no judge. The case's other job has judged the answers."""
     if error := run_check(Check(GivenFeeds([step])), Runner(session)).error:
         raise error
 
 
 @contextmanager
 def _as_baseline(name: str) -> Iterator[None]:
-    """What goes wrong there is not the target's fault."""
+    """Turns a fault of the baseline into one of the reference, since it is not the target's."""
     try:
         yield
     except Fault as fault:
@@ -230,7 +230,7 @@ def _as_baseline(name: str) -> Iterator[None]:
 
 @contextmanager
 def _paused(session: RemoteSession | None) -> Iterator[None]:
-    """An idle runtime's threads keep spinning for a while, and would slow the one that is being timed."""
+    """Pauses an idle worker. Its threads would keep spinning for a while, and slow the one that is being timed."""
     worker = session.worker if session else None
 
     def send(number: int) -> None:

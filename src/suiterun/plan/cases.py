@@ -33,7 +33,7 @@ DEFAULT_SEED = 2022
 
 
 class Cases:
-    """Creating it is cheap and tells the `effort`; `expand` does the work, once the plan is known to be in bounds."""
+    """A model's cases. `effort` is known at once, and `expand` makes them once the plan is known to be in bounds."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class Cases:
         self.fed_initializers = tuple(name for name in facts.initialized if name in rules.rules and not data)
 
     def take_samples(self, sampled: Sampled) -> None:
-        """They are one case. The dimensions that they do not give take their first size."""
+        """Makes the samples one case. The dimensions that they do not give take their first size."""
         assert self.space
         first = {name: dimension.points("bounds")[0] for name, dimension in self.space.dimensions.items()}
         sharing = dict.fromkeys(self.space.sharing, first.pop(SHARED, 1))
@@ -108,7 +108,7 @@ class Cases:
         self._in_fp16 = replace(self.inputs, in_fp16=True) if any(draw.style for draw in further) else self.inputs
 
     def inputs_for(self, fp16: bool) -> InputSpec:
-        """Targets that get the same object share their reference."""
+        """Returns the inputs for a target. Targets that get the same object share their reference."""
         return self._in_fp16 if self._in_fp16 and (fp16 or self.inputs.uses.has_narrow_floats) else self.inputs
 
     def _unbound_warning(self) -> list[TypedWarning]:
@@ -203,7 +203,7 @@ class Cases:
 
 
 def _about_zero_points(inputs: InputSpec, uses: Uses) -> InputSpec:
-    """Bytes that all lie far to one side of their zero point saturate whatever is computed from them."""
+    """Draws bytes around their zero point. If all lay far to one side, they would saturate what follows."""
     moved = {}
     for name, rule in inputs.rules.items():
         dtype, zero_point = rule.type.dtype or "", uses.reach.get(name, Reach()).zero_point

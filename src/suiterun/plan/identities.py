@@ -22,7 +22,7 @@ _NO_USES = Uses()
 
 
 def identity_of(batch: Batch, contents: Contents) -> Identity:
-    """`batch` holds every case of its model and target. This also pins the files that it reads."""
+    """Returns the identity of a batch that holds every case of its model and target, and pins its files."""
     spec = batch.spec
     rival = spec.benchmark.against if spec.benchmark else None
     uses_reference = not all(case.has_outputs for case in batch.cases)

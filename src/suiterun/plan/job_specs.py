@@ -33,7 +33,7 @@ _USUAL_LIMITS = Limits()
 
 
 def build_batch(name: str, model_files: ModelFiles, target: Target, context: Context) -> Batch:
-    """It holds every case. `Selection` filters it and cuts it up."""
+    """Returns a batch with every case of the model on the target. `Selection` filters it and cuts it up."""
     settings, cases = model_files.settings, model_files.cases
     expanded = cases.expand()
     reference = _reference(name, model_files, target, context)
@@ -126,7 +126,7 @@ def _same_target(first: Target, second: Target) -> bool:
 
 
 def _same_file(model: Model, other: Model | None) -> bool:
-    """Equal copies are fine: last night's release may well be tonight's."""
+    """Whether two models are one file. Equal copies are not, since last night's release may be tonight's too."""
     if other is None or other is model:
         return True
     return other.digest == model.digest and os.path.realpath(other.file.path) == os.path.realpath(model.file.path)
@@ -183,6 +183,7 @@ def _benchmark(model_files: ModelFiles, target: Target, context: Context) -> Ben
 def shape_mode(
     target: Target, facts: Facts, spans: dict[str, Dimension], cases: int
 ) -> tuple[Literal["dynamic", "static"] | None, str | None]:
+    """Decides, before any compile, whether a target compiles once for all shapes or once for each."""
     if target.shapes == "static":
         return "static", "the target says `shapes: static`"
     if not target.runtime_spec.compiles(target):
@@ -201,7 +202,7 @@ def shape_mode(
 
 
 def mistakes_in(spec: JobSpec, first_case: Case) -> Iterator[tuple[str, str]]:
-    """Each with the key that it is in."""
+    """Yields the mistakes in `agree`, `accuracy` and `steps` that show only in a whole job, each with its key."""
     inputs, steps = spec.inputs, spec.inputs.steps
     has_labels = inputs.samples is not None and inputs.samples.labels is not None
     if spec.ranked and spec.tolerances[spec.ranked].accuracy and not has_labels:

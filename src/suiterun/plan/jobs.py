@@ -68,7 +68,7 @@ class Selection:
         return bool(self.patterns or self.tags or self.targets or (self.keys and self.keys.dims))
 
     def may_match(self, entry: str, suite: str) -> bool:
-        """False only if no job of this entry can match, so that its files need not be fetched."""
+        """Whether any job of this entry may match. If none can, its files need not be fetched."""
         return not self.patterns or any(_may_match(pattern, entry, suite) for pattern in self.patterns)
 
     def has_tag(self, tags: tuple[str, ...]) -> bool:
@@ -78,7 +78,7 @@ class Selection:
         return self.has_tag(tags) and (not self.targets or target in self.targets)
 
     def apply(self, units: list[Batch | WorkerlessJob], suite: str) -> list[Batch | WorkerlessJob]:
-        """Filter the jobs, cut the sweeps into batches, and add the latency jobs."""
+        """Filters the jobs, cuts the sweeps into batches, and adds the latency jobs."""
         models = (unit.spec.name if isinstance(unit, Batch) else unit.model for unit in units)
         wanted = job_names.matcher(self.patterns, suite, set(models)) if self.patterns else None
         chosen: list[Batch | WorkerlessJob] = []
@@ -116,7 +116,7 @@ def _cut(whole: Batch, wanted: Callable[[str], bool] | None) -> Iterator[Batch]:
 
 
 def in_shard(units: list[Batch | WorkerlessJob], shard: Shard) -> list[Batch | WorkerlessJob]:
-    """All targets of a model's batch stay together, so that only one shard computes its reference."""
+    """Returns one shard's jobs. A batch's targets stay together, so that only one shard computes its reference."""
 
     def group(unit: Batch | WorkerlessJob) -> tuple[str, int]:
         return (unit.spec.name, unit.part) if isinstance(unit, Batch) else (unit.model, 0)

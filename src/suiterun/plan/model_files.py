@@ -27,7 +27,7 @@ from suiterun.suite.keys import EVERY_MODEL, ModelKeys, ModelSettings
 
 
 def members_of(settings: ModelSettings, context: Context) -> list[Member]:
-    """Less those under `exclude`."""
+    """Returns the models that one entry of a suite stands for, except those under `exclude`."""
     members, remarks = _found(settings, context)
     names = {member.relative for member in members}
     for layer in settings.layers:
@@ -64,7 +64,7 @@ def _found(settings: ModelSettings, context: Context) -> Found:
 
 
 def layers_by_member(settings: ModelSettings) -> globs.Index[ModelKeys]:
-    """What `each` adds."""
+    """Indexes the keys under `each` by the members that they are for."""
     items = (item for layer in settings.layers for item in (layer.each or {}).items())
     return globs.Index((pattern, keys.value) for pattern, keys in items)
 
@@ -75,7 +75,7 @@ def _with_folders(names: set[str]) -> set[str]:
 
 
 class ModelFiles(NamedTuple):
-    """What all targets with the same settings share."""
+    """A model's files and cases, which all targets with the same settings share."""
 
     model: Model
     reference_model: Model | None
@@ -137,7 +137,7 @@ def gather_files(member: Member, settings: ModelSettings, context: Context) -> M
 
 
 def _file_names(member: Member, settings: ModelSettings, is_recorded: bool) -> tuple[str, ...]:
-    """Of the tested file and the one that it is held to. They have their folders only where that tells them apart."""
+    """Names the tested file and the one that it is held to. Folders are shown only to tell the two apart."""
     other = (settings.reference.source if settings.reference else None) or settings.previous
     written = (
         member.relative or settings.source().path.value,
@@ -148,7 +148,7 @@ def _file_names(member: Member, settings: ModelSettings, is_recorded: bool) -> t
 
 
 def _unless_streamed(member: Member, settings: ModelSettings, context: Context) -> Member:
-    """Stored data holds one run's inputs and outputs, so it has no part in `samples` or `steps`."""
+    """Drops the stored data under `samples` or `steps`, since it holds only one run's inputs and outputs."""
     key = "samples" if settings.samples else "steps" if settings.steps else None
     if key and settings.data:
         context.diagnostics.add(settings.place_of(key), f"`{key}` cannot be recorded or stored; leave out `data`")

@@ -49,7 +49,7 @@ class _Draft(NamedTuple):
 
 
 def make_plan(suite: Suite, selection: Selection, cache: Cache) -> Plan:
-    """Raises SuiteError with every mistake in the suite."""
+    """Plans a suite. Raises SuiteError with every mistake in it."""
     with cache.notebook(ascii([os.getcwd(), suite.name])):
         return _Planner(suite, selection, cache).plan()
 
@@ -272,7 +272,7 @@ class _Planner:
         )
 
     def _check_jobs(self, ids: list[str], tested: set[str]) -> None:
-        """Raises SuiteError with every mistake so far."""
+        """Checks the jobs' ids and the required targets. Raises SuiteError with every mistake so far."""
         if not self.diagnostics.problems and len(set(ids)) < len(ids):
             [(repeated, _)] = Counter(ids).most_common(1)
             place = next(iter(self.suite.models.values()))[-1].place
@@ -284,7 +284,7 @@ class _Planner:
             raise SuiteError(problems)
 
     def _identify(self, whole: list[Batch | WorkerlessJob], chosen: list[Batch | WorkerlessJob]) -> None:
-        """Only what this run tests, since it means reading all of its data."""
+        """Gives an identity to the chosen jobs alone, since that means reading all of their data."""
         tested = {id(unit.spec) for unit in chosen if isinstance(unit, Batch)}
         for batch in whole:
             if isinstance(batch, Batch) and id(batch.spec) in tested:

@@ -67,7 +67,7 @@ def _unused_in_a_stream(cases: Cases) -> Iterator[str]:
 
 
 def _asks_for_values(settings: ModelSettings) -> bool:
-    """Under `defaults`, they are there for other models."""
+    """Whether the model itself asks for `values`. Those under `defaults` may be there for other models."""
     return bool(settings.values) and any(layer.values and layer.scope != EVERY_MODEL for layer in settings.layers)
 
 
@@ -99,7 +99,7 @@ def _changed_since(recording: RecordingNote, cases: Cases) -> Iterator[str]:
 
 @functools.lru_cache(maxsize=16)
 def _keys_for_drawing(settings: ModelSettings) -> list[str]:
-    """Those under `defaults` are there for other models, and a `shape` also gives ranges to compile for."""
+    """Returns the model's own keys that only affect generated inputs. A `shape` is none, since it gives ranges too."""
     own = [layer for layer in settings.layers if layer.scope != EVERY_MODEL]
     keys = [f"`{key}`" for key in ("seed", "repeats") if any(key in layer.places for layer in own)]
     has_rules = any(given.value.rules for layer in own for given in layer.inputs.values())

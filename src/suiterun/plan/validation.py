@@ -50,7 +50,7 @@ def all_layers(suite: Suite) -> Iterator[tuple[ModelKeys, str]]:
 
 
 def unreadable_inputs(plan: Plan, source: str) -> list[Problem]:
-    """Each would be an `input` error in a run."""
+    """Returns the problems that would be `input` errors in a run."""
     sets = ((batch.spec.name, case.data) for batch in plan.batches for case in batch.cases)
     broken = [Problem(Place(source, 0), f"{name}: {data.problem}") for name, data in sets if data and data.problem]
     return plan.unreadable + broken
@@ -65,7 +65,7 @@ def all_warnings(plan: Plan, suite: Suite) -> list[str]:
 
 
 def _refused_by_checker(plan: Plan) -> Iterator[str]:
-    """Only a warning, since runtimes take much that the checker does not."""
+    """Warns of the models that ONNX's checker refuses. That is no error, since runtimes take much that it does not."""
     seen = {batch.spec.load.model.digest for batch in plan.batches if not batch.cases[0].data}  # The plan has said so.
     for name, role, model in _models_in(plan):
         if model.digest not in seen and (reason := outline_of(model).complaint()):

@@ -33,7 +33,7 @@ class _PoolSlot(WorkerSlot):
 
 
 class _Queued(NamedTuple):
-    """The least is taken first."""
+    """A task in a queue. The least one is taken first."""
 
     can_wait: bool
     lightness: float

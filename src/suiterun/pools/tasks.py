@@ -49,10 +49,10 @@ class Pool(Protocol):
     errors: list[RunError]
 
     def start(self, targets: list[Target]) -> dict[str, TargetInfo]:
-        """Try each target wherever it might run."""
+        """Tries each target wherever it might run."""
 
     def run(self, tasks: list[Task], alone: bool = False) -> None:
-        """Until all are done or the run is stopped. With `alone`, no task shares its hardware."""
+        """Runs tasks until all are done or the run is stopped. With `alone`, no task shares its hardware."""
 
     def close(self) -> None: ...
 

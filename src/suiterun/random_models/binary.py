@@ -54,7 +54,7 @@ def arithmetic(graph: Builder, name: str, x: Value) -> Value:
 
 
 def combine(graph: Builder, name: str, x: Value, other: Value) -> Value:
-    """Add, Sub or Mul, with the operands in either order."""
+    """Adds an Add, a Sub or a Mul, with the operands in either order."""
     shape = joint_shape(x, other)
     stays_scattered = shape == x.shape and graph.is_new(other) and other.span.magnitude > 0.1
     left, right = (other, x) if graph.chance.happens(0.3) else (x, other)
@@ -67,7 +67,7 @@ def combine(graph: Builder, name: str, x: Value, other: Value) -> Value:
 
 
 def divisor_for(graph: Builder, x: Value) -> Value:
-    """Clear of zero, and of one sign throughout."""
+    """Makes a divisor that is clear of zero, and has one sign throughout."""
     chance = graph.chance
 
     def is_divisor(value: Value) -> bool:
@@ -155,7 +155,7 @@ def shift_bits(graph: Builder, name: str, x: Value) -> Value:
 
 
 def where(graph: Builder, name: str, x: Value) -> Value:
-    """`x` is the condition if it is boolean, and otherwise one of the two choices."""
+    """Adds a Where. `x` is the condition if it is boolean, and otherwise one of the two choices."""
     if x.dtype == "bool":
         condition = x
         first = graph.partner(x, is_modest, graph.chance.one_of(("float32", "float32", "float32", *WIDE_NUMBERS)))

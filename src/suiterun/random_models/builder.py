@@ -43,7 +43,7 @@ class Chance:
         return self._share() < probability
 
     def integer(self, low: int, high: int) -> int:
-        """Includes both ends."""
+        """Chooses a whole number. Both ends are included."""
         return low + int(self._share() * (high - low + 1))
 
     def uniform(self, low: float, high: float) -> float:
@@ -60,7 +60,7 @@ class Chance:
         return sorted(items, key=lambda _: self._share())
 
     def some_of(self, items: Sequence[T]) -> list[T]:
-        """At least one of them, in any order."""
+        """Chooses at least one of the items, in any order."""
         return self.shuffled(items)[: self.integer(1, len(items))]
 
     def either_end(self, position: int, length: int) -> int:
@@ -120,7 +120,7 @@ class Builder:
         return None if numbers is None else self.constant(numbers, dtype)
 
     def random_constant(self, dtype: str, shape: GrownShape, span: Span) -> Value:
-        """The free dimension, which a constant cannot have, becomes 1."""
+        """Makes a random constant. The free dimension, which a constant cannot have, becomes 1."""
         sizes = tuple(1 if size == FREE else size for size in shape)
         if dtype in FLOATS:
             numbers = [self.chance.uniform(*span) for _ in range(count(sizes))]

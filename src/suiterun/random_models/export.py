@@ -66,7 +66,7 @@ def menu_of(operators: tuple[str, ...], opset: int) -> Menu:
 
 
 def grow_graph(seed: int, number: int, operators: Sequence[str], attempt: int = 0) -> GrownGraph:
-    """The order of the operators, and any repeats, make no difference."""
+    """Grows one graph. The order of the operators, and any repeats, make no difference."""
     chosen = tuple(sorted(set(operators)))
     unknown = [name for name in chosen if name not in BY_NAME]
     if unknown or not chosen:

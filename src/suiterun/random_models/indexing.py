@@ -61,7 +61,7 @@ def gather_elements(graph: Builder, name: str, x: Value) -> Value:
 
 
 def coordinates(graph: Builder, sizes: list[int], places: list[int], shape: GrownShape) -> Value:
-    """Flat places in a box of these sizes, as indices of this shape with one more axis for the coordinates."""
+    """Turns flat places in a box of these sizes into indices, with one more axis for the coordinates."""
     rows = [
         [
             graph.chance.either_end(int(index), size)

@@ -20,7 +20,7 @@ EPSILONS = (1e-5, 1e-3, 0.125)
 
 
 def standard_span(shape: GrownShape) -> Span:
-    """Of this many numbers once they are standardized, and then scaled and shifted by at most 1."""
+    """Returns the range of this many numbers once they are standardized, and scaled and shifted by at most 1."""
     return Span.up_to(math.sqrt(count(shape)) + 1)
 
 

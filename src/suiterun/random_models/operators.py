@@ -72,7 +72,7 @@ class Operator(Struct, frozen=True):
 
 
 def fixed_from(first_axis: int, at_least: int = 1) -> Mend:
-    """For an operator that must know the lengths of the axes from this one on."""
+    """Makes the test for an operator that must know the lengths of the axes from this one on."""
 
     def mend(shape: GrownShape) -> GrownShape:
         fixed = (max(3 if size == FREE else size, at_least) for size in shape[first_axis:])

@@ -48,7 +48,7 @@ def count_in(location: str) -> int:
 
 def find(count: int, seed: int, operators: Sequence[str], cache: Cache) -> Found:
     def export(folder: Path) -> None:
-        """In a process of its own, so that a run whose models are cached need not import onnx."""
+        """Makes the models in a process of its own, so that a run with cached models need not import onnx."""
         module = "suiterun.random_models.export"
         command = [sys.executable, "-P", "-m", module, str(folder), str(seed), str(count), *operators]
         done = subprocess.run(command, capture_output=True, check=False)

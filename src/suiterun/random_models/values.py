@@ -72,7 +72,7 @@ BYTE_SPANS = {"int8": Span(-128, 127), "uint8": Span(0, 255)}
 
 
 def drawn_span(dtype: str) -> Span:
-    """Where suiterun draws a graph input of this type."""
+    """Returns the range in which suiterun draws a graph input of this type."""
     if dtype in FLOATS:
         return Span(-1, 1)
     return ZERO_TO_ONE if dtype == "bool" else Span(1, 9)
@@ -147,7 +147,7 @@ def with_size(shape: GrownShape, axis: int, size: Size) -> GrownShape:
 
 
 def broadcast(first: GrownShape, second: GrownShape) -> GrownShape | None:
-    """None unless the shapes broadcast at every size of the free dimension."""
+    """Returns the broadcast shape, or None unless the shapes broadcast at every size of the free dimension."""
     rank = max(len(first), len(second))
     pairs = list(zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True))
     if any(one != other and 1 not in (one, other) for one, other in pairs):

@@ -38,11 +38,11 @@ class DataFolder(OwnedFolder):
                 yield from (MODEL_COPY, *facts.external)
 
     def takes_model_copy(self) -> bool:
-        """Not where the user keeps a model of their own."""
+        """Whether the folder may get a copy of the model. It may not where the user keeps a model of their own."""
         return self.owns(MODEL_COPY) or all(self.owns(file.name) for file in self.path.glob("*.onnx*"))
 
     def require_room(self, sets: list[str], model_files: list[str]) -> None:
-        """Raises InputError, naming them, if files of the user's would be replaced or left as a broken set."""
+        """Raises InputError, with their names, if the user's files would be replaced or left as a broken set."""
         taken = [name for name in (NOTE, *model_files) if self.is_foreign(name)]
         if os.path.lexists(self.path / RECORDING) and not _is_empty_file(self.path / RECORDING):
             taken.append(RECORDING)
@@ -60,7 +60,7 @@ class DataFolder(OwnedFolder):
             )
 
     def replace_with(self, draft: Path, with_model: bool) -> None:
-        """While the marker is there, runs refuse the data."""
+        """Replaces the recording with the draft. A marker makes runs refuse the data until that is done."""
         (self.path / RECORDING).touch()
         self.remove([name for name in self.listed() if with_model or _is_tensor(name)])
         for name in files_in(draft):

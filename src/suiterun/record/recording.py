@@ -60,7 +60,7 @@ class _Recording:
 
 
 def record(plan: Plan, pool: Pool, stop: Stop, force: bool, cache: Cache) -> Iterator[tuple[bool, str]]:
-    """For each model, whether it was recorded, and what to say."""
+    """Records each model, and yields whether that worked and what to tell the user."""
     recordings = _recordings(plan, force)
     references = {name: item.batch.spec.reference for name, item in recordings.items()}
     targets = {name: load.target for name, load in references.items() if load}

@@ -79,7 +79,7 @@ def _expected(work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> 
 
 
 def needs_stand_in(fault: Fault, reference: LoadSpec, cache: Cache) -> bool:
-    """A reference that refuses an invalid model is right to."""
+    """Whether the evaluator is to stand in after this fault. A reference is right to refuse an invalid model."""
     if fault.cause in ("load", "run"):
         return not complaint_about(reference.model, cache)
     return fault.cause in ("unsupported", "crash")
@@ -91,15 +91,17 @@ def runs_to_agree(facts: Facts) -> int:
 
 
 class _Computation:
-    """By one target."""
+    """Computes a batch's expected outputs on one target."""
 
     def __init__(self, work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> None:
         self.work, self.slot, self.store, self.prefix = work, slot, store, key_prefix(work.load, work.runtime)
         self.session = RemoteSession(slot, work.load, work.label)
-        self.session.least_threads = 2 if work.load.model.facts.accumulates else 1  # Or a race would show by chance.
+        self.session.least_threads = (
+            2 if work.load.model.facts.accumulates else 1
+        )  # Otherwise a race would show by chance.
 
     def results(self) -> Iterator[tuple[Expected, Fault | None]]:
-        """One for each case, as soon as it is known."""
+        """Yields each case's expected outputs, or its fault, as soon as that is known."""
         work, runner = self.work, RecoveringRunner(self.session)
         if work.inputs.further:  # They need the session in between, so no case starts before the last has ended.
             for case in work.cases:
@@ -189,7 +191,7 @@ def key_prefix(load: LoadSpec, runtime: str) -> str:
 
 
 def key_of(prefix: str, feeds: Values) -> str:
-    """By the inputs' own bytes, so that no change of rule, file or generator can go unnoticed."""
+    """Returns a cache key from the inputs' own bytes, so that no change of rule, file or generator is missed."""
     return digest_of_bytes([prefix.encode(), *wire.encode({}, feeds)])
 
 

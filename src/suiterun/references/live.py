@@ -53,12 +53,12 @@ class LiveReference(Oracle):
         return error if isinstance(error, ReferenceFailed) else None
 
     def correct(self, draw: int, step: Step, outputs: Values) -> None:
-        """The earlier outputs have been counted or carried, so the job cannot go on."""
+        """Stores the right outputs and ends the job, since the earlier ones have been counted or carried."""
         self._slot.cache.put(self._key(step), wire.encode({}, outputs))
         raise ReferenceFailed(f"the reference ({self.name}) had given other outputs before; it may have a race")
 
     def outputs_for(self, step: Step) -> Values:
-        """Not while a prepared draw is under way. Raises ReferenceFailed."""
+        """Computes one step's outputs. No prepared draw may be under way. Raises ReferenceFailed."""
         if (stored := self._slot.cache.get(key := self._key(step))) is not None:
             self._may_be_replaced = False
             return wire.decode(stored, from_bits)[1]

@@ -24,7 +24,7 @@ class Bar(NamedTuple):
 
 
 def histogram_bars(counts: Sequence[int]) -> list[Bar]:
-    """Heights follow the square root, so that a few wrong values show beside a million right ones."""
+    """Lays out the bars. Heights follow the square root, so that a few wrong values show beside a million others."""
     tallest = max(counts) ** 0.5
     return [
         Bar(4 + 48 * index, round(max(70 * number**0.5 / tallest, 2 if number else 0), 1), label, number, index > 3)
@@ -38,7 +38,7 @@ class Sparkline(NamedTuple):
 
 
 def sparkline(values: Sequence[float], limit: float | None = None, width: int = 120, height: int = 28) -> Sparkline:
-    """The axis starts at zero, so that noise looks like noise. What is far over the limit is drawn at the top."""
+    """Lays out a trend from zero, so that noise looks like noise. What is far over the limit is drawn at the top."""
     values = [min(value, 2 * limit) for value in values] if limit else values
     is_near = limit is not None and limit <= 4 * max(values)
     step, top = (width - 8) / max(len(values) - 1, 1), max(*values, limit if is_near and limit else 0) or 1
@@ -58,7 +58,7 @@ class Grid(NamedTuple):
 
 
 def sweep_grid(jobs: list[Result]) -> Grid | None:
-    """The dimension with most sizes runs across, and every combination of the others down."""
+    """Lays out a sweep. The dimension with most sizes runs across, and every combination of the others down."""
     swept = [name for name in jobs[0].dims if f"{name}=" in jobs[0].case]
     sizes = {name: sorted({job.dims.get(name, 0) for job in jobs}) for name in swept}
     varying = [name for name in sorted(swept) if len(sizes[name]) > 1]
@@ -126,7 +126,7 @@ class Growth(NamedTuple):
 
 
 def growth_plot(finding: Finding) -> Growth:
-    """The axis is logarithmic, and no error at all lies on its floor."""
+    """Lays out the growth of an error. The axis is logarithmic, and no error at all lies on its floor."""
     readings = finding.growth
     errors = [reading.error for reading in readings if reading.error > 0] or [1]
     high = math.floor(math.log10(max(errors))) + 1

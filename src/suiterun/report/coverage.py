@@ -35,7 +35,7 @@ def coverage(run: Run) -> list[Line]:
 
 
 def known_reasons(run: Run) -> list[KnownReason]:
-    """Those with most jobs come first."""
+    """Groups the known failures by their reason. The reason with most jobs comes first."""
     found: dict[str, list[Result]] = {}
     for job in run.jobs:
         if job.known and not job.red:
@@ -44,7 +44,7 @@ def known_reasons(run: Run) -> list[KnownReason]:
 
 
 def untested_targets(run: Run) -> list[str]:
-    """Those of which every job was skipped, because it or its reference did not start."""
+    """Returns the targets whose jobs were all skipped, because they or their reference did not start."""
     tried = {job.target for job in run.jobs if job.status != "skipped" or job.cause != "unavailable"}
     return [target for target in dict.fromkeys([job.target for job in run.jobs]) if target not in tried]
 

@@ -129,7 +129,7 @@ def output_folder(name: str, out: Path | None, several: bool) -> Path:
 
 
 def note_sources(folder: OutputFolder, sources: Iterable[str]) -> None:
-    """So that the folder is found again when its sources can no longer be read, and their suite's name is unknown."""
+    """Notes what made the folder, so that it is found again when the suite, and so its name, cannot be read."""
     with folder.writing(SOURCE_NOTE) as stream:
         stream.write(b"\0".join(os.fsencode(os.path.abspath(without_url_secrets(source))) for source in sources))
 
@@ -142,7 +142,7 @@ def sources_of(folder: Path) -> list[str]:
 
 
 def made_from(source: str, folders: Iterable[Path]) -> Iterator[Path]:
-    """`source` may be a glob that the shell found nothing for."""
+    """Yields the folders that `source` has made. `source` may be a glob that the shell found nothing for."""
     path = os.path.abspath(source)
     older_mark = digest_of_bytes([os.fsencode(path)])  # What suiterun 0.1.0 noted.
     for folder in folders:

@@ -32,7 +32,7 @@ _ENTRIES_IN_FILE = 2000
 
 
 def pages(site: SiteLayout, folder: Path) -> Iterator[_Page]:
-    """File names and contents, the index last, so that it never links to a page that is not there."""
+    """Yields each file's name and content. The index comes last, so that it never links to a missing page."""
     return _Site(site, folder).pages()
 
 
@@ -88,7 +88,7 @@ class _Site:
         return name, printable(self.parts.page(title, body, "" if name == "index.html" else "../")).encode()
 
     def _series(self, title: str, blocks: Mapping[str, Iterator[Markup]], anchor: str = "") -> Iterator[_Page]:
-        """The blocks of one page are rendered at a time."""
+        """Yields a series of pages, and renders the blocks of only one at a time."""
         names = list(blocks)
         for number, name in enumerate(names):
             body = self.parts.heading(title, anchor, names, number) + Markup("").join(blocks[name])
@@ -186,6 +186,7 @@ def _closest(cells: Iterable[Cell]) -> list[Cell]:
 
 
 def search_files(layout: SiteLayout) -> dict[str, bytes]:
+    """Returns what the filter searches beyond its own page. It is a script, since a page from a file cannot fetch."""
     return {
         f"{layout.folder}/search-{number}.js": f"addToSearch({json.dumps(entries)});\n".encode()
         for number, entries in enumerate(chunks(list(_entries(layout)), _ENTRIES_IN_FILE), 1)
@@ -193,7 +194,7 @@ def search_files(layout: SiteLayout) -> dict[str, bytes]:
 
 
 def _entries(layout: SiteLayout) -> Iterator[tuple[str, str]]:
-    """Each is a text and its address."""
+    """Yields each text that the filter searches, with its address."""
     for group in layout.groups:
         finding = group.lead.triage.summary if group.lead.triage else ""
         yield (

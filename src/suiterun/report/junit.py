@@ -39,7 +39,7 @@ def _failure_text(site: SiteLayout, job: Result) -> str:
 
 
 def _inert(text: str) -> str:
-    """The attachments plugin would publish any file that a log line names."""
+    """Defuses a log, since Jenkins' attachments plugin would publish any file that a line names."""
     return text.replace("[[ATTACHMENT|", "[[ ATTACHMENT|")
 
 

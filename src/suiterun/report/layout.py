@@ -61,7 +61,7 @@ class Cell(Struct):
         self.closest = max(passes, key=_margin, default=None)
 
     def worth_listing(self) -> list[Result]:
-        """Of a very long sweep: what did not pass, and the passes that came nearest to their tolerance."""
+        """Returns the jobs to list. A very long sweep lists only what did not pass, and its narrowest passes."""
         if len(self.jobs) <= _LONG_SWEEP:
             return self.jobs
         passes = heapq.nlargest(_NARROWEST, [job for job in self.jobs if not job.cause], key=_margin)
@@ -93,7 +93,7 @@ def matrix_of(run: Run) -> Matrix:
 
 
 class Section(NamedTuple):
-    """Some of the jobs of one model on one target."""
+    """The part of a page that lists some jobs of one model on one target."""
 
     cell: Cell
     jobs: list[Result]
@@ -123,7 +123,7 @@ def chunks(items: Sequence[_Item], size: int) -> Iterator[Sequence[_Item]]:
 
 
 class SiteLayout:
-    """Addresses are relative to the output folder."""
+    """Which page and anchor each thing has. Addresses are relative to the output folder."""
 
     def __init__(self, run: Run, folder: str) -> None:
         self.run, self.folder = run, folder
@@ -193,7 +193,7 @@ class SiteLayout:
         return f"{self._page_of_model[model]}#{model_anchor(model)}"
 
     def of_cell(self, job: Result) -> str:
-        """Of its model on its target."""
+        """Returns the address of the job's model on its target."""
         if job.model in self.model_pages and (page := self._page_of_job.get(cell_anchor(job))):
             return f"{page}#{cell_anchor(job)}"
         return f"{self._page_of_model[job.model]}#{job_anchor(job)}"
@@ -203,5 +203,5 @@ class SiteLayout:
         return f"{page}#{job_anchor(job)}" if page else self.of_cell(job)
 
     def published(self, address: str) -> str:
-        """As a whole URL, where the run was told its own."""
+        """Returns an address as a whole URL, where the run was told its own."""
         return f"{self.run.url.rstrip('/')}/{address}" if self.run.url else address

@@ -18,12 +18,12 @@ _Value = TypeVar("_Value")
 
 
 def redacted(record: _Value) -> _Value:
-    """`record` is one of the types in `results`, or a list or mapping of them."""
+    """Masks the secrets in a record of `results`, or in a list or mapping of them."""
     return _masked_in(record, False) if may_hold_secrets(msgspec.json.encode(record)) else record
 
 
 def redacted_run(run: Run) -> Run:
-    """In pieces, since a million jobs make 300 MB."""
+    """Masks a run in pieces, since a million jobs make 300 MB."""
     jobs = [job for some in chunks(run.jobs, 1000) for job in redacted(some)]
     return replace(redacted(replace(run, jobs=[])), jobs=jobs)
 

@@ -76,7 +76,7 @@ def _make_way(folder: OutputFolder, sources: list[str], in_place: bool) -> None:
 
 
 def merge(runs: dict[str, Run], repeated: list[str]) -> Run:
-    """`runs` is by file name; `repeated` holds the names that were given more than once."""
+    """Merges runs, which are given by file name. `repeated` holds the names that were given more than once."""
     errors = [
         RunError(name=f"{_SHARDS}{name} is repeated", message=f"{name} is given more than once") for name in repeated
     ]
@@ -126,7 +126,7 @@ def _all_changes(parts: list[Changes]) -> Changes | None:
 
 
 def _all_models(parts: list[Run]) -> dict[str, ModelInfo]:
-    """Each shard knows the identities of its own jobs alone."""
+    """Merges the models of all shards. Each shard knows only the identities of its own jobs."""
     models = dict(parts[0].models)
     for run in parts[1:]:
         for name, info in run.models.items():
@@ -136,7 +136,7 @@ def _all_models(parts: list[Run]) -> dict[str, ModelInfo]:
 
 
 def _mixed_files(runs: dict[str, Run]) -> Iterator[RunError]:
-    """A long sweep is spread over shards, whose agents may hold different data."""
+    """Yields an error if shards had different stored data. A long sweep is spread over agents."""
     seen: dict[tuple[str, str, str], Identity] = {}
     mixed: dict[str, None] = {}
     for run in runs.values():
@@ -149,7 +149,7 @@ def _mixed_files(runs: dict[str, Run]) -> Iterator[RunError]:
 
 
 def _doubts(runs: dict[str, Run]) -> Iterator[str]:
-    """What may be harmless, as agents with other paths or drivers are."""
+    """Yields differences between shards that may be harmless, such as other paths or drivers."""
     (first_name, first), *others = runs.items()
     runtimes: dict[str, tuple[str, TargetInfo]] = {}
     for source, run in runs.items():

@@ -35,7 +35,7 @@ class Group(NamedTuple):
 
 
 def group_key(job: Result) -> tuple[str, str, str | None]:
-    """One stop or one missing runtime is one matter, however many models it touches."""
+    """Returns the key of a failure's group. One stop or one missing runtime is one group for all models."""
     return "" if job.cause in ("cancelled", "unavailable") else job.model, job.target, job.cause
 
 
@@ -89,7 +89,7 @@ def statuses_in_words(statuses: Counter[str]) -> list[str]:
 
 
 def totals(run: Run) -> str:
-    """The short form."""
+    """Counts the jobs by status, in a few words."""
     statuses: Counter[str] = Counter([job.status for job in run.jobs])
     statuses["error"] += len(run.errors)
     return ", ".join(statuses_in_words(statuses)) or "no jobs"
@@ -121,7 +121,7 @@ def models_of(jobs: list[Result], most: int = 3) -> str:
 
 
 def onset(job: Result) -> str:
-    """Since when it has failed so, and what changed then."""
+    """Says since when a job has failed in this way, and what changed then."""
     if not job.since:
         return ""
     parts = [f"Failing since {when(job.since.started)}", *job.since.differences]
@@ -131,7 +131,7 @@ def onset(job: Result) -> str:
 
 
 def replay_command(run: Run, job: Result, reports: str = "") -> str:
-    """`reports` is the way to the output folder. It writes elsewhere, so as to leave these and the history alone."""
+    """Returns the command that replays a job into another folder. `reports` is the way to this run's folder."""
     if job.triage and job.triage.repro:
         return shlex.join(["suiterun", os.path.join(reports, job.triage.repro, "suite.yaml"), *_ELSEWHERE])
     return (job.triage and job.triage.repro_command) or command_for(run.command, job.id)
@@ -166,7 +166,7 @@ def sample_lines(job: Result, most: int) -> list[str]:
 
 
 def with_bugs(run: Run, earlier: Iterable[Bug] = ()) -> Run:
-    """Those with the most jobs come first. A bug keeps the `change` that it has among the `earlier` ones."""
+    """Groups traced failures into bugs, the largest first. A bug keeps the `change` that it has in `earlier`."""
     traced = [(job, job.triage, job.triage.origin) for job in run.jobs if job.red and job.triage and job.triage.origin]
     clusters: dict[tuple[object, ...], list[list[_Traced]]] = {}
     # The first of a cluster speaks for it, so it is the one that needs the least.
@@ -209,7 +209,7 @@ def _as_bug(cluster: list[_Traced]) -> Bug:
 
 
 def _common(conditions: list[dict[str, Condition]]) -> dict[str, Condition]:
-    """What holds for them all. Of a number, only that it is given."""
+    """Returns the conditions that all these failures share. For a number, that is only that it is given."""
     common: dict[str, Condition] = {}
     for name in [name for name in conditions[0] if all(name in own for own in conditions)]:
         values = [own[name] for own in conditions]

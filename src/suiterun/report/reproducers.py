@@ -56,7 +56,7 @@ def bring_artifacts(run: Run, source: Path, folder: OutputFolder) -> Run:
 
 
 def is_within(name: str, kind: str) -> bool:
-    """A results.json may name any path."""
+    """Whether a path lies in the folder `kind`. A results.json may name any path."""
     parts = Path(name).parts
     return len(parts) == 2 and parts[0].startswith(kind) and parts[1] != ".." and "\0" not in name
 

@@ -48,7 +48,7 @@ def _short(text: str, most: int) -> str:
 
 
 def _link(site: SiteLayout, words: str, address: str) -> str:
-    """Only a whole URL leads anywhere from a message."""
+    """Returns a link if the run knows its URL, since only a whole URL leads anywhere from a message."""
     return f"[{words}]({quote(site.published(address), safe=':/#%?=&')})" if site.run.url else ""
 
 

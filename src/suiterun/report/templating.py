@@ -13,7 +13,7 @@ TEMPLATES = Path(__file__).parent / "templates"
 
 
 class _Bytecode(jinja2.FileSystemBytecodeCache):
-    """Compiling the templates takes a fifth of a second. No trouble with this cache may cost a report."""
+    """A cache of compiled templates, which saves a fifth of a second. No trouble with it may cost a report."""
 
     def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
         with suppress(Exception):

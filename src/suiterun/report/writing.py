@@ -45,7 +45,7 @@ def write_reports(run: Run, folder: OutputFolder) -> Run:
 
 
 def _as_json(run: Run) -> Iterator[bytes]:
-    """In pieces, since a million jobs make 300 MB."""
+    """Encodes a run in pieces, since a million jobs make 300 MB."""
     before, opening, after = msgspec.json.encode(replace(run, jobs=[])).partition(b'"jobs":[]')
     yield before + opening[:-1]
     for number, jobs in enumerate(chunks(run.jobs, 10_000)):

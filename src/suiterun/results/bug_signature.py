@@ -11,7 +11,7 @@ _COUNTING = ("axis", "batch_dims", "p", "group", "k", "start", "end", "ignore_in
 
 
 def is_choice(name: str, value: Condition) -> bool:
-    """A mode, a flag or a type chooses other code. A number mostly chooses only the case that shows a fault."""
+    """Whether a setting chooses other code, as a mode, a flag or a type does. A number mostly only shows a fault."""
     if isinstance(value, str):
         return value != "*"
     return type(value) is int and (name == "to" or (value in (0, 1) and name not in _COUNTING))
@@ -28,7 +28,7 @@ def family_of(origin: Origin) -> tuple[object, ...]:
 
 
 def is_same_bug(first: Origin, second: Origin) -> bool:
-    """Of one target. What triggers the one must include what triggers the other."""
+    """Whether two failures of one target are one bug. What triggers the one must include what triggers the other."""
     if family_of(first) != family_of(second):
         return False
     if first.place and second.place:

@@ -19,7 +19,7 @@ SETTINGS_ENCODING = "2"
 
 
 class Circumstances(Struct, frozen=True):
-    """Those of a whole run. Records of suiterun 0.1.0 lack the identities, the targets' settings and the build."""
+    """The runtimes and models of a whole run. Records of suiterun 0.1.0 lack identities, settings and the build."""
 
     targets: dict[str, TargetInfo]
     models: dict[str, ModelInfo]
@@ -27,7 +27,10 @@ class Circumstances(Struct, frozen=True):
 
 
 def runtime_identity(info: TargetInfo) -> dict[str, str]:
-    """By the words for each part. Which of several equal GPUs ran a job does not count."""
+    """Returns each part of a runtime's identity under its name.
+
+    Which of several equal GPUs ran a job does not count.
+    """
     hardware = sorted({re.sub(r" \(GPU \d+\)$", "", device) for device in info.devices})
     return {
         "runtime version": info.version,
@@ -45,13 +48,13 @@ def _instruction_sets(info: TargetInfo) -> list[str]:
 
 
 def lacking_and_added(was: Collection[str], now: Collection[str]) -> str:
-    """Of instruction sets."""
+    """Says which instruction sets a CPU has lost and gained."""
     lost, gained = [name for name in was if name not in now], [name for name in now if name not in was]
     return " and ".join(f"{verb} {some(names, 6)}" for verb, names in (("lacks", lost), ("adds", gained)) if names)
 
 
 def cpu_difference(recorded: Processor, here: Processor) -> str:
-    """For a mismatch with recorded outputs. Empty if there is none."""
+    """Says how this CPU differs from the one that recorded the outputs, or returns an empty string."""
     if recorded == here:
         return ""
     sets = lacking_and_added(recorded.instruction_sets, here.instruction_sets)
@@ -60,7 +63,7 @@ def cpu_difference(recorded: Processor, here: Processor) -> str:
 
 
 def is_same_job(model: str, target: str, before: Circumstances, after: Circumstances) -> bool:
-    """True only where both records are complete, and agree in every part."""
+    """Whether two runs had the same job. Both records must be complete, and agree in every part."""
     old, new = (side.models[model].identities.get(target) if model in side.models else None for side in (before, after))
     if old is None or old != new or before.build != after.build:
         return False
@@ -74,7 +77,7 @@ def is_same_job(model: str, target: str, before: Circumstances, after: Circumsta
 def differences(
     model: str, target: str, reference: str | None, before: Circumstances, after: Circumstances
 ) -> list[str]:
-    """In words, as far as both records tell."""
+    """Says what changed for a job between two runs, as far as both records tell."""
     old, new = before.models.get(model), after.models.get(model)
     helpers = new.identities[target].helpers if new and target in new.identities else ()
     found: list[str] = []
@@ -105,7 +108,7 @@ def runtime_differences(was: TargetInfo, now: TargetInfo) -> Iterator[str]:
 
 
 def mixed_versions(by_place: dict[str, TargetInfo]) -> list[RunError]:
-    """For one target in several shards or nodes. With two versions, the run is a whole test of neither."""
+    """Returns an error if a target had two versions in its shards or nodes. The run is then a whole test of neither."""
     places = {info.version: (place, info) for place, info in by_place.items() if info.state == "ready"}
     if len(places) < 2:
         return []

@@ -12,7 +12,7 @@ _JENKINS_REPLACES = re.compile(r"[\x00-\x20\x7f\"#%/:<>?\[\\\]^`{|}.]")
 
 
 def class_names(suite: str, models: Iterable[str]) -> dict[str, str]:
-    """Jenkins splits a class at its last dot, and merges classes that differ only in punctuation."""
+    """Returns each model's class in JUnit. Jenkins splits it at its last dot, and ignores punctuation in it."""
     keys = {model: _JENKINS_REPLACES.sub("_", model) for model in models}
     uses = Counter(keys.values())
     return {

@@ -37,7 +37,7 @@ def status_of(cause: Cause | None) -> Status:
 
 
 class Record(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """Fields with a default are left out of the file while they hold it."""
+    """The base of every record. A field is left out of the file while it holds its default."""
 
 
 class Attempt(Record, frozen=True):
@@ -221,7 +221,7 @@ class KnownAs(Record, frozen=True):
 
 
 class WorstSample(Record, frozen=True):
-    """`number` counts from 1."""
+    """One of a job's worst samples. `number` counts from 1."""
 
     number: int
     name: str
@@ -229,7 +229,7 @@ class WorstSample(Record, frozen=True):
 
 
 class Samples(Record, frozen=True):
-    """Of the `count` samples that were judged. Each share is null where no output's best entries were counted."""
+    """The figures of the `count` samples that were judged. A share is null where no best entries were counted."""
 
     count: int
     agree: float | None
@@ -240,9 +240,10 @@ class Samples(Record, frozen=True):
 
 
 class Stepped(Record, frozen=True):
-    """Of a job with `steps`. `wrong` is the first wrong step, from 1, in the draw or batch of samples numbered `start`.
+    """The figures of a job with `steps`.
 
-    `tokens` are those that the reference chose there, for each row. They are left out for private samples.
+    `wrong` is the first wrong step, counted from 1, in the draw or batch of samples numbered `start`. `tokens` are
+    those that the reference chose there, for each row. They are left out for private samples.
     """
 
     count: int
@@ -392,9 +393,9 @@ class Identity(Record, frozen=True):
 
 
 class ModelInfo(Record, frozen=True):
-    """`digest` covers the model's content; `settings` also covers what the suite writes of it.
+    """One model of a run. `identities` and `standards` are by target.
 
-    `identities` and `standards` are by target.
+    `digest` covers the model's content. `settings` also covers what the suite writes of it.
     """
 
     source: str
@@ -436,7 +437,7 @@ class Shard(Record, frozen=True):
 
 
 class Changes(Record, frozen=True):
-    """Against the earlier runs. `added` jobs have their first verdict.
+    """How a run's jobs differ from those of earlier runs. `added` jobs have their first verdict.
 
     `vanished` jobs had one in the last run with the same filters, and are no longer planned. Not all are `listed`.
     """
@@ -506,7 +507,7 @@ def combine_targets(infos: list[TargetInfo]) -> TargetInfo:
 
 
 def nothing_ran(jobs: list[Result]) -> list[RunError]:
-    """A run that tested nothing must not be green."""
+    """Returns an error if no job ran, since a run that tested nothing must not be green."""
     if any(job.status != "skipped" for job in jobs):
         return []
     why = "every job was skipped" if jobs else "no job matches the filters; `suiterun list` shows the ids"

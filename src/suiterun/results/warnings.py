@@ -14,7 +14,7 @@ _Warned = TypeVar("_Warned", Result, Run)
 
 
 class TypedWarning(NamedTuple):
-    """A warning. Python has taken that name."""
+    """A warning with its kind."""
 
     kind: WarningKind
     text: str
@@ -25,13 +25,13 @@ def of_kind(kind: WarningKind, texts: Iterable[str]) -> list[TypedWarning]:
 
 
 def warnings_of(record: Result | Run) -> Iterator[TypedWarning]:
-    """The first release stored no kinds."""
+    """Yields a record's warnings. Those of the first release have no kind, and count as `other`."""
     for position, text in enumerate(record.warnings):
         yield TypedWarning(record.warning_kinds[position] if position < len(record.warning_kinds) else "other", text)
 
 
 def warned(record: _Warned, *warnings: TypedWarning) -> _Warned:
-    """With those that it does not have yet."""
+    """Returns the record with the warnings that it does not have yet."""
     new = [warning for warning in dict.fromkeys(warnings) if warning.text not in record.warnings]
     if not new:
         return record
@@ -40,7 +40,7 @@ def warned(record: _Warned, *warnings: TypedWarning) -> _Warned:
 
 
 def failed_if_warned(job: Result, fail_on: Collection[str]) -> Result:
-    """A job that failed, or is known to, has its verdict already."""
+    """Fails a job that passed with a warning of one of these kinds."""
     if not (job.warnings and job.status == "passed"):
         return job
     fatal = [f"{kind}: {text}" for kind, text in warnings_of(job) if kind in fail_on]

@@ -21,7 +21,7 @@ _MOSTLY_STEADY = 0.05  # Whole numbers of which more move are no longer told by 
 
 
 class Allowance(NamedTuple):
-    """For one tensor."""
+    """How far the values of one tensor may be off."""
 
     bounds: Array  # How far each value may be off.
     taken: Array | None = None  # For whole numbers: the reference's own and those of each draw, if any moved.
@@ -58,7 +58,7 @@ class Moves:
         self._taken: list[Array] = []
 
     def add(self, value: Array) -> None:
-        """A draw in which its shape differs says nothing of its values."""
+        """Adds one draw's value. A draw in which the shape differs says nothing of the values."""
         if value.shape != self._baseline.shape or self._name == "string":
             return
         working = np.complex128 if value.dtype.kind == "c" else self._working
@@ -70,7 +70,10 @@ class Moves:
             self._taken.append(value.copy())
 
     def allowance(self, precision: str, exactly: bool = False) -> Allowance:
-        """With `exactly`, a tensor that no nudge reached gets none, not even for its own last digit."""
+        """Returns the tensor's allowance.
+
+        With `exactly`, one that no nudge reached gets none, even for its last digit.
+        """
         largest, baseline = self._largest, self._baseline
         if not is_float(self._name) and np.count_nonzero(largest) <= max(_MOSTLY_STEADY * largest.size, 8):
             return Allowance(largest, np.stack([baseline, *self._taken]) if self._taken else baseline[None][:0])
@@ -84,14 +87,14 @@ class Moves:
 
 
 def _underflow(dtype: np.dtype[Any], precision: str) -> float:
-    """A GPU flushes fp32 to zero below its normal range, and fp16 has coarse steps there."""
+    """Returns the error near zero. A GPU flushes fp32 below its normal range, and fp16 has coarse steps there."""
     if precision == "fp16" or dtype == np.float16:
         return float(np.finfo(np.float16).smallest_subnormal)
     return float(ml_dtypes.finfo(np.float64 if dtype == np.float64 else np.float32).tiny)  # type: ignore[no-untyped-call]
 
 
 def excess(got: Array, want: Array, allowance: Allowance, shown: Array | None, times: float = 1) -> Excess:
-    """The two have one shape. `times` widens the allowance of all but whole numbers."""
+    """Holds a tensor to its allowance. Both sides have one shape. `times` widens it for all but whole numbers."""
     if not want.size or want.dtype.kind == "O":
         return Excess(math.inf if want.size and not np.array_equal(got, want) else 0.0)
     bounds, excused = allowance.bounds, None
@@ -139,7 +142,7 @@ def excess(got: Array, want: Array, allowance: Allowance, shown: Array | None, t
 def ranking_excess(
     got: Array, want: Array, ranking: Ranking, entries: Array, allowance: Allowance, times: float
 ) -> Excess:
-    """An index may differ where its entry and the right one's are within their allowances of each other."""
+    """Judges indices. One may differ where its entry and the right one's are within their allowances of each other."""
     axis = ranking.axis % max(entries.ndim, 1)
     if not want.size or not entries.size:
         return Excess()

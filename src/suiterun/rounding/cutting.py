@@ -23,7 +23,7 @@ def given_name(name: str) -> str:
 
 
 def cut_points(graph: onnx.GraphProto, traits: Traits, precision: str) -> list[str]:
-    """Wherever a value can jump, and often enough between. They leave the fusions of quantized layers whole."""
+    """Chooses cuts wherever a value can jump, and often enough between. The fusions of quantized layers stay whole."""
     made = {name for node in graph.node for name in node.output if not traits.get(name, UNKNOWN).fixed}
     points: dict[str, None] = {}
     for node in graph.node:
@@ -90,7 +90,7 @@ def expose(model: onnx.ModelProto, values: list[onnx.ValueInfoProto]) -> None:
 
 
 def cut_open(model: onnx.ModelProto, tensors: Mapping[str, tuple[int, int]]) -> None:
-    """In place. Each tensor comes with its type and rank."""
+    """Cuts the model open in place, at these tensors. Each comes with its type and rank."""
     graph = model.graph
     for node in all_nodes(graph.node):
         for position, name in enumerate(node.input):
@@ -108,7 +108,7 @@ def cut_open(model: onnx.ModelProto, tensors: Mapping[str, tuple[int, int]]) -> 
 
 
 def round_as_read(graph: onnx.GraphProto, names: Collection[str]) -> None:
-    """In a graph that is cut open: an output that is only ever quantized is given as its readers see it.
+    """Makes a cut graph give each output that is only ever quantized as its readers see it.
 
     A quantizer keeps a Relu's name for the layer before it, and leaves the Relu's work to the quantization.
     """

@@ -67,7 +67,7 @@ class Weighing:
             return self.without_allowance(error)
 
     def without_allowance(self, error: CannotMeasure | ProvesNothing) -> Verdict:
-        """The fixed default decides, unless the suite asks for `measured`."""
+        """Judges by the fixed default, unless the suite asks for `measured`."""
         why = f"rounding could not be measured: {error}" if isinstance(error, CannotMeasure) else str(error)
         if self.is_asked:
             raise ReferenceFailed(f"{why}\ngive this model a `tolerance` in numbers, or other `inputs`") from None
@@ -117,7 +117,7 @@ class Weighing:
         return bool(self.reader.beyond_default(self.answer.outputs, self.expected, self.names))
 
     def _require_proof(self, measurement: Measurement, whole: Readings, try_other_inputs: bool) -> None:
-        """Wrong outputs are held to the same bound as this answer needs."""
+        """Raises ProvesNothing if zeros, or the outputs for other inputs, would pass the bound that this answer needs."""
         words = "rounding explains so much here that {} would pass, which proves nothing"
         needs_jump = whole.share > 1
         if self.reader.blind_to(zeros_like(self.expected), measurement, self.expected, self.names, needs_jump):
@@ -145,7 +145,10 @@ class Weighing:
         return as_margin(max([share, *self.found.margins.values()]))
 
     def passed(self, whole: Readings, share: float, how: str = "") -> Verdict:
-        """`whole` is of the real outputs. A gross error in them is never a plain pass."""
+        """Returns a pass.
+
+        `whole` has the readings of the real outputs, in which a gross error always gets a warning.
+        """
         gross = {name: own.excess.gross for name, own in whole.items() if own.excess.gross}
         sizes = [f"{name} is off by {off:.2g} among values of about {size:.2g}" for name, (off, size) in gross.items()]
         words = "{}: rounding explains an error of over 5% here, so this pass proves nothing about errors of that size"
@@ -201,7 +204,7 @@ def _explanation(share: float) -> str:
 
 
 def read_in_pieces(measurer: Measurer, reader: AllowanceReader, step: Step, names: list[str]) -> Readings:
-    """Of the outputs `names`, and of the tensors at the cuts. Raises CannotMeasure or ProvesNothing.
+    """Reads the outputs `names` and the tensors at the cuts. Raises CannotMeasure or ProvesNothing.
 
     A file that is wired in another way may give a name to another tensor. So a cut that is far off is closed, to see
     whether the difference is gone by the next one. A real fault's is not.

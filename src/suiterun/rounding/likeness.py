@@ -50,7 +50,7 @@ def _by_place(moves: Array, overall: float) -> Any:
 
 
 def _by_class(moves: Array, sizes: Array) -> Array:
-    """For each class of sizes, the median move in it or in a neighbouring one, whichever is most."""
+    """Returns the median move for each class of sizes, or that of a neighbouring class if it is larger."""
     classes, medians = _classes_of(sizes), np.zeros(_CLASSES + 2, moves.dtype)
     for number in np.unique(classes[classes > 0]):
         medians[number + 1] = _lower_median(moves[classes == number], 0)

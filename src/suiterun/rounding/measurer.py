@@ -59,7 +59,7 @@ class CutGraph(NamedTuple):
 
 
 class Measurer:
-    """For one model on one target. Its methods raise CannotMeasure."""
+    """Measures rounding for one model on one target. Its methods raise CannotMeasure."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Measurer:
         deadline: float | None = None,
         runs_once: bool = False,
     ) -> None:
-        """With `runs_once`, the job's worker has no more use for its model by the time that an answer is judged."""
+        """Pass `runs_once` if the job's worker is done with its model by the time that an answer is judged."""
         self.precision, self._runs_once = spec.precision, runs_once
         self._spec, self._tested, self._slot, self._deadline = spec, tested, slot, deadline
         self._runtimes = list(spec.runtimes)  # Less those that could not load it.
@@ -87,7 +87,7 @@ class Measurer:
         return _decoded(self._cached(("whole", closer), [step.feeds, expected], compute))
 
     def noisy_outputs(self, step: Step) -> list[str]:
-        """Those that two runs without seeds give differently. There are none where that cannot be tried."""
+        """Returns the outputs that differ between two runs without seeds, or none if that cannot be tried."""
         if not (self._spec.model and self._spec.model.facts.random):
             return []
         try:
@@ -100,11 +100,11 @@ class Measurer:
         return self._nudged(step, {}).steps.can_jump
 
     def of_runs(self, step: Step, baseline: Values, runs: Iterable[Values]) -> Measurement:
-        """From runs that the caller has made with `run_nudged`. It is not cached."""
+        """Returns the measurement of runs that the caller has made with `run_nudged`. It is not cached."""
         return _decoded(self._gathered(self._nudged(step, {}), baseline, runs, keeps_all=False))
 
     def run_nudged(self, step: Step, pattern: Array, baseline: Values, nudged: "Nudged | None" = None) -> Values:
-        """`baseline` has the outputs without nudges, if they are known yet."""
+        """Runs the nudged graph once. `baseline` has the outputs without nudges, if they are known yet."""
         model = (nudged or self._nudged(step, {})).model
         drawn = self._on_reference(model, _with_pattern(step, pattern))
         if all(stays_finite(*pair) for pair in _paired(baseline, drawn)):
@@ -113,7 +113,7 @@ class Measurer:
         return self._on_reference(model, _with_pattern(step, pattern - 1))
 
     def outputs(self, step: Step) -> Values:
-        """The reference's, for other inputs."""
+        """Returns the reference's outputs for other inputs."""
 
         def compute() -> tuple[dict[str, Any], Values]:
             return {}, self._on_reference(self._nudged(step, {}).model, _with_pattern(step, NO_NUDGES))
@@ -121,7 +121,7 @@ class Measurer:
         return self._cached(("outputs",), [step.feeds], compute)[1]
 
     def pieces(self, step: Step, closed: Collection[str]) -> CutGraph:
-        """Cut wherever both files have the tensor, except at those that are `closed`."""
+        """Cuts the graph wherever both files have the tensor, except at the tensors that are `closed`."""
 
         def compute() -> tuple[dict[str, Any], Values]:
             model, names = self._variants_of(self._model).exposing_cut_points(step.feeds, self._spec.precision)
@@ -170,7 +170,7 @@ class Measurer:
         return runtime_key(target, self._slot_for(target))
 
     def _slot_for(self, target: Target) -> WorkerSlot:
-        """The job's own worker is otherwise busy with the next case."""
+        """Returns a companion slot, unless the job's own worker has no next case to run."""
         is_free = self._runs_once and worker_key(target) == worker_key(self._tested.target)
         return self._slot if is_free else self._slot.companion(target)
 
@@ -237,7 +237,7 @@ class Measurer:
         return header, {"allowances": allowances, "baseline": kept}
 
     def _on_reference(self, model: Model, step: Step) -> Values:
-        """On the first runtime that can run it."""
+        """Runs a variant on the first runtime that can run it."""
         limits = self._tested.limits
         limits = replace(limits, timeout=limits.timeout * _SLOWER, memory=None)
         for target in list(self._runtimes):
@@ -272,7 +272,7 @@ def _with_pattern(step: Step, pattern: Array) -> Step:
 
 @functools.cache
 def patterns_of(draws: int, paired: bool) -> Sequence[Array]:
-    """Each value is half a nudge to a whole one, up or down. They are the same on every machine."""
+    """Returns each draw's nudges, the same on every machine. Each is half a nudge to a whole one, up or down."""
     uniform = np.random.Generator(np.random.PCG64(0)).random((draws, PATTERN_LENGTH)) - 0.5
     patterns = uniform + np.copysign(0.5, uniform)
     return [sign * pattern for pattern in patterns[: draws // 2] for sign in (1, -1)] if paired else list(patterns)

@@ -64,7 +64,7 @@ class NoiseWriter:
         return self._constants[key]
 
     def pattern(self, around: float, size: float, dtype: int) -> str:
-        """`around`, give or take `size`."""
+        """Returns a tensor whose values lie within `size` of `around`."""
         if (around, size, dtype) not in self._patterns:
             nodes, self.nodes = self.nodes, self.preamble
             self._patterns[around, size, dtype] = self.pattern_sized_by(around, self.constant([size], dtype), dtype)
@@ -97,7 +97,7 @@ class NoiseWriter:
         return self.node("Reshape", self.node("Slice", self.node("Tile", pattern, repeats), start, end), shape)
 
     def _without_zeros(self, shape: str) -> str:
-        """To Reshape, 0 does not mean empty. 1 broadcasts to an empty axis too."""
+        """Replaces each 0 in a shape by 1, which also fits an empty axis. To Reshape, 0 does not mean empty."""
         if self._opset >= _MAX_TAKES_INTEGERS:
             return self.node("Max", shape, self.constant([1]))
         is_empty = self.node("Cast", self.node("Equal", shape, self.constant([0])), to=TensorProto.INT64)

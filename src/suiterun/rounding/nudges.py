@@ -18,7 +18,7 @@ _TERMS_IN_A_NUDGE = 1024
 
 
 class Nudge:
-    """Of one tensor. A size is a number, or the name of a tensor of one value."""
+    """Writes the nudges of one tensor. A size is a number, or the name of a tensor of one value."""
 
     def __init__(self, writer: NoiseWriter, name: str, trait: Trait) -> None:
         self._writer, self._trait = writer, trait
@@ -32,7 +32,7 @@ class Nudge:
         self._value = self._writer.node("Add", self._value, self._noise(0, size, extent))
 
     def absolute_by_block(self, share: float, length: int) -> None:
-        """By a share of the largest magnitude in each run of `length` values."""
+        """Nudges by a share of the largest magnitude in each run of `length` values."""
         writer = self._writer
         blocks = writer.node("Reshape", self._value, writer.constant([-1, 1, length]))
         largest = writer.node("GlobalMaxPool", writer.node("Abs", blocks))
@@ -41,7 +41,7 @@ class Nudge:
         self._value = writer.node("Reshape", nudged, writer.node("Shape", self._value))
 
     def relative_unless_masked(self, size: float, extent: Extent) -> None:
-        """For a Softmax's scores. In a row that is wholly masked, a relative nudge would pick one entry at random."""
+        """Nudges a Softmax's scores. In a wholly masked row, a relative nudge would pick one entry at random."""
         writer = self._writer
         capped = writer.node("Max", self._value, writer.constant([_MASKING], self.dtype, scalar=True))
         self._value = writer.node("Add", self._value, writer.node("Mul", capped, self._noise(0, size, extent)))
@@ -75,7 +75,7 @@ class Nudge:
 
 
 def known_growth(node: onnx.NodeProto, traits: Traits) -> float | None:
-    """For a pool, or a product with constant weights: how many nudges its sums are worth."""
+    """Returns how many nudges the sums of a pool or a product are worth. A sum's error grows as its length's root."""
     is_product = node.op_type in operators.MATRIX_PRODUCTS and len(node.input) > 1
     dims = traits.get(node.input[1], UNKNOWN).dims if is_product else None
     if node.op_type in ("AveragePool", "LpPool"):
@@ -90,7 +90,7 @@ def known_growth(node: onnx.NodeProto, traits: Traits) -> float | None:
 
 
 def grown(size: float, node: onnx.NodeProto, result: str, writer: NoiseWriter, dtype: int) -> float | str:
-    """For sums whose length shows only in the run: a tensor of one value, which is at least `size`."""
+    """Returns the size for a sum whose length shows only in the run: a tensor of one value, at least `size`."""
     if not (terms := _terms(node, result, writer, dtype)):
         return size
     growing = writer.node("Mul", writer.node("Sqrt", terms), writer.constant([size / _TERMS_IN_A_NUDGE**0.5], dtype))

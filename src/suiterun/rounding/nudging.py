@@ -39,7 +39,7 @@ class CoarseSteps(NamedTuple):
 def nudge_graph(
     model: onnx.ModelProto, inputs: Traits, precision: str, rough: Mapping[str, float], judged_apart: Collection[str]
 ) -> CoarseSteps:
-    """In place. `rough` has the errors of approximate operators. Jumps of the tensors `judged_apart` do not count."""
+    """Nudges a model in place. `rough` has approximate operators' errors. Jumps of `judged_apart` do not count."""
     nudger = _Nudger(model, precision, rough, judged_apart)
     traits = nudger.analysis.of_graph(model.graph, {}, inputs)
     mixes_widths = bool(precision_changes(model.graph, traits))
@@ -164,13 +164,13 @@ class _Scope:
         return nudge_of(DTYPE_NAMES[trait.dtype], self.precision)
 
     def _weight_error(self, node: onnx.NodeProto, trait: Trait) -> float:
-        """A long sum's error belongs here too, since it stays where the terms cancel."""
+        """Returns the nudge that stands for large weights and long sums. A sum's error stays where its terms cancel."""
         of_sums = NUDGES["fp64" if trait.dtype == TensorProto.DOUBLE else "fp32"]
         of_sums *= known_growth(node, self.traits) or 1
         return max(self._size(trait), of_sums, NUDGES["tf32"] if self.precision == "tf32" else 0)
 
     def _as_read(self, name: str, trait: Trait, node: onnx.NodeProto) -> str:
-        """What arithmetic made has had its nudge already."""
+        """Nudges an operand as the node reads it, unless arithmetic made it and it has had its nudge already."""
         if node.op_type in ("Resize", "Upsample"):  # Its weights come from coordinates in fp32.
             nudge = Nudge(self.writer, name, trait)
             nudge.relative(self._size(trait))
@@ -249,7 +249,7 @@ class _Scope:
         nudge.finish(name)
 
     def _result_size(self, made: str, node: onnx.NodeProto, trait: Trait, dtype: int) -> float | str:
-        """With room for the error that builds up inside the node. Sums are taken to be kept in fp32 or better."""
+        """Returns a result's nudge, with room for the error inside the node. Sums are taken to be in fp32 or better."""
         size = self._size(trait)
         if node.op_type in operators.RECURRENT:
             return size * _RECURRENT_ROUNDINGS

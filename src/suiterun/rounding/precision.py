@@ -17,6 +17,6 @@ def coarser(first: str, second: str) -> str:
 
 
 def nudge_of(dtype: str, precision: str) -> float:
-    """For a tensor of this type, where a target or a model computes in `precision`."""
+    """Returns the nudge for a tensor of this type, where a target or a model computes in `precision`."""
     own = NUDGES[BY_TYPE.get(dtype, "fp32")]
     return own if precision == "fp32" or precision in _OF_PRODUCTS else max(own, NUDGES[precision])

@@ -23,7 +23,7 @@ class ProvesNothing(Exception):
 
 
 class TensorReading(NamedTuple):
-    """Of one tensor."""
+    """How far one tensor is beyond its allowance."""
 
     excess: Excess
     got: Array
@@ -31,7 +31,7 @@ class TensorReading(NamedTuple):
     times: float  # The suite's `measured`.
 
     def words(self, name: str, advises: bool) -> str:
-        """No factor is advised for a gross error, since it would hide a bug."""
+        """Describes the error. No factor is advised for a gross one, since that would hide a bug."""
         found, size = self.excess, self.want.size
         which = (
             f"its {size:,} values, taken together," if found.only_together else f"{found.wrong:,} of {size:,} values"
@@ -43,17 +43,20 @@ class TensorReading(NamedTuple):
         return f"{what}; it would pass with measured: {rounded_up(found.share * self.times)}"
 
     def is_explained(self, can_jump: bool) -> bool:
-        """A step that flips upstream shows in other places than those that the nudges flipped."""
+        """Whether rounding explains the error. A step that flips may show in other places than the nudges flipped."""
         return self.excess.share <= 1 or (can_jump and self.excess.roughly)
 
     def passes(self, can_jump: bool) -> bool:
-        """A lone whole number does not count: on the edge of a step, it may well flip to any value that is tried."""
+        """Whether wrong values would pass.
+
+        A lone whole number never counts, since on a step's edge it may flip to any.
+        """
         is_lone_step = self.want.size == 1 and abs(self.want.item()) % 1 == 0
         return self.is_explained(can_jump) and not is_lone_step
 
 
 class Readings(dict[str, TensorReading]):
-    """For each output, its tensor that is furthest beyond its allowance."""
+    """The reading of each output. An output with several tensors has that of the one furthest beyond its allowance."""
 
     @property
     def share(self) -> float:
@@ -82,7 +85,7 @@ class AllowanceReader(NamedTuple):
     feeds: Values
 
     def tolerance(self, name: str) -> Tolerance:
-        """A tensor inside the graph has the most that any output has."""
+        """Returns an output's tolerance. A tensor inside the graph gets the widest that any output has."""
         if name in self.fixed.tolerances:
             return self.fixed.tolerances[name]
         outputs = self.fixed.tolerances.values()

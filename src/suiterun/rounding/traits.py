@@ -90,7 +90,7 @@ class Analysis:
         self.opsets = opsets_of(model)
 
     def of_graph(self, graph: onnx.GraphProto, outer: Traits, inputs: Traits) -> Traits:
-        """The nodes must be in their order of execution."""
+        """Returns the traits of a graph's tensors. The nodes must be in their order of execution."""
         own = {tensor.name: _constant(tensor) for tensor in graph.initializer} | dict(inputs)
         for sparse in graph.sparse_initializer:
             own[sparse.values.name] = Trait(sparse.values.data_type, fixed=True, dims=tuple(sparse.dims))
@@ -107,7 +107,7 @@ class Analysis:
         return traits
 
     def of_subgraph(self, node: onnx.NodeProto, graph: onnx.GraphProto, outer: Traits) -> Traits:
-        """A value that a loop carries is whole if it starts so and stays so."""
+        """Returns the traits in a subgraph. A value that a loop carries is whole if it starts so and stays so."""
         given = [outer.get(name, UNKNOWN) for name in node.input][-len(graph.input) :]
         inputs = {}
         for value, start in zip(graph.input, given, strict=False):
@@ -175,7 +175,7 @@ class Analysis:
         ]
 
     def _result_types(self, node: onnx.NodeProto, traits: Traits) -> list[int]:
-        """From the operator's signature. ONNX's inference stops at the first operator that it does not know."""
+        """Reads the results' types from the operator's signature. ONNX's inference stops at an unknown operator."""
         given = [traits.get(name, UNKNOWN).dtype for name in node.input]
         first_float = next((dtype for dtype in given if dtype in FLOAT_BITS), TensorProto.UNDEFINED)
         stated = next((own for name, own in attributes(node).items() if name in ("to", "dtype", "output_dtype")), 0)

@@ -54,7 +54,7 @@ class _Fed(NamedTuple):
 
 
 class Variants:
-    """Its methods raise InputError for a graph that cannot be rewritten."""
+    """Makes and keeps the variants of one model. Its methods raise InputError for a graph that cannot be rewritten."""
 
     def __init__(self, model: Model, cache: Cache) -> None:
         self._model, self._files = model, DerivedModels(model, cache)
@@ -66,7 +66,7 @@ class Variants:
         self._files.close()
 
     def nudged(self, feeds: Values, precision: str, rough: _Rough, at_cuts: Values) -> Nudged:
-        """Cut open first, if `at_cuts` has the values of tensors."""
+        """Returns the nudged graph. It is cut open first, if `at_cuts` has the values of tensors."""
         return self._nudged(_Fed.of(feeds), precision, rough, self._cuts_for(at_cuts))
 
     def exposing_cut_points(self, feeds: Values, precision: str) -> tuple[Model, list[str]]:
@@ -104,7 +104,7 @@ class Variants:
 
     @functools.cached_property
     def _made(self) -> Traits:
-        """Of the tensors that the main graph's own nodes make."""
+        """The traits of the tensors that the main graph's own nodes make."""
         own = {name for node in self._copy().graph.node for name in node.output}
         proto = _guarded(lambda: _inlined(self._copy()))
         inputs = _inputs(proto, _Fed(frozenset(self._model.facts.required), frozenset()))
@@ -112,7 +112,7 @@ class Variants:
         return {name: trait for name, trait in traits.items() if name in own}
 
     def _cuts_for(self, at_cuts: Values) -> _Cuts:
-        """A float has the width that it has in this graph."""
+        """Returns each cut's name, type and rank. A float has the width that it has in this graph."""
         own = {name: self._made[name].dtype for name in at_cuts}
         return tuple(
             (name, own[name] if own[name] in FLOAT_BITS else _type_of(value), value.ndim)
@@ -179,7 +179,7 @@ def _guarded(rewrite: Callable[[], _Result]) -> _Result:
 
 
 def _without_seeds(proto: onnx.ModelProto) -> None:
-    """A seed would hide that an output depends on one runtime's generator."""
+    """Removes the seeds, which would hide that an output depends on one runtime's generator."""
     for node in all_nodes(proto.graph.node):
         for seed in [item for item in node.attribute if item.name == "seed"]:
             node.attribute.remove(seed)
@@ -210,14 +210,17 @@ def _inputs(proto: onnx.ModelProto, fed: _Fed) -> dict[str, Trait]:
 
 
 def _keep_inputs(proto: onnx.ModelProto, names: Collection[str]) -> None:
-    """An initializer that is not fed is then a constant."""
+    """Removes all other inputs, so that an initializer that is not fed becomes a constant."""
     for position in reversed(range(len(proto.graph.input))):
         if proto.graph.input[position].name not in names:
             del proto.graph.input[position]
 
 
 def keep_weights_outside(model: onnx.ModelProto, folder: Path) -> None:
-    """In place. The folder already holds the files of the weights that were external."""
+    """Moves large tensors out of the graph and small ones in, so that copies are cheap.
+
+    `folder` has the external ones.
+    """
     with open(folder / f"{folder.name}.weights", "xb") as stream:
         for tensor in all_tensors(model):
             if math.prod(tensor.dims) <= SMALL:
@@ -242,7 +245,7 @@ def _move_out(tensor: onnx.TensorProto, stream: BinaryIO) -> None:
 
 
 def _holds_whole_floats(tensor: onnx.TensorProto, folder: Path) -> bool:
-    """As a causal mask does. Real weights show in their first block that they do not."""
+    """Whether a tensor holds only whole numbers, as a causal mask does. Real weights fail in their first block."""
     if tensor.data_type not in FLOAT_BITS:
         return False
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)

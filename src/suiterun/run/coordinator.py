@@ -112,7 +112,10 @@ class Coordinator:
         return job not in self.results
 
     def await_proof(self, failure: Result) -> None:
-        """It stands only if the run ends before its job has a result."""
+        """Holds back a failure that a known one may explain.
+
+        It stands only if the run ends before its job has a result.
+        """
         self._unproved[failure.id] = failure
 
     def reproduced(self, target: str) -> list[tuple[Origin, str]]:
@@ -163,7 +166,7 @@ class Coordinator:
         self._profiles.append(Profile(model=trace.model, target=trace.target, trace=name, operators=trace.costs))
 
     def close(self, command: tuple[str, ...], seconds: float, pool_errors: list[RunError]) -> Run:
-        """No verdict changes after this."""
+        """Ends the run's jobs, and returns the run. No verdict changes after this."""
         with self._lock:
             for failure in self._unproved.values():
                 self.results.setdefault(failure.id, failure)
@@ -171,7 +174,7 @@ class Coordinator:
             if journal:
                 journal.close()
         plan, jobs = self.plan, with_gaps_as_warnings(list(self._every_result()))
-        self.results = {}  # Or they would stay beside the history's copies of them.
+        self.results = {}  # Otherwise they would stay beside the history's copies of them.
         jobs = [self._with_fail_on(job) if job.gaps else job for job in jobs]
         run = Run(
             format=FORMAT,
@@ -201,7 +204,7 @@ class Coordinator:
         self.results = {job.id: job for job in run.jobs if (job.model, job.target) in failing}
 
     def with_findings(self, run: Run, groups: list[list[Result]]) -> Run:
-        """The failures of a group share the finding about whichever of them was narrowed."""
+        """Gives each failure the finding about whichever of its group was narrowed."""
         with self._lock:
             shared: dict[str, Finding] = {}
             for jobs in groups:

@@ -78,7 +78,10 @@ class Journal:
         self._descriptor = os.open(folder.path / folder.journal, os.O_WRONLY | os.O_APPEND)
 
     def add(self, result: Result) -> None:
-        """Not synced: the kernel has it even if we are killed, and a sync a line adds a third to a fast run."""
+        """Appends a result without a sync, which would add a third to a fast run.
+
+        The kernel keeps it if we are killed.
+        """
         line = self._encoder.encode(result) + b"\n"
         while line:
             line = line[os.write(self._descriptor, line) :]

@@ -39,7 +39,7 @@ def open_cache(request: Request) -> Cache:
 
 
 def load_suites(request: Request, bare_targets: Sequence[str] = (DEFAULT_TARGET,)) -> list[Loaded]:
-    """Models with no suite make one, on `bare_targets` unless --target says."""
+    """Loads the suites. Models with no suite make one, which runs on `bare_targets` unless --target is given."""
     everything, bare = (*request.sources, *request.models), request.bare_models
     if not everything:
         raise UsageError("name a suite, a model or a test folder; `suiterun --help` says more")
@@ -71,7 +71,7 @@ def _read_suites(sources: Sequence[str]) -> list[Loaded]:
 
 
 def plan_suites(request: Request, suites: list[Loaded], cache: Cache) -> list[Plan]:
-    """Raises SuiteError with the mistakes of them all."""
+    """Plans all the suites. Raises SuiteError with the mistakes of them all."""
     plans = []
     problems: list[Problem] = []
     for _, suite in suites:

@@ -113,14 +113,17 @@ def groups_to_narrow(run: Run) -> list[list[Result]]:
 
 
 def in_rounds(groups: list[list[Result]], run: Run, plan: Plan) -> list[list[list[Result]]]:
-    """One group of each likely bug, then a second of each, and then the rest. Wrong answers and small models lead."""
+    """Orders triage: one group of each likely bug, a second of each, and the rest.
+
+    Wrong answers and small models lead.
+    """
     operators = {(batch.spec.name, batch.target.name): batch.spec.load.model.facts.operators for batch in plan.batches}
     ran = {(job.model, job.target) for job in run.jobs if job.status != "skipped"} & operators.keys()
     used = Counter((target, op) for model, target in ran for op in operators[model, target])
     failed = Counter((job.target, job.cause, op) for job, *_ in groups for op in operators[job.model, job.target])
 
     def likely_bug(job: Result) -> tuple[object, ...]:
-        """The operator to suspect is the one whose models most often fail so."""
+        """Guesses a failure's bug. The operator to suspect is the one whose models most often fail in this way."""
 
         def suspicion(op: str) -> tuple[float, str]:
             return failed[job.target, job.cause, op] / math.sqrt(used[job.target, op]), op

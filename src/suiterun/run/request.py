@@ -93,7 +93,7 @@ def _as_text(words: list[str]) -> tuple[str, ...]:
 
 
 def _from_here(source: str) -> str:
-    """A reader's checkout is not where the build agent's was."""
+    """Makes a path relative, since a reader's checkout is not where the build agent's was."""
     here = os.path.join(os.getcwd(), "")
     if f"{source}/".startswith(here):
         relative = source[len(here) :].strip("/")

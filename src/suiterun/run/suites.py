@@ -70,7 +70,10 @@ class SuiteRuns:
         return paths
 
     def _withdraw_last_run(self, folder: OutputFolder, source: str) -> None:
-        """Its reports go at once, so that a kill leaves no stale green. The rest waits: a suite may need it."""
+        """Removes the last reports at once, so that a kill leaves no stale green.
+
+        A suite may still need the other files.
+        """
         folder.withdraw_reports()
         if not (self.request.resume or self.request.rerun_failed):
             folder.withdraw([folder.journal])
@@ -85,13 +88,13 @@ class SuiteRuns:
         return [DEFAULT_TARGET, *names], notes
 
     def _earlier(self, plan: Plan, folder: OutputFolder) -> journal.Earlier:
-        """Raises UsageError if the run that is to be continued cannot be."""
+        """Returns what the last run leaves to this one. Raises UsageError if that run cannot be continued."""
         if self.request.rerun_failed:
             return journal.to_keep_on_rerun(folder)
         return journal.to_resume(folder, plan) if self.request.resume else journal.Earlier()
 
     def _url_of(self, folder: OutputFolder) -> str:
-        """With several suites, each has its folder inside the one that is published."""
+        """Returns the URL of a suite's folder. With several suites, each has a folder inside the published one."""
         url, is_one = self.request.report_url, len(set(self.request.sources)) <= 1 or self.request.bare_models
         return url if is_one or not url else f"{url.rstrip('/')}/{quote(folder.path.name)}"
 
@@ -122,7 +125,7 @@ class SuiteRuns:
 
 
 def _is_one_file(suites: list[Loaded]) -> bool:
-    """Such a run seldom needs a second worker at once."""
+    """Whether the run has a single model file. Such a run seldom needs a second worker at once."""
     paths = [keys.path.value for _, suite in suites for layers in suite.models.values() for keys in layers if keys.path]
     return len(paths) == 1 and paths[0].endswith(MODEL_SUFFIXES) and not is_glob(paths[0])
 

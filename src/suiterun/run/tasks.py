@@ -42,7 +42,7 @@ def targets_of(plan: Plan) -> list[Target]:
 def reference_task(
     batch: Batch, cases: Iterable[Case], runtime: TargetInfo, then: Callable[[References], list[Task]]
 ) -> Task:
-    """`then` is called whatever happens."""
+    """Returns the task that computes a batch's reference outputs. `then` is called whatever happens."""
     spec, load = batch.spec, batch.spec.reference
     assert load
     identity = digest_of(runtime_identity(runtime), own_build())
@@ -129,7 +129,7 @@ class TaskMaker:
                 self.coordinator.handle(job)
             return self._closing(batch)(failure)
 
-        # Or a long sweep would give no result until all of its references were made, though no GPU waits for them.
+        # Otherwise a long sweep gives no result until all its references are made, though no GPU waits for them.
         urgent = batch.part > 0 and self._uses_no_gpu
         return Task(batch.target, run_batch, work, take, then, _weight(batch), urgent)
 

@@ -99,6 +99,8 @@ def _rows(stored: _Stored, start: int) -> Iterator[Array]:
 
 
 class SavedInputs(SampleSource, frozen=True):
+    """What `polygraphy run --save-inputs` writes: a JSON list of iterations, each of which is one sample."""
+
     def total(self) -> int:
         return sum(1 for _ in self._iterations())
 

@@ -34,7 +34,7 @@ class Stacked(NamedTuple):
 
 
 def read_batches(samples: SampleSet, start: int = 0, stop: int | None = None) -> Iterator[Stacked]:
-    """Of the samples from `start` to `stop`, counted from 0. Raises InputError."""
+    """Yields the batches of the samples from `start` to `stop`, counted from 0. Raises InputError."""
     stop = samples.count if stop is None else stop
     stream = samples.source.read(start)
     labels = itertools.islice(read_labels(samples.labels.path), start, None) if samples.labels else iter(())
@@ -65,7 +65,10 @@ def _stacked(samples: SampleSet, tags: list[Tag], taken: list[Sample]) -> Stacke
 
 
 def _marked_by(mask: Array) -> Array | None:
-    """None for a mask that is added to scores, in which 0 marks a token."""
+    """Returns the positions that a mask marks as tokens.
+
+    A mask that is added to scores marks them by 0, and gives None.
+    """
     return mask != 0 if np.isin(mask, (0, 1)).all() and mask.any(axis=1).all() else None
 
 
@@ -105,7 +108,7 @@ def _joined(name: str, declared: ValueType, rows: list[Values], tags: list[Tag])
 
 
 def _is_zeros_and_ones(name: str, value: Array, wanted: str) -> bool:
-    """A mask is the same in any type. Whole numbers for another float input may be pixels that were never scaled."""
+    """Whether the values are a mask, which is the same in any type. Other whole numbers may be unscaled pixels."""
     may_be_mask = wanted != "string" and (not is_float(wanted) or "mask" in name.lower())
     return may_be_mask and value.dtype.kind in "biu" and bool(np.isin(value, (0, 1)).all())
 
@@ -120,7 +123,7 @@ class Survey(msgspec.Struct):
 
 
 def survey(samples: SampleSet, cache: Cache) -> Survey:
-    """Raises InputError."""
+    """Reads every sample once, and returns what planning must know of them. Raises InputError."""
     contents = [cache.contents.hold(path) for path in samples.paths()]
     key = digest_of("survey", own_build(), ascii(samples.without_paths()), contents)
     if (stored := cache.get(key)) is not None:

@@ -11,7 +11,7 @@ from suiterun.storage.contents import Contents
 
 
 class SampleFeeds:
-    """It reads on from the last draw, and only for another one opens the files again."""
+    """Gives one batch of samples for each draw. It reads on from the last draw, and reopens the files for any other."""
 
     def __init__(self, inputs: InputSpec, contents: Contents) -> None:
         assert inputs.samples

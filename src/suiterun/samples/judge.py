@@ -112,7 +112,7 @@ class EverySample:
         return replace(counted if counted.cause else last, margin=margin, rounding=rounding, warnings=warnings)
 
     def summary(self, failing: Rows | None) -> Samples:
-        """`failing` is the batch at which something other than a comparison ended the job."""
+        """Returns the job's figures. `failing` is the batch at which something other than a comparison ended it."""
         worst = [sample for _, sample in self._worst.values()]
         if failing:
             worst = [WorstSample(tag.number, tag.name) for tag in failing.samples[:_LISTED]]

@@ -59,7 +59,7 @@ class Pictures(SampleSource, frozen=True):
 
 
 def find_files(location: str, literal_root: str) -> dict[str, str]:
-    """Their paths by name, in order. `literal_root` is the suite's folder, whose brackets and stars are not a glob."""
+    """Returns the files' paths by name, in order. `literal_root`, the suite's folder, is not read as a glob."""
     root = literal_root if location.startswith(literal_root + "/") else ""
     if os.path.isdir(location):
         base, pattern = location, "**"

@@ -50,7 +50,10 @@ class Sampled(NamedTuple):
 def plan_samples(
     settings: ModelSettings, inputs: InputsToFill, cache: Cache, diagnostics: Diagnostics, publishes: bool
 ) -> Sampled:
-    """Whatever is wrong with them is a mistake in the suite. Raises Reported."""
+    """Finds and checks a model's samples.
+
+    Whatever is wrong with them is a mistake in the suite, and raises Reported.
+    """
     keys = settings.samples
     assert keys
     if not keys.is_whole:
@@ -122,7 +125,7 @@ class _Sampling:
         return Sampled(samples, spans, [*self.warnings, *of_kind("unused", self._overruled(spans))], self.is_published)
 
     def _overruled(self, spans: dict[str, Dimension]) -> Iterator[str]:
-        """Sizes under `defaults` are there for other models."""
+        """Yields the model's own `dims` that the samples overrule. Those under `defaults` may be for other models."""
         for name, given in self.settings.dims.items():
             asked, found = self.inputs.declared.get(name), spans.get(name)
             if asked and found and given.scope != EVERY_MODEL and not asked.low <= found.high <= asked.high:
@@ -223,7 +226,7 @@ class _Sampling:
         return Text((File(path), File(tokenizer)), *taking, truncation, self.is_published)
 
     def _fixed_size(self, names: list[str], axis: int) -> int | None:
-        """In either file, or by a `shape`."""
+        """Returns the size of an axis that either file fixes, or that a `shape` does."""
         shapes = [
             facts.inputs[name].shape or () for facts in self.inputs.models for name in names if name in facts.inputs
         ]

@@ -21,7 +21,7 @@ _ROUNDING = 1e-9  # So that 98 of 100 meets 0.98.
 
 
 class Picks(NamedTuple):
-    """Of some vectors. The entries are those of the one in which the target strays furthest."""
+    """How two sides picked in some vectors. The entries are those of the vector in which the target strays furthest."""
 
     disagreeing: int
     is_lost: bool  # The reference picks the label, and the target does not.
@@ -38,7 +38,7 @@ class Tally:
         self._reference_picks: Counter[int] = Counter()
 
     def add(self, got: Array, want: Array, label: int | None) -> Picks:
-        """With a label, there is one vector."""
+        """Counts some vectors. With a label, there is only one."""
         best, self.classes = want.argmax(axis=1), want.shape[1]
         agrees = is_among_best(got, best, self.top)
         self.vectors += len(want)
@@ -70,14 +70,14 @@ class Tally:
         return sum(times * self._reference_picks[label] for label, times in self._labels.items()) / self.labelled**2
 
     def is_near_chance(self) -> bool:
-        """With few samples, halfway from chance to every one is enough."""
+        """Whether the reference does little better than chance. With few samples, halfway to all right is enough."""
         chance = self.chance()
         lead = min(_SURELY * math.sqrt(chance * (1 - chance) / self.labelled), (1 - chance) / 2)
         return not self.reference_right or self.reference_right / self.labelled < chance + lead
 
 
 def needed_to_show(share: float) -> int:
-    """The rule of three: so many cases without a miss show, with 95% confidence, that at least this share holds."""
+    """Returns how many cases without a miss show this share with 95% confidence, by the rule of three."""
     return math.ceil(round(3 / (1 - share), 6)) if share < 1 else 0
 
 
@@ -89,12 +89,15 @@ class Ranked:
         self._first_miss: int | None = None
 
     def judge(self, answer: Answer) -> Verdict:
-        """For a job without samples."""
+        """Judges one answer of a job without samples."""
         self.see(answer)
         return self.conclusion() if answer.draw == self._draws - 1 and answer.expected is not None else NO_OBJECTION
 
     def see(self, answer: Answer) -> list[tuple[int, Picks]]:
-        """By each sample's place in the batch. Both sides have the output, in one shape."""
+        """Counts one answer, and returns the picks by each sample's place.
+
+        Both sides must have the output in one shape.
+        """
         if answer.draw == 0:
             self.tally, self._first_miss = Tally(self.tolerance.top), None
         found = []
@@ -135,7 +138,7 @@ class Ranked:
             raise InputError(f"{tag} has the label {tag.label}, but {self.output} has the classes 0 to {classes - 1}")
 
     def conclusion(self) -> Verdict:
-        """Raises InputError where the count can say nothing."""
+        """Returns the verdict over all draws. Raises InputError where the count can say nothing."""
         tally, tolerance, warnings = self.tally, self.tolerance, list(self._too_few())
         if not tally.vectors:
             raise InputError(f"{self.output} is empty, so no best entries were compared")
@@ -162,7 +165,7 @@ class Ranked:
         )
 
     def _limits(self) -> Iterator[tuple[float, str, str]]:
-        """For each, the share of it that was used, what was found, and the limit."""
+        """Yields each limit as the share of it that was used, what was found, and the limit itself."""
         tally, (agree, accuracy, top) = self.tally, (self.tolerance.agree, self.tolerance.accuracy, self.tolerance.top)
         if agree:
             share = tally.agreeing / tally.vectors

@@ -25,7 +25,7 @@ _MASK, _TYPES = "attention_mask|input_mask|mask", "token_type_ids|segment_ids"
 
 
 class Text(SampleSource, frozen=True):
-    """Its files are the text and the tokenizer. A sample is named by its file and line."""
+    """Lines of text. Its files are the text and the tokenizer. A sample is named by its file and line."""
 
     ids: str  # The inputs that take them.
     mask: str | None
@@ -101,7 +101,7 @@ def hides_padding(inputs: TextInputs, facts: Facts, decodes: bool) -> bool:
 
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Each with its line's number."""
+    """Yields each line that is not blank, with its number."""
     if hint := lfs_hint(path):
         raise InputError(f"cannot read {path}{hint}")
     try:

@@ -57,7 +57,10 @@ class TokenizerSettings(NamedTuple):
 
 
 def read_settings(path: str, beside: Beside, pad_token: str | None) -> TokenizerSettings:
-    """As in the transformers library, tokenizer_config.json wins over tokenizer.json. `pad_token` wins over both."""
+    """Reads a tokenizer's settings.
+
+    `pad_token` wins, and then tokenizer_config.json, as in the transformers library.
+    """
 
     def config(name: str) -> _Config:
         return _decoded(found, _Config, name) if (found := beside(name)) else _Config()
@@ -82,7 +85,7 @@ def read_settings(path: str, beside: Beside, pad_token: str | None) -> Tokenizer
 
 
 def load_tokenizer(path: str, truncation: Truncation | None) -> Any:
-    """The tokenizer does not pad, since each batch is padded to its own length."""
+    """Loads a tokenizer that does not pad, since each batch is padded to its own length."""
     try:
         from tokenizers import Tokenizer
     except ImportError:

@@ -44,7 +44,7 @@ class RecordingNote(msgspec.Struct):
 
 
 def read_note(folder: str | Path) -> RecordingNote | None:
-    """None where the folder has no such file of suiterun's."""
+    """Reads a folder's recorded.json, or returns None if it has no such file of suiterun's."""
     try:
         with open(os.path.join(folder, NOTE), "rb") as stream:
             return msgspec.json.decode(stream.read(), type=RecordingNote)

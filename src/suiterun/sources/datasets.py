@@ -72,7 +72,7 @@ def list_data_folder(folder: str) -> FolderContents:
 
 
 def list_folder(folder: str, inside: list[os.DirEntry[str]] | None = None) -> FolderContents:
-    """`inside` is what it holds, if that has been read already."""
+    """Lists a folder's data sets and other entries. `inside` is what it holds, if that has been read already."""
     listing = FolderContents([], [], [], [])
     entries = [entry for entry in inside or os.scandir(folder) if not entry.name.startswith((".", "__MACOSX"))]
     for entry in entries:
@@ -106,7 +106,7 @@ def about_dead_link(path: str) -> str:
 
 
 def with_lost_outputs_as_problems(data: list[DataSet], recorded: Collection[str]) -> list[DataSet]:
-    """A set with no outputs is judged against the reference. That must not befall one that was meant to have them."""
+    """Marks the sets that were meant to have outputs and lack them. They must not be judged against the reference."""
     lacking = [own for own in data if not (own.problem or own.has_outputs)]
     if not lacking:
         return data
@@ -185,5 +185,5 @@ def _archive_keys(path: str) -> list[str]:
 
 
 def unread_keys(data: DataSet) -> list[str]:
-    """Of an .npz. With `output` for `outputs`, it would be judged against the reference instead."""
+    """Returns the unused keys of an .npz. With `output` for `outputs`, it would be judged against the reference."""
     return [key for key in _archive_keys(data.archive.path) if key not in ("inputs", "outputs")] if data.archive else []

@@ -30,7 +30,7 @@ def if_present(location: str, cache: Cache) -> str | None:
 
 
 def from_hub(location: str, cache: Cache) -> str:
-    """The hub's own client keeps these files, in its own cache."""
+    """Downloads a file with the hub's own client, which keeps it in its own cache."""
     found = _ADDRESS.fullmatch(location)
     if not found:
         raise InputError(f"{location} is not of the form hf://owner/repo[@revision]/file")

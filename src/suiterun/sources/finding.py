@@ -69,7 +69,7 @@ def exported_cases(cache: Cache) -> Path:
 
 
 def _export(folder: Path) -> None:
-    """In a process of its own: building the cases runs the evaluator, and leaves 100 MB behind."""
+    """Writes ONNX's cases in a process of its own, since building them runs the evaluator and leaves 100 MB behind."""
     command = [sys.executable, "-P", "-m", "suiterun.sources.onnx_export", str(folder)]
     done = subprocess.run(command, capture_output=True, check=False)
     if done.returncode:

@@ -43,7 +43,7 @@ class Found(NamedTuple):
 
 
 def find_local(path: str, literal_root: str) -> Found:
-    """`literal_root` is the suite's folder, whose brackets and stars are not a glob."""
+    """Finds the models at a local path. `literal_root`, the suite's folder, is not read as a glob."""
     if "\0" in path:
         raise InputError(f"{path!r} is not a path")
     root = literal_root if path.startswith(literal_root + "/") else ""
@@ -78,7 +78,7 @@ def _add_matches(pattern: str, base: str, found: Found) -> None:
 
 
 def _add_dead_link(name: str, path: str, found: Found) -> None:
-    """One that may have been a folder of tests is an error, or those tests would vanish from a green run."""
+    """Makes an error of a dead link that may have been a folder of tests, or those would vanish from a green run."""
     if _FILE_SUFFIX.fullmatch(os.path.splitext(path)[1]):
         found.remarks.append((name, f"{about_dead_link(path)}, so it is left out"))
     else:
@@ -93,7 +93,7 @@ def _loose_in(folder: str) -> tuple[str, ...]:
 
 
 def _for_loose(paths: list[str]) -> list[DataSet]:
-    """For a folder with no data set. Generated inputs would pass its model, whatever these outputs say."""
+    """Makes an error of outputs that lie in no data set. Generated inputs would pass, whatever those outputs say."""
     if not (outputs := looking_like_outputs(paths)):
         return []
     words = f"{outputs[0]} is not read: move it into test_data_set_0, or name the model's file to draw inputs"

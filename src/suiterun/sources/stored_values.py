@@ -18,7 +18,7 @@ Role = Literal["input", "output"]
 
 
 def read_stored(data: DataSet, role: Role, facts: Facts, pins: Contents, notes: list[str] | None = None) -> Values:
-    """Raises FileChanged unless its files are as they were planned. `notes` gets what the user should know."""
+    """Reads a set's inputs or outputs, and adds remarks to `notes`. Raises FileChanged unless they are as planned."""
     if data.problem:
         raise InputError(data.problem)
     declared, needed = (facts.inputs, facts.required) if role == "input" else (facts.outputs, list(facts.outputs))
@@ -48,7 +48,7 @@ def read_stored(data: DataSet, role: Role, facts: Facts, pins: Contents, notes: 
 def _from_files(
     paths: list[str], role: Role, declared: dict[str, ValueType], needed: list[str], data: DataSet, pins: Contents
 ) -> tuple[Values, bool]:
-    """In the files' order, and whether their own names paired them."""
+    """Returns the values in the files' order, and whether their own names paired them with the model's."""
     reader = proto_reader()
     contents = [_content(path, pins) for path in paths]
     stored = reader.named_among(declared, contents)
@@ -69,7 +69,7 @@ def _from_files(
 
 
 def _is_mistagged(value: Any, declared: ValueType) -> bool:
-    """Before NumPy could hold bfloat16 and float8, tools stored their bits as integers."""
+    """Whether integers hold the bits of bfloat16 or float8. Tools stored them so before NumPy could hold those."""
     if not (isinstance(value, np.ndarray) and declared.dtype and declared.dtype.startswith(("bfloat16", "float8"))):
         return False
     return value.dtype.kind in "iu" and value.itemsize == dtype_named(declared.dtype).itemsize

@@ -64,7 +64,7 @@ class Sample(NamedTuple):
 
 
 class SampleSource(Struct, frozen=True):
-    """Its methods raise InputError."""
+    """One kind of file that holds samples. Its methods raise InputError."""
 
     files: tuple[File, ...]
 
@@ -75,11 +75,11 @@ class SampleSource(Struct, frozen=True):
         raise NotImplementedError
 
     def first(self, count: int) -> "SampleSource":
-        """Without the files that only later samples need."""
+        """Returns this source without the files that only later samples need."""
         return self
 
     def files_behind(self, start: int, stop: int) -> tuple[File, ...]:
-        """Those that these samples are read from."""
+        """Returns the files that these samples are read from."""
         return self.files
 
 
@@ -130,12 +130,12 @@ class InputSpec(Struct, frozen=True):
 
     @property
     def has_private_samples(self) -> bool:
-        """Their content stays out of the reports, and so does whatever would give it away."""
+        """Whether the samples' content must stay out of the reports, with whatever would give it away."""
         return self.samples is not None and not self.publishes_samples
 
     @property
     def is_streamed(self) -> bool:
-        """Its draws are too many to store, or follow from each other, so the reference runs beside the target."""
+        """Whether the reference runs beside the target, because the draws are many or follow from each other."""
         return self.samples is not None or self.steps is not None
 
     @property
@@ -144,7 +144,7 @@ class InputSpec(Struct, frozen=True):
 
     @property
     def draws(self) -> int:
-        """The plain ones come first. Each step is one."""
+        """The number of draws. The plain ones come first, and each step counts as one."""
         return self.starts * (self.steps.count if self.steps else 1) + len(self.further)
 
     def further_at(self, draw: int) -> FurtherDraw | None:
@@ -157,7 +157,7 @@ class InputSpec(Struct, frozen=True):
         return [rule.file.path for rule in self.rules.values() if rule.file]
 
     def rules_digest(self) -> str:
-        """Of the rules that the suite gives. The default ones belong to suiterun's version, not to the suite."""
+        """Returns a digest of the rules that the suite gives. The default rules belong to suiterun's version."""
         given = [
             (name, rule.kind, rule.argument, rule.file and digest_of_file(rule.file.path))
             for name, rule in self.rules.items()

@@ -89,7 +89,7 @@ class JobSpec(Struct, frozen=True):
     warnings: tuple[TypedWarning, ...] = ()
 
     def as_judged(self, case: Case) -> "JobSpec":
-        """With the tolerances that hold for this case: `measured`, wherever nothing else is given.
+        """Returns the spec with this case's tolerances. They are `measured` wherever nothing else is given.
 
         Outputs that were stored by others keep the fixed default, since nobody knows at what precision they were made.
         """
@@ -119,7 +119,7 @@ class Batch(Struct, frozen=True):
         return Batch(self.spec, cases, self.latency, self.part)
 
     def result(self, case: Case, cause: Cause | None, message: str = "") -> Result:
-        """With nothing of how it ran."""
+        """Returns a case's result, with nothing yet of how it ran."""
         names = self.job_id(case), self.spec.name, self.target.name, case.name
         result = new_result(names, case.dims, cause, message, self.latency)
         return warned(result, *self.spec.warnings) if self.spec.warnings else result

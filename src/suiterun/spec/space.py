@@ -79,7 +79,7 @@ class Space(Struct, frozen=True):
 
 
 class OtherSizes(Struct, frozen=True):
-    """For the dimensions that samples do not give."""
+    """The sizes of the dimensions that samples do not give."""
 
     chosen: Sizes = {}
     derived: tuple[tuple[str, str], ...] = ()

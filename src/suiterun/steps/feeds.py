@@ -34,7 +34,7 @@ class SteppedFeeds:
         return self._sized(prompt._replace(feeds=_with_positions(prompt.feeds, decoding)) if decoding else prompt)
 
     def advance(self, step: Step, outputs: Values, expected: Values | None) -> None:
-        """With no reference, the target chooses the tokens."""
+        """Takes in a step's outputs. The reference chooses the next tokens, or the target does if there is none."""
         self._last = step, outputs, outputs if expected is None else expected
         if self._steps.decoding:
             self.tokens.append(_best_tokens(self._last[2].get(SCORES), step.feeds))
@@ -88,7 +88,7 @@ class SteppedFeeds:
         return following
 
     def _sized(self, step: Step) -> Step:
-        """Some exporters give the tokens' axis and the mask's one name, which then has no one size."""
+        """Adds a step's sizes. A name that an exporter gave to both the tokens' axis and the mask's is left out."""
         sizes, uneven = sizes_in(self._axes, step.feeds)
         return step._replace(dims={name: size for name, size in (step.dims | sizes).items() if name not in uneven})
 

@@ -68,7 +68,7 @@ class WithinDrift:
         return weighing.passed(readings, share, "rounding that builds up over the steps explains its drift")
 
     def _alone(self, judge: WithinRounding, answer: Answer) -> Verdict:
-        """Tolerances in numbers are about the real outputs, so they have no part in it."""
+        """Judges one step from the target's own state. Tolerances in numbers have no part in that."""
         ignored = {name: Tolerance(mode="ignore") for name, own in judge.fixed.tolerances.items() if not own.measured}
         fixed = judge.fixed._replace(tolerances=judge.fixed.tolerances | ignored, must_compare=False)
         step = answer.step._replace(for_reference=None)
@@ -103,7 +103,7 @@ class NudgedSteps:
         self._failure: CannotMeasure | None = None
 
     def add(self, step: Step, keeps_up: bool) -> None:
-        """Once too many steps wait, they are run if it `keeps_up`, and dropped for good if not."""
+        """Queues a step. Once too many wait, they are run if it `keeps_up`, and are otherwise dropped for good."""
         if self._failure:
             return
         if self._waiting or self._done:
@@ -117,7 +117,7 @@ class NudgedSteps:
             self._waiting, self._failure = [], CannotMeasure("the inputs of the earlier steps were not kept")
 
     def measurement(self) -> Measurement:
-        """Of the latest step. Raises CannotMeasure."""
+        """Returns the measurement of the latest step. Raises CannotMeasure."""
         self._catch_up()
         if self._failure:
             raise self._failure
@@ -142,11 +142,14 @@ class NudgedSteps:
         self._latest, self._done = (steps[0], runs), self._done + 1
 
     def _at_this_step(self, pattern: Array) -> Array:
-        """Most rounding is new at each step. Nudges that all pushed one way would excuse a state that decays."""
+        """Shifts the pattern, since most rounding is new at each step.
+
+        Steady nudges would excuse a state that decays.
+        """
         return np.roll(pattern, self._done * _STRIDE) + _STEADY * pattern
 
     def _next_state(self, step: Step, outputs: Values) -> Values:
-        """After its first step, a merged decoder leaves the encoder's part of the cache empty."""
+        """Returns the next step's state. After its first step, a merged decoder leaves the encoder's cache empty."""
         state = {name: outputs[output] for output, name in self._carry.items()}
         emptied = [name for name, value in state.items() if self._decodes and getattr(value, "size", 1) == 0]
         return state | {name: step.feeds[name] for name in emptied}

@@ -24,7 +24,7 @@ _NOT_CARRIED = "none"
 
 
 def plan_steps(keys: StepKeys, place: Place, facts: Facts, rules: InputRules, diagnostics: Diagnostics) -> Steps:
-    """It changes `rules`, so that a decoder starts with an empty cache. Raises Reported."""
+    """Plans a model's steps, and changes `rules` so that a decoder starts with an empty cache. Raises Reported."""
     problems = len(diagnostics.problems)
     named = _named_carry(keys.carry, facts, diagnostics) if keys.carry else decoders.usual_carry(facts)
     carry = {output: name for output, name in named.items() if name != _NOT_CARRIED or name in facts.required}
@@ -50,7 +50,7 @@ def plan_steps(keys: StepKeys, place: Place, facts: Facts, rules: InputRules, di
 
 
 def _named_carry(given: dict[str, Placed[str]], facts: Facts, diagnostics: Diagnostics) -> dict[str, str]:
-    """An exact name wins, and then the last glob."""
+    """Resolves `carry` to pairs of names. An exact name wins, and then the last glob."""
     carry: dict[str, str] = {}
     for pattern in sorted(given, key=lambda pattern: pattern in facts.outputs):
         written = given[pattern]
@@ -117,7 +117,7 @@ def _fixed_by_names(output: ValueType, taken: ValueType) -> bool:
 
 
 def inferred_misfits(steps: Steps, model: Model, rules: dict[str, InputRule], dims: dict[str, int]) -> Iterator[str]:
-    """Those that the declared shapes do not show."""
+    """Yields the carried outputs that do not fit their inputs, where only shape inference shows that."""
     inferred = outline_of(model).shapes_at({name: rule.sizes(dims) for name, rule in rules.items()})
     for output, name in steps.carry.items():
         kind = replace(model.facts.outputs[output], shape=inferred.get(output))

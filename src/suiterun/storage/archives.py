@@ -41,7 +41,7 @@ def _check_members(members: list[tuple[str, int]]) -> None:
 
 
 def _check_end(tar: tarfile.TarFile) -> None:
-    """tarfile takes a missing or damaged header for the end. Reading on also checks a compressed stream's sum."""
+    """Reads a tar to its end, and so checks a compressed stream's sum. tarfile takes a damaged header for the end."""
     tar.fileobj.seek(tar.offset)
     if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise ValueError("the archive is cut short or damaged: it lacks its end marker")

@@ -34,7 +34,7 @@ _LEASE = b"This folder is scratch space of a suiterun run. It is removed once th
 
 class Cache:
     def __init__(self, root: Path | None, size: int = DEFAULT_SIZE) -> None:
-        """With no `root`, nothing outlives the run."""
+        """Opens the cache. With no `root`, nothing outlives the run."""
         self.temporary = root is None
         self.root = (root or Path(tempfile.mkdtemp(prefix="suiterun-"))).absolute()
         self.size = size
@@ -73,14 +73,14 @@ class Cache:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def new_name(self) -> str:
-        """For a file that is removed when the run ends."""
+        """Returns a path for a file that is removed when the run ends."""
         return f"{self.scratch}/{os.urandom(12).hex()}"
 
     def path(self, key: str) -> str:
         return f"{self._entries}/{key}"
 
     def claim(self, key: str) -> bool:
-        """Say whether the entry exists, and if so keep it for as long as this run lasts."""
+        """Whether the entry exists. If it does, it is kept for as long as this run lasts."""
         if not os.access(self.path(key), os.F_OK):  # A miss needs no lock.
             return False
         with self._locked("evict", fcntl.LOCK_SH):
@@ -134,7 +134,7 @@ class Cache:
     def remember(
         self, path: str, topic: str, compute: Callable[[], bytes], status: os.stat_result | None = None
     ) -> bytes:
-        """Something about a file, computed again whenever the file or suiterun itself may have changed."""
+        """Returns a fact about a file. It is computed again whenever the file or suiterun itself may have changed."""
         status = status or os.stat(path)
         if not is_settled(status):
             return compute()
@@ -150,7 +150,10 @@ class Cache:
 
     @contextmanager
     def notebook(self, name: str) -> Iterator[None]:
-        """Within this, what is remembered of small files shares one entry: an entry each would save no time."""
+        """Makes what is remembered of small files share one entry within the block.
+
+        An entry each would save no time.
+        """
         key = digest_of("notebook", name)
         stored = self.get(key)
         earlier = msgspec.msgpack.decode(stored, type=dict[str, bytes]) if stored else {}
@@ -164,7 +167,7 @@ class Cache:
             self.put(key, [msgspec.msgpack.encode(notes)])
 
     def checksum(self, path: str, algorithm: str, heading: bytes = b"") -> str:
-        """Of `heading` and then the file, for comparing with what others publish."""
+        """Returns the checksum of `heading` and then the file, to compare with what others publish."""
 
         def compute() -> bytes:
             with open(path, "rb") as stream:
@@ -225,7 +228,7 @@ class Cache:
         logging.getLogger(__name__).warning(f"warning: the cache in {self.root} may outgrow --cache-size: {why}")
 
     def _live_leases(self) -> Iterator[float]:
-        """When each live run began. What this user's killed runs left behind is removed on the way."""
+        """Returns when each live run began. What this user's killed runs left behind is removed on the way."""
         for lease in (self.root / "runs").glob("*/lease"):
             if not os.path.isfile(lease):
                 continue

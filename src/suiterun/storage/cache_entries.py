@@ -98,7 +98,7 @@ def _is_unlisted_entry(names: set[str]) -> bool:
 
 
 def remove(path: str) -> None:
-    """Of a folder, whatever someone has added or edited stays."""
+    """Removes an entry. In a folder, whatever someone has added or edited stays."""
     if not is_entry(path):
         return
     if not os.path.isdir(path):

@@ -17,7 +17,7 @@ Stamp = tuple[int, int, int, int, int]
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    """It changes whenever the content may have. Unlike mtime, ctime cannot be set back."""
+    """Returns a stamp that changes whenever the content may have. Unlike mtime, ctime cannot be set back."""
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
@@ -61,7 +61,7 @@ class Contents:
         return self.digest(path)
 
     def read(self, path: str) -> bytes:
-        """Raises FileChanged unless it can give the bytes that were pinned."""
+        """Returns the bytes that were pinned, or raises FileChanged."""
         if path in self._held:
             return self._held[path]
         content = read_bytes(path)
@@ -73,11 +73,11 @@ class Contents:
         return list(self._pins)
 
     def stamps(self, paths: Iterable[str]) -> list[Stamp]:
-        """Under which the pinned files are known to be right. A file that has its stamp later had it all along."""
+        """Returns the stamps under which the pinned files are right. A file with its stamp later had it all along."""
         return [pin.stamp or self._confirm(path, pin) for path in paths if (pin := self._pins.get(path))]
 
     def confirm(self, paths: Iterable[str]) -> list[Stamp]:
-        """Raises FileChanged unless each pinned file still holds what it did. Returns their present stamps."""
+        """Returns the pinned files' present stamps. Raises FileChanged unless each still holds what it did."""
         return [self._confirm(path, self._pins[path]) for path in paths if path in self._pins]
 
     def _confirm(self, path: str, pin: _Pin) -> Stamp:

@@ -75,7 +75,7 @@ def lfs_hint(path: str) -> str:
 
 
 def read_if_small(path: str | Path) -> bytes | None:
-    """For the thousands of small files in a tree of tests, where `open` costs more than the reading."""
+    """Reads a small file directly. In a tree of thousands of tests, `open` costs more than the reading."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         content = os.read(descriptor, _SMALL)

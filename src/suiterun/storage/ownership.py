@@ -35,7 +35,7 @@ def numbered(stem: str, suffix: str = "") -> Iterator[str]:
 
 
 class OwnedFolder:
-    """Names are relative to the folder. Opening it raises BlockingIOError while another process has it open."""
+    """A folder that is shared with the user. Opening it raises BlockingIOError while another process has it open."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -81,12 +81,12 @@ class OwnedFolder:
         return not self.has_room_for(name) or (os.path.lexists(self.path / name) and not self.owns(name))
 
     def has_room_for(self, name: str) -> bool:
-        """Links are not followed: they lead out of the folder."""
+        """Whether a file can be written under this name. Links are not followed, since they lead out of the folder."""
         above = (self.path / folder for folder in Path(name).parents[:-1])
         return not any(folder.is_symlink() or (folder.exists() and not folder.is_dir()) for folder in above)
 
     def remove(self, names: Iterable[str]) -> None:
-        """Those that are suiterun's, and the folders that this leaves empty."""
+        """Removes those of the files that are suiterun's, and the folders that this leaves empty."""
         for name in names:
             if self.owns(name):
                 (self.path / name).unlink()
@@ -99,7 +99,7 @@ class OwnedFolder:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
-        """The file appears whole or not at all."""
+        """Opens a file for writing. It appears whole or not at all."""
         self._make_room(name)
         with replacing(self.path / name) as stream:
             yield stream
@@ -111,7 +111,7 @@ class OwnedFolder:
             shutil.copyfileobj(content, stream)
 
     def claim(self, name: str, growing: bool = False) -> None:
-        """Vouch for a file that suiterun has just written. A growing one stays its own until it is claimed again."""
+        """Lists a file that suiterun has just written as its own. A growing file stays so until it is claimed again."""
         self._note(name, _GROWING if growing else _digest(self.path / name))
 
     def _is_file(self, name: str) -> bool:
@@ -141,7 +141,7 @@ class OwnedFolder:
 
 
 def _digest(path: Path) -> str:
-    """Of a link, such as an archive may hold, where it points."""
+    """Returns a file's digest. For a link, such as an archive may hold, that covers where it points."""
     return digest_of("link", ascii(os.readlink(path))) if path.is_symlink() else digest_of_file(path)
 
 

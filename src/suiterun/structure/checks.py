@@ -103,6 +103,7 @@ def _unlike(check: StructureCheck, contents: Contents) -> Iterator[str]:
 
 
 def breaking_changes(old: Facts, new: Facts) -> Iterator[str]:
+    """Yields the changes after which a program that calls the old file would not work with the new."""
     added_inputs = {name: new.inputs[name] for name in new.required if name not in old.required}
     for name in old.required:
         if name not in new.feedable:
@@ -124,7 +125,7 @@ def breaking_changes(old: Facts, new: Facts) -> Iterator[str]:
 
 
 def lesser_changes(old: Facts, new: Facts) -> Iterator[str]:
-    """Those that give no caller a wrong answer."""
+    """Yields the changes to an interface that give no caller a wrong answer."""
     if lost := [name for name in old.feedable if name in old.initialized and name not in new.feedable]:
         yield f"{len(lost):,} of the optional inputs, such as {lost[0]}, can no longer be fed"
 

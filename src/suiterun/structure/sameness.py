@@ -17,7 +17,7 @@ from suiterun.tensors.protos import DTYPE_NAMES, value_type
 
 
 def first_difference(model: Model, other: Model) -> str | None:
-    """Names of nodes and graphs, documentation and producers do not count: they change no result."""
+    """Describes the first difference between two graphs. Names of nodes, documentation and producers do not count."""
     if model.facts.opsets != other.facts.opsets:
         return f"the opsets are {model.facts.opsets}, expected {other.facts.opsets}"
     comparison = _Comparison(os.path.dirname(model.file.path), os.path.dirname(other.file.path))

@@ -26,7 +26,7 @@ class Diagnostics:
         self.problems.append(Problem(place, message))
 
     def expect(self, kind: str, name: Placed[str], choices: Collection[str]) -> None:
-        """The name is a mistake unless it matches among `choices`, here or for another model of its scope."""
+        """Notes a name that must match among `choices`, here or for another model of its scope."""
         if (seen := self._choices.setdefault((kind, name), set())) is None:
             return
         may_be_glob = kind != "dimension"
@@ -40,15 +40,15 @@ class Diagnostics:
             self.expect(kind, Placed(name, entry.place, entry.scope), choices)
 
     def expect_dimension(self, name: str, in_expression_at: Place, choices: Collection[str]) -> None:
-        """An expression that is in use needs it, whatever other models were left unread."""
+        """Notes a dimension that an expression needs. It must exist, whatever other models were left unread."""
         self.expect("dimension", Placed(name, in_expression_at, _NEVER_EXCUSED), choices)
 
     def excuse(self, scope: str) -> None:
-        """A model of this scope was not read, and any name might have matched there."""
+        """Forgives unmatched names in this scope, since a model there was not read and any might have matched."""
         self._excused |= {scope, EVERY_MODEL}
 
     def locate(self, key: str, path: Placed[str]) -> str:
-        """Raises Reported if the path needs a variable that is not set."""
+        """Returns a path as seen from its suite file. Raises Reported if it needs a variable that is not set."""
         try:
             return scalars.locate(path.value, path.place)
         except scalars.UnsetVariable as unset:

@@ -65,7 +65,7 @@ def plain(value: Any) -> Any:
 
 
 def placed(value: Any, place: Place) -> Any:
-    """Built-in data as a document, for settings that come from the command line."""
+    """Turns built-in data into a document, for settings that come from the command line."""
     if isinstance(value, dict):
         mapping = Mapping(place)
         for key, item in value.items():

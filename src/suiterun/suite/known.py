@@ -29,13 +29,16 @@ class KnownFailure(NamedTuple):
         return KnownAs(self.causes, self.strict, self.versions, match="" if self.strict else self.match)
 
     def concerns(self, latency_job: bool) -> bool:
-        """`model::target::*` with a wrong answer says nothing of latency jobs, nor `slow` of the others."""
+        """Whether the entry is about this kind of job.
+
+        A wrong answer is not about latency, nor `slow` about answers.
+        """
         if not self.run or self.match.endswith(_LATENCY):
             return True
         return "slow" in self.causes if latency_job else set(self.causes) != {"slow"}
 
     def forbids_pass(self, result: Result) -> bool:
-        """With `slow` among its causes, the answers may well be right."""
+        """Whether this pass is unexpected. With `slow` among the entry's causes, the answers may well be right."""
         if "slow" in self.causes:
             return self.strict and result.latency_job and globs.matches(result.id, self.match)
         return self.strict
@@ -109,7 +112,7 @@ class KnownFailures:
         return [bug for bug in self._bugs(job_id) if _holds_for(version, bug.versions)] if self.by_op else []
 
     def never_hit(self, jobs: list[Result], versions: dict[str, str]) -> list[KnownByOp]:
-        """Of the entries with `op`, less those for a target or a version that did not run."""
+        """Returns the entries with `op` that no job hit, except those for a target or a version that did not run."""
         hit = [bug for job in jobs if job.proof for bug in job.proof.bugs]
         idle = [entry for entry in self.by_op if entry.bug not in hit]
 
@@ -131,7 +134,7 @@ class KnownFailures:
         return next((entry for entry in self.holding(job_id, latency_job, version) if not entry.run), None)
 
     def _still_holds(self, proof: Proof, job_id: str, version: str, entries: Iterable[KnownFailure]) -> bool:
-        """The rest of the model must be right, or fail as one of `entries` expects."""
+        """Whether a proof holds. The rest of the model must be right, or fail as one of `entries` expects."""
         rest_is_known = proof.rest is None or any(proof.rest in entry.causes for entry in entries)
         return rest_is_known and all(bug in self.bugs_for(job_id, version) for bug in proof.bugs)
 

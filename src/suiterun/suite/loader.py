@@ -21,7 +21,7 @@ from suiterun.suite.targets import Target, build_target, built_in_targets, merge
 
 @dataclass(frozen=True)
 class Suite:
-    """Model keys stay in layers, earliest first, because planning merges them for each member and target."""
+    """A suite as it was read. Model keys stay in layers, because planning merges them for each member and target."""
 
     name: str
     targets: dict[str, Target]  # The built-in ones too.

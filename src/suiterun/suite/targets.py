@@ -39,7 +39,7 @@ class Target(TargetSettings):
 
 
 def as_reference(target: Target) -> Target:
-    """The same object, unless its runtime must be told that it is not the one under test."""
+    """Returns the target as a reference. That is the same object, unless its runtime must be told of that role."""
     spec = registry.BUILT_IN.get(target.backend)
     return (
         replace(target, options={**target.options, **spec.reference_options})
@@ -57,7 +57,7 @@ def built_in_targets() -> dict[str, dict[str, Any]]:
 
 
 def usual_name(name: str) -> str:
-    """suiterun's name for a target that another runner calls `name`."""
+    """Returns suiterun's name for a target that another runner calls `name`."""
     return next((spec.aliases[name] for spec in registry.BUILT_IN.values() if name in spec.aliases), name)
 
 

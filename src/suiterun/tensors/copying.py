@@ -12,7 +12,7 @@ _OWN_SHARE = 0.6  # The other thread must wake first.
 
 
 class Copier:
-    """For one thread's use."""
+    """Copies buffers with the help of a second thread. Only one thread may use it."""
 
     def __init__(self) -> None:
         self._offered: SimpleQueue[tuple[memoryview, memoryview]] = SimpleQueue()

@@ -15,7 +15,7 @@ from suiterun.tensors.types import ValueType, cast_floats, describe, dtype_named
 
 @functools.cache
 def proto_reader() -> ModuleType:
-    """A run that has no `.pb` file is spared the import of onnx."""
+    """Imports the reader of `.pb` files, so that a run with none is spared the import of onnx."""
     from suiterun.tensors import protos
 
     return protos
@@ -34,7 +34,7 @@ def read_value(path: str, declared: ValueType) -> Any:
 
 
 def in_declared_width(value: Any, dtype: str | None) -> Any:
-    """NumPy saves float64 and int64 unless told otherwise, so another width of the same kind is converted."""
+    """Converts a value to the declared width of its kind, since NumPy saves float64 and int64 by default."""
     if isinstance(value, np.ndarray) and dtype and is_integer(dtype) and is_integer(name_of(value.dtype)):
         converted = value.astype(dtype_named(dtype), copy=False)
         return converted if converted is value or np.array_equal(converted, value) else value

@@ -13,7 +13,7 @@ ImageLayout = Literal["NCHW", "NHWC"]
 
 
 class ImageFormat(NamedTuple):
-    """`mean` and `std` are one number, or one for each channel."""
+    """How a picture becomes a tensor. `mean` and `std` are one number, or one for each channel."""
 
     layout: ImageLayout
     mean: float | list[float] = 0
@@ -28,7 +28,7 @@ class ImageFormat(NamedTuple):
 
 
 def layout_of(shape: Shape) -> ImageLayout | None:
-    """Where an image's channels are, if the model's fixed sizes or its names for them leave no doubt."""
+    """Returns where an image's channels are, if the model's fixed sizes or its names for them leave no doubt."""
     for channels in (3, 1):
         first, last = shape[-3] == channels, shape[-1] == channels
         if first and last:
@@ -59,7 +59,7 @@ def image_tensor(
     wanted: ImageFormat,
     shorter_side: int | None = None,
 ) -> Array:
-    """With `shorter_side`, it keeps its proportions, and `size` is cut out of its centre."""
+    """Reads a picture as a tensor. With `shorter_side`, it keeps its proportions, and `size` is cut from its centre."""
     pixels = np.atleast_3d(_pixels(path, "RGB" if channels == 3 else "L", size, shorter_side))
     pixels = np.broadcast_to(pixels, (*pixels.shape[:2], channels))
     if is_float(dtype):
@@ -70,7 +70,7 @@ def image_tensor(
 
 
 def _pixels(path: str, mode: str, size: tuple[int, int] | None, shorter_side: int | None) -> Array:
-    """From 0 to 255. A grey image of 16 bits has one channel in any `mode`, and keeps its finer steps as fractions."""
+    """Returns pixels from 0 to 255. A 16-bit grey image has one channel in any `mode`, and keeps its finer steps."""
     from PIL import Image, ImageOps
 
     try:

@@ -30,7 +30,7 @@ _PLAIN = {number: PLAIN_TYPES[name] for number, name in DTYPE_NAMES.items() if n
 
 
 def as_text(field: str | bytes) -> str:
-    """protobuf hands over bytes where a string is not UTF-8."""
+    """Returns a protobuf string as text. protobuf hands over bytes where a string is not UTF-8."""
     return field.decode(errors="replace") if isinstance(field, bytes) else field
 
 
@@ -40,7 +40,7 @@ def value_type(proto: onnx.TypeProto) -> ValueType:
 
 @functools.lru_cache(maxsize=4096)
 def _value_type(serialized: bytes) -> ValueType:
-    """Most tensors share their type with others, and walking a message is slow."""
+    """Reads a type once for all the tensors that share it, since walking a message is slow."""
     proto = onnx.TypeProto.FromString(serialized)
     wrappers: list[Any] = []
     key_dtype = None
@@ -72,14 +72,14 @@ def parse(path: str, data: bytes, kind: str = "tensor") -> Any:
 
 
 def named_among(declared: dict[str, ValueType], contents: list[bytes]) -> list[tuple[str, Any]]:
-    """For each file, the declared name that it bears and its message; or an empty name."""
+    """Returns each file's message with the declared name that it bears, or else with an empty name."""
     kinds = {name: kind_of(own) for name, own in declared.items()}
     distinct = set(kinds.values())
     return [_named(content, kinds, distinct) for content in contents]
 
 
 def _named(content: bytes, kinds: dict[str, str], distinct: set[str]) -> tuple[str, Any]:
-    """Each kind of message keeps its name in another field, so try each kind that the model has."""
+    """Finds a file's name. Each kind of message keeps it in another field, so each kind in the model is tried."""
     for kind in distinct:
         try:
             proto = _PROTOS[kind].FromString(content)
@@ -116,7 +116,7 @@ def _refuse_lfs_pointer(path: str, tensor: onnx.TensorProto) -> None:
 
 
 def _with_text_keys(value: Any) -> Any:
-    """onnx gives a map's string keys as bytes, where runtimes take and give text."""
+    """Turns a map's keys into text. onnx gives them as bytes, but runtimes take and give text."""
     if isinstance(value, dict):
         return {key.decode() if isinstance(key, bytes) else key: _with_text_keys(item) for key, item in value.items()}
     return [_with_text_keys(item) for item in value] if isinstance(value, list) else value
@@ -134,7 +134,7 @@ def to_proto(name: str, value: Any, declared: ValueType) -> Any:
 
 
 def write_set(folder: Path, inputs: Values, outputs: Values, types: dict[str, ValueType]) -> None:
-    """The values must be in the graph's order: ONNX's own runner pairs them by position."""
+    """Writes a data set. The values must be in the graph's order, since ONNX's own runner pairs them by position."""
     folder.mkdir()
     for role, values in (("input", inputs), ("output", outputs)):
         for number, (name, value) in enumerate(values.items()):

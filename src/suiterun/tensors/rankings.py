@@ -22,7 +22,7 @@ class Ranking(msgspec.Struct, frozen=True):
 
 
 def in_usual_order(outputs: Values, rankings: tuple[Ranking, ...]) -> Values:
-    """Each value stays with its index. What is malformed is left for the comparison to name."""
+    """Sorts rankings best first, each value with its index. What is malformed is left for the comparison to name."""
     ordered = dict(outputs)
     for ranking in rankings:
         names = [name for name in (ranking.values, ranking.indices) if name]
@@ -40,7 +40,7 @@ def in_usual_order(outputs: Values, rankings: tuple[Ranking, ...]) -> Values:
 
 
 def in_one_order(outputs: Values, expected: Values, rankings: tuple[Ranking, ...]) -> tuple[Values, Values]:
-    """Both sides, best first. Where they picked the same entries, the outputs follow the expected indices.
+    """Sorts both sides best first. Where they picked the same entries, the outputs follow the expected indices.
 
     Sorting each side by its own values would put two nearly equal entries in opposite orders.
     """

@@ -18,7 +18,7 @@ _Copy = Callable[[memoryview, bytes | memoryview], None]
 
 
 def new_descriptor() -> int | None:
-    """None where the system or its limits allow none. Only the pages that are written take memory."""
+    """Creates the shared memory, or returns None where the system allows none. Only written pages take memory."""
     try:
         descriptor = os.memfd_create("suiterun")
     except (AttributeError, OSError):
@@ -46,7 +46,7 @@ class SharedBuffers:
 
     @classmethod
     def at(cls, address: list[int] | None) -> SharedBuffers | None:
-        """None if a launcher has closed the descriptor, or put another file in its place."""
+        """Opens the buffers, or returns None if a launcher has closed the descriptor or put another file in its place."""
         try:
             return cls(address[0]) if address and address_of(address[0]) == address else None
         except OSError:

@@ -63,7 +63,7 @@ def cast_floats(value: Any, name: str | None) -> Any:
 
 
 class ValueType(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`dtype` and `shape` are those of the tensors at the bottom of any wrappers. None means unknown."""
+    """A value's declared type. `dtype` and `shape` are those of the innermost tensors, and None means unknown."""
 
     dtype: str | None
     shape: Shape | None

@@ -42,7 +42,7 @@ def encode(header: dict[str, Any], values: Values | None = None) -> list[bytes |
 
 
 class _Body:
-    """Not a closure: a recursive one is a cycle, and would keep the tensors until the next collection."""
+    """Reads a message's body. A recursive closure would be a cycle, and keep the tensors until the next collection."""
 
     def __init__(self) -> None:
         self.parts: list[bytes | memoryview] = []
@@ -79,7 +79,7 @@ class _Body:
 
 
 def decode(message: memoryview, rare: Callable[[str, Any], Any] = RawTensor) -> tuple[dict[str, Any], Values]:
-    """The tensors are views of `message`. `rare` wraps those of a type that NumPy lacks."""
+    """Decodes a message. Its tensors are views of it, and `rare` wraps those of a type that NumPy lacks."""
     start = _SIZES.size + _SIZES.unpack_from(message)[0]
     header, entries = _from_json(str(message[_SIZES.size : start], "ascii"))[0]
     body = message[start:]

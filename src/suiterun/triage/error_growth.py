@@ -24,7 +24,7 @@ _QUANTIZED = ("Quantize", "Dequantize", "QLinear", "Integer", "NBits", "QGemm", 
 
 
 def growth(pieces: Pieces, blamed: Collection[str]) -> tuple[Reading, ...]:
-    """Of a long graph: nodes at even steps, and those beside the `blamed` ones. Raises NoValues or OutOfTime."""
+    """Returns the error at evenly spaced nodes, and at those beside the `blamed` ones. Raises NoValues or OutOfTime."""
     graph = pieces.graph
     names = [name for name in pieces.own.names if pieces.knows(name)]
     step = -(-len(names) // _MOST_NODES) or 1
@@ -55,7 +55,7 @@ def wide_difference(ours: Graph, theirs: Graph) -> FileDifference | None:
 
 
 def largest_jumps(pieces: Pieces) -> tuple[Jump, ...]:
-    """A node's relative error, against the largest among the nearest compared tensors before it."""
+    """Returns the nodes whose relative error most exceeds that of the nearest compared tensors before them."""
     compared: dict[str, float | None] = {}
     for chunk in pieces.own.in_chunks(list(filter(pieces.knows, pieces.own.names))):
         own, right = (side.fetch(chunk)[-1] for side in (pieces.own, pieces.right))
@@ -88,6 +88,10 @@ def is_quantized(graph: Graph) -> bool:
 
 
 def largest_losses(pieces: Pieces) -> tuple[Jump, ...]:
+    """Returns the float layers that lose the most in the quantized file.
+
+    Each layer is given what the quantized file fed its own, so that it is charged only with the error that it adds.
+    """
     graph, sources = pieces.judged_graph, _counterparts(pieces)
     errors: dict[str, float] = {}
     jumps = []
@@ -118,7 +122,7 @@ class _Counterpart(NamedTuple):
 
 
 def _counterparts(pieces: Pieces) -> dict[str, _Counterpart]:
-    """For each float tensor, the one that the quantized file goes on with, where it has one."""
+    """Maps each float tensor to the one that the quantized file goes on with, where it has one."""
     graph, layouts = pieces.graph, pieces.own_layouts
     steps = {node.input[0]: node.output[0] for node in graph.nodes if node.op_type == "QuantizeLinear"}
     floats = {node.input[0]: node.output[0] for node in graph.nodes if node.op_type == "DequantizeLinear"}
@@ -139,7 +143,7 @@ def _counterparts(pieces: Pieces) -> dict[str, _Counterpart]:
 
 
 def _steps_of(graph: Graph, name: str) -> _Counterpart:
-    """Between two quantized operators there is no float tensor, only steps, which ONNX Runtime's tools name so."""
+    """Finds the quantized tensor between two quantized operators, by the name that ONNX Runtime's tools give it."""
     scale, zero = graph.constant(f"{name}_scale"), graph.constant(f"{name}_zero_point")
     if scale is None or zero is None or scale.size * zero.size != 1:
         return _Counterpart("")

@@ -58,7 +58,7 @@ class Observation(NamedTuple):
 
 
 def several_tries() -> Iterator[int]:
-    """For a failure that comes and goes, as a race does. What takes long gets fewer."""
+    """Counts the tries for a failure that comes and goes, as a race does. A slow experiment gets fewer."""
     end = time.monotonic() + _SECONDS_OF_TRIES
     for number in range(_TRIES):
         if number and time.monotonic() > end:
@@ -76,7 +76,7 @@ class Experiments:
         self.seek(failure)
 
     def seek(self, failure: Result) -> None:
-        """From now on, this is the failure that an experiment may show."""
+        """Sets the failure that an experiment may show from now on."""
         self.failure, self.mismatch = failure, failure.cause == "mismatch"
         further = None if failure.draw is None else self.spec.inputs.further_at(failure.draw)
         where = f"step {failure.steps.wrong}: " if failure.steps else f"with {further}: "
@@ -112,7 +112,7 @@ class Experiments:
         return self._observe(session, [step], right)
 
     def differing(self, outputs: Values, right: Expectation, step: Step) -> list[str]:
-        """For outputs that are at hand, by fixed tolerances."""
+        """Returns the outputs that are beyond their fixed tolerances, with no new run."""
         return list(self._fixed(right).judge(Answer(0, step, outputs, right.outputs)).wrong)
 
     def _fixed(self, right: Expectation) -> MatchesExpected:
@@ -142,13 +142,13 @@ class Experiments:
         return Observation(outcome.fault, outputs, list(verdict.wrong), verdict.sizes, verdict.message)
 
     def time_left(self) -> float:
-        """Raises OutOfTime if there is none."""
+        """Returns the seconds that are left, or raises OutOfTime."""
         if (left := self.deadline - time.monotonic()) <= 0:
             raise OutOfTime
         return left
 
     def shows_failure(self, seen: Observation) -> bool | None:
-        """None where it ended in some other fault."""
+        """Whether an experiment shows the failure. None means that it ended in some other fault."""
         if not seen.fault:
             return self.mismatch and bool(seen.wrong)
         if seen.fault.cause != self.failure.cause:

@@ -62,7 +62,7 @@ class Culprit:
 
 @dataclass
 class Clues:
-    """`finding` has what results.json stores. The other fields are only told in its summary."""
+    """All that triage has learnt. results.json stores `finding`, and has the other fields only in its summary."""
 
     finding: Finding
     is_intermittent: bool = False

@@ -32,7 +32,7 @@ class TensorLayout(NamedTuple):
 
 
 class InnerTensors:
-    """Of one graph, from the first of the `sources` that can compute them."""
+    """The tensors inside one graph, from the first of the `sources` that can compute them."""
 
     def __init__(self, experiments: Experiments, graph: Graph, steps: list[Step], sources: Sequence[LoadSpec]) -> None:
         self.experiments, self.graph, self.steps, self.sources = experiments, graph, steps, sources
@@ -46,7 +46,7 @@ class InnerTensors:
                 self._all = self.fetch(self.names)
 
     def fetch(self, names: Collection[str]) -> list[Values]:
-        """In each step. Exposing tensors undoes fusions, so this is never how a fault is judged."""
+        """Returns these tensors for each step. Exposing tensors undoes fusions, so no fault is judged by them."""
         if self._all is not None and all(name in self._all[-1] for name in names):
             return [{name: values[name] for name in names} for values in self._all]
         if not names:
@@ -67,7 +67,7 @@ class InnerTensors:
         raise NoValues(problem)
 
     def in_chunks(self, names: Sequence[str]) -> Iterator[Sequence[str]]:
-        """Each is small enough to hold. A tensor whose shape cannot be inferred counts as the largest so far."""
+        """Yields groups of names that are small enough to hold. An unknown shape counts as the largest so far."""
         shapes = outline_of(self.graph.model).shapes_for(self.steps[-1].feeds)
         start, held, largest = (
             0,
@@ -84,7 +84,7 @@ class InnerTensors:
         yield names[start:]
 
     def layouts(self) -> dict[str, TensorLayout | None]:
-        """Of every tensor, in the last step. None for a sequence or the like."""
+        """Returns every tensor's type and shape in the last step. A sequence or the like has None."""
         found: dict[str, TensorLayout | None] = {}
         for chunk in self.in_chunks(self.names):
             for name, value in self.fetch(chunk)[-1].items():
@@ -101,7 +101,10 @@ def as_load(
 
 
 def ranges_of(inputs: Collection[str], whole: LoadSpec, feeds: list[Values]) -> Ranges:
-    """The graph's own inputs keep their ranges; those at a cut span the sizes that they take."""
+    """Returns a piece's ranges.
+
+    The graph's own inputs keep theirs, and those at a cut span the sizes that they take.
+    """
     ranges: Ranges = {}
     for name in inputs if whole.ranges else ():
         axes = zip(*(getattr(values.get(name), "shape", ()) for values in feeds), strict=False)
@@ -110,5 +113,5 @@ def ranges_of(inputs: Collection[str], whole: LoadSpec, feeds: list[Values]) -> 
 
 
 def discard(model: Model) -> None:
-    """Pieces of a large model are large."""
+    """Deletes a piece's file, since the pieces of a large model are large."""
     Path(model.file.path).unlink(missing_ok=True)

@@ -55,7 +55,7 @@ def narrow(work: TriageWork, slot: WorkerSlot, emit: Callable[[Finding | Artifac
 
 
 def _less_patient(spec: JobSpec, seconds: float) -> JobSpec:
-    """Each experiment that hangs costs its whole limit."""
+    """Returns the spec with shorter time limits, since each experiment that hangs costs its whole limit."""
 
     def limited(load: LoadSpec) -> LoadSpec:
         limits = load.limits
@@ -183,7 +183,7 @@ class _Triage:
         return search.culprit
 
     def _wrong_upstream(self, pieces: Pieces, culprit: Culprit) -> tuple[Pieces, Culprit]:
-        """A node that fails only after others may just have been given a wrong shape or value."""
+        """Looks for a wrong node before a group that fails. The last node may just have been given a wrong value."""
         graph, failure, last = pieces.graph, self.experiments.failure, culprit.nodes[-1]
         if self.experiments.spec.variant or failure.cause in ("timeout", "fallback"):
             return pieces, culprit

@@ -20,7 +20,7 @@ class NodeSearch:
         self.culprit = Culprit()  # The best answer so far, whenever the time runs out.
 
     def run(self, outputs: list[str], left_out: Collection[int] = ()) -> None:
-        """The nodes that are `left_out` are known to fail, so those around them are given the right values."""
+        """Searches the graph. The `left_out` nodes are known to fail, so those around them get the right values."""
         every = list(self.graph.model.facts.outputs)
         for wanted in [outputs, every] if outputs != every else [every]:  # Another output's branch may matter.
             order = [index for index in self.graph.needed_for(wanted) if not self.graph.is_constant(index)]
@@ -32,7 +32,7 @@ class NodeSearch:
         self.culprit.is_lost_by_cutting = True
 
     def among(self, order: list[int], outputs: list[str]) -> bool:
-        """False if these nodes do not fail."""
+        """Searches among these nodes, and returns False if they do not fail."""
         outputs = [name for name in outputs if not self.pieces.judge or self.pieces.knows(name)]
         if not (order and outputs and (whole := self.pieces.attempt(order, outputs)).verdict):
             return False
@@ -51,7 +51,7 @@ class NodeSearch:
                 return
 
     def _look_closer(self, upstream: list[int], amplified: Trial | None) -> None:
-        """What was amplified may be a fault too small for the tolerance, and not rounding."""
+        """Searches upstream with a finer tolerance, since what was amplified may be a small fault and not rounding."""
         noise, pieces = self.culprit, self.pieces
         if amplified is None or pieces.spec.general_tolerance.base > 1e-3 or len(upstream) < 2:
             return
@@ -97,7 +97,7 @@ class NodeSearch:
         return None
 
     def _comparable(self, names: list[str], inside: list[int]) -> list[str]:
-        """Where a variant's tensor has no counterpart in the reference, the nearest ones before it that have."""
+        """Replaces each tensor that the reference's file lacks by the nearest ones before it that both files have."""
         if not self.pieces.experiments.mismatch:
             return names
         unknown, within = [name for name in names if not self.pieces.knows(name)], set(inside)

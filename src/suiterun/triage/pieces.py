@@ -36,7 +36,7 @@ class Trial:
 
 class Pieces:
     def __init__(self, experiments: Experiments, steps: list[Step], judge: LoadSpec | None) -> None:
-        """With a `judge`, the pieces' outputs are compared. Without, only their faults count."""
+        """With a `judge`, the pieces' outputs are compared. Without one, only their faults count."""
         self.experiments, self.steps, self.judge, self.spec = experiments, steps, judge, experiments.spec
         self.graph = Graph(self.spec.load.model)
         self.judged_graph = Graph(judge.model) if judge and self.spec.variant else self.graph
@@ -51,7 +51,7 @@ class Pieces:
         self._known = set(self.right.names)
 
     def prepare(self) -> None:
-        """For comparing. Of a variant, only the tensors that both files have in one shape and kind of type count."""
+        """Gets ready to compare. Of two files, only tensors that both have in one shape and kind of type count."""
         self.right.keep_if_small()
         if self.judged_graph is self.graph:
             return
@@ -149,7 +149,7 @@ class Pieces:
         return own if own and own.mode != "ignore" else self.spec.general_tolerance
 
     def differing(self, got: Values, right: Values, names: list[str], failing: Trial) -> list[str]:
-        """An output that is measured is held to the allowance that it had in the failing trial."""
+        """Returns the outputs that differ. A measured one is held to the allowance that it had in the failing trial."""
         chosen, expectation = {name: got[name] for name in names if name in got}, self._expectation(right, names, None)
         for name, tolerance in expectation.tolerances.items():
             if tolerance.measured:

@@ -77,7 +77,7 @@ class _Prover:
         self._batch, self._reproduction = batch, Reproduction(self.experiments, batch, Clues.about(failure))
 
     def prove(self, bugs: list[KnownBug]) -> Proof | None:
-        """None if none of them causes this failure."""
+        """Returns the proof, or None if none of the bugs causes this failure."""
         problem = None
         for judge in self._judges():
             try:
@@ -124,7 +124,7 @@ class _Prover:
         return replace(proof, rest=verdict.cause, message=verdict.message.partition("\n")[0])
 
     def _broken_check(self, pieces: Pieces, of_the_rest: Values) -> str:
-        """Of the outputs as they would be without the known fault."""
+        """Returns the first of `checks` that the outputs would break without the known fault."""
         checks, step = self.experiments.spec.checks, pieces.steps[-1]
         missing = [name for name in checks if name not in of_the_rest and pieces.judge and pieces.knows(name)]
         outputs = pieces.right.fetch(missing)[-1] | of_the_rest if missing else of_the_rest
@@ -155,7 +155,7 @@ class _Prover:
         return verdict if verdict.cause else NO_OBJECTION
 
     def _failing_nodes(self, pieces: Pieces, bug: KnownBug, taken: set[int]) -> list[int]:
-        """Those that the entry is about, if they fail as it says."""
+        """Returns the nodes that the entry is about, if they fail as it says."""
         nodes = suspects_of(
             bug, pieces, [index for index in _computing(pieces) if not (bug.together and index in taken)]
         )
@@ -175,7 +175,7 @@ class _Prover:
         ).cause  # They may bring every reference down too.
 
     def _every_draw(self, judge: LoadSpec | None) -> Iterator[tuple[Pieces, bool]]:
-        """Each comes with whether it is a further draw."""
+        """Yields the pieces of each draw, and whether it is a further draw."""
         spec = self._batch.spec
         for draw, step in self._steps():
             is_further = spec.inputs.further_at(draw) is not None
@@ -206,7 +206,7 @@ def _computing(pieces: Pieces) -> list[int]:
 
 
 def _try(pieces: Pieces, nodes: list[int]) -> Observation:
-    """Everything that leaves these nodes is compared."""
+    """Runs these nodes, and compares every tensor that leaves them."""
     graph, inside = pieces.graph, set(nodes)
     others = [index for index in _computing(pieces) if index not in inside]
     compared = [
@@ -217,7 +217,7 @@ def _try(pieces: Pieces, nodes: list[int]) -> Observation:
 
 
 def suspects_of(bug: KnownBug, pieces: Pieces, among: list[int]) -> list[int]:
-    """A key of `when` holds for the nodes whose operator has it, and at least one must."""
+    """Returns the nodes that a known failure is about. A key of `when` holds for the nodes whose operator has it."""
     found: dict[int, dict[str, bool]] = {}
     for index in among:
         if pieces.graph.nodes[index].op_type in bug.ops:

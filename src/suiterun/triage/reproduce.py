@@ -29,7 +29,7 @@ Fails = Callable[[list[Step]], bool | None]
 
 
 def as_judged(batch: Batch, failure: Result) -> JobSpec:
-    """With the reference and the tolerances that held for this failure."""
+    """Returns the job's spec with the reference and the tolerances that held for this failure."""
     spec = batch.spec.as_judged(next(case for case in batch.cases if case.name == failure.case))
     if spec.reference and spec.stand_in and failure.reference == spec.stand_in.name:
         spec = replace(spec, reference=on_another(spec.reference, spec.stand_in))
@@ -82,7 +82,7 @@ class Reproduction:
         return False
 
     def _finds_judge(self, candidates: list[LoadSpec], ran: dict[str, bool]) -> bool:
-        """One that reproduces the stored outputs."""
+        """Looks for a runtime that reproduces the stored outputs, and returns whether there is one."""
         step = self._step(self.case)
         for judge in candidates:
             seen = self.experiments.on_reference(judge, step, self._expectation(self.stored or {}))
@@ -132,7 +132,7 @@ class Reproduction:
         return shown is not None
 
     def name_baked_batch(self) -> None:
-        """A wrong value in a file that the reference runs too is the target's doing."""
+        """Notes a baked batch size, unless the reference runs the same file and only the values are wrong."""
         if self.experiments.failure.cause == "run" or (self.spec.variant and self.experiments.mismatch):
             self.clues.baked_batch = baked_batch_in(self.spec.load.model, self.steps[-1].feeds)
 
@@ -217,7 +217,7 @@ def _after_others(earlier: list[Step], last: Step, fails: Fails) -> FailingRuns 
 
 
 def _at_a_step(experiments: Experiments, case: Case, fails: Fails) -> FailingRuns | None:
-    """Each step is given the reference's state, so that one that fails is wrong on its own."""
+    """Finds the step that fails. Each gets the reference's state, so a step that fails is wrong on its own."""
     spec, stepped = experiments.spec, experiments.failure.steps
     assert spec.inputs.steps
     wrong = stepped.wrong or 1 if stepped else 1

@@ -101,7 +101,7 @@ def _write_suite(experiments: Experiments, load: LoadSpec, submodel: Submodel, f
 
 
 class _Dumper(yaml.SafeDumper):
-    """PyYAML writes YAML 1.1, in which `1e3` is text; suites are read as 1.2, in which it is a number."""
+    """Quotes text like `1e3`. PyYAML writes YAML 1.1, but suites are read as 1.2, in which that is a number."""
 
 
 _NUMBER_IN_1_2 = re.compile(r"[-+]?[0-9.]+[eE][-+]?[0-9]+$|0o|0[0-9]+$")
@@ -128,7 +128,7 @@ def _save_model(piece: onnx.ModelProto, weights_folder: str, folder: Path) -> No
 
 
 def _for_own_file(tolerance: Tolerance, sizes: tuple[float, float] | None, is_variant: bool) -> Tolerance:
-    """A reproducer holds only the changed file, which must not set its own allowance. It gets the number instead."""
+    """Turns `measured` into a number for a reproducer of a changed file, which must not set its own allowance."""
     if tolerance.unasked and not sizes:  # The fixed default may have decided, where a suite's `measured` would not.
         return tolerance.default()
     if not (is_variant and tolerance.measured and sizes):

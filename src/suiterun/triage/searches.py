@@ -41,7 +41,7 @@ def boundary(passing: int, failing: int, fails: Callable[[int], bool | None]) ->
 
 
 def fewest_earlier(earlier: list[Step], last: Step, fails: Callable[[list[Step]], bool | None]) -> list[Step] | None:
-    """Earlier steps after which `last` fails, or None if it does not even after all of them."""
+    """Returns the fewest earlier steps after which `last` fails, or None if it does not even after all."""
 
     def fails_after(steps: list[Step]) -> bool | None:
         return fails([*steps, last])
@@ -58,7 +58,7 @@ def fewest_earlier(earlier: list[Step], last: Step, fails: Callable[[list[Step]]
 
 
 class ShapeSearch:
-    """`smallest` always fails, so the search may be stopped at any point."""
+    """Searches for the smallest failing shape. `smallest` always fails, so the search may be stopped at any point."""
 
     def __init__(self, space: Space, failing: Sizes, fails: Callable[[Sizes], bool | None]) -> None:
         self.space, self.smallest, self._fails = space, failing, fails

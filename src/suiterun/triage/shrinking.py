@@ -24,7 +24,7 @@ _WINDOWED = ("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool")
 
 
 class Shrinker:
-    """`smallest` always fails, so it may be stopped at any point."""
+    """Simplifies a failing submodel. `smallest` always fails, so the search may be stopped at any point."""
 
     def __init__(self, pieces: Pieces, submodel: Submodel) -> None:
         self._pieces, self._experiments, self.smallest = pieces, pieces.experiments, submodel
@@ -85,7 +85,7 @@ class Shrinker:
             self.needed["type"], self.simplest_type = own, "int32" if as_int32 else own
 
     def _vary_cast(self) -> None:
-        """A Cast cannot do without `to`, so other types are tried in its place."""
+        """Tries other types in a Cast's `to`, since that attribute cannot be left out."""
         if [node.op_type for node in self.smallest.nodes] != ["Cast"]:
             return
         own = nodes.attribute(self.smallest.nodes[0], "to")
@@ -95,7 +95,7 @@ class Shrinker:
             self.needed["to"] = own
 
     def _adopt_if_failing(self, candidate: Submodel | None) -> bool | None:
-        """None where the candidate is not valid, or ends in some other way."""
+        """Keeps a candidate if it fails. Returns None where it is not valid, or ends in some other way."""
         if candidate and self._has_judge:
             candidate = self._judged(candidate)
         if candidate is None or not (self._has_judge or _is_valid(candidate.model)):
@@ -175,7 +175,7 @@ def _untyped_copy(model: onnx.ModelProto) -> onnx.ModelProto:
 def _with_operands(
     submodel: Submodel, model: onnx.ModelProto, changed: Mapping[str, Callable[[Array], Array]]
 ) -> Submodel | None:
-    """It also drops the inputs and constants that nothing reads any more."""
+    """Returns the submodel with changed operands, and without the inputs and constants that nothing reads."""
     graph = model.graph
     read = {name for node in graph.node for name in reads_of(node)} | {value.name for value in graph.output}
     values = {name: submodel.value_of(name) for name in changed}
@@ -210,7 +210,7 @@ def _is_valid(model: onnx.ModelProto) -> bool:
 
 
 def with_explicit_pads(model: onnx.ModelProto, place: int, feeds: Values) -> onnx.ModelProto | None:
-    """None unless that node pads by `auto_pad`, and its sizes are known."""
+    """Spells out a node's `auto_pad` if its sizes are known, so that a fault of padding is one bug however it is given."""
     node = model.graph.node[place]
     given = attributes(node)
     if node.op_type not in _WINDOWED or given.get("auto_pad") not in ("SAME_UPPER", "SAME_LOWER"):
@@ -233,7 +233,7 @@ def with_explicit_pads(model: onnx.ModelProto, place: int, feeds: Values) -> onn
 
 
 def _sizes_in(model: onnx.ModelProto, feeds: Values) -> dict[str, list[int]]:
-    """0 where one is not known."""
+    """Returns each tensor's sizes, with 0 for one that is not known."""
     sized = onnx.ModelProto.FromString(model.SerializeToString())
     for value in sized.graph.input:
         value.CopyFrom(value_info_for(value.name, [feeds[value.name]], sized=True))

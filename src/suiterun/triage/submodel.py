@@ -55,7 +55,7 @@ def only_identities(pieces: Pieces) -> Submodel:
 
 
 def answers_for(pieces: Pieces, submodel: Submodel) -> list[Values]:
-    """What it should give in each step, if anything here can compute that."""
+    """Returns what a submodel should give in each step, if any runtime here can compute that."""
     for judge in [pieces.judge] if pieces.judge else pieces.experiments.judges():
         load = as_load(pieces.experiments, pieces.graph, submodel.model, judge, submodel.feeds)
         found = [pieces.experiments.on_reference(load, step) for step in _steps_of(pieces, submodel)]
@@ -66,7 +66,7 @@ def answers_for(pieces: Pieces, submodel: Submodel) -> list[Values]:
 
 
 def tried(pieces: Pieces, submodel: Submodel) -> Submodel:
-    """With what the target makes of it."""
+    """Runs a submodel on the target, and returns it with what was seen."""
     load = as_load(pieces.experiments, pieces.graph, submodel.model, pieces.spec.load, submodel.feeds)
     right = Expectation(submodel.expected[-1], submodel.tolerances, load.model) if pieces.judge else None
     seen = pieces.experiments.on_target(load, _steps_of(pieces, submodel), right)

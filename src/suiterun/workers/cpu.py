@@ -28,13 +28,16 @@ def processor(listing: Path = Path("/proc/cpuinfo")) -> Processor:
 
 
 def cores(root: Path = Path("/")) -> int:
-    """How many this process can keep busy."""
+    """Returns how many cores this process can keep busy."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, math.ceil(cpu_quota(root) or allowed))
 
 
 def cpu_quota(root: Path = Path("/")) -> float | None:
-    """In cores: the least of this process's control group and those above it. None if there is no limit."""
+    """Returns the cores that this process's control groups allow, or None.
+
+    The affinity mask does not show that limit.
+    """
     try:
         quotas = [quota for folder in _group_folders(root) if (quota := _quota_in(folder))]
     except (OSError, ValueError, IndexError):  # No /proc, or not Linux's.

@@ -30,7 +30,7 @@ class Device(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        """The partitions of one AMD GPU may share a UUID."""
+        """What tells this device from the others. The partitions of one AMD GPU may share a UUID."""
         return self.uuid if self.vendor == "nvidia" else f"{self.vendor}:{self.index}"
 
     @property
@@ -87,7 +87,7 @@ def visible(vendor: str, variables: Mapping[str, str], root: Path = Path("/")) -
 
 
 def _chosen(devices: list[Device], listing: str, is_in_bus_order: bool) -> list[Device]:
-    """As the drivers read it: indices or UUID prefixes, up to the first entry that names nothing."""
+    """Reads a list of GPUs as the drivers do: indices or UUID prefixes, up to the first entry that names nothing."""
     chosen: dict[str, Device] = {}
     for entry in (part.strip() for part in listing.split(",")):
         if entry.isdecimal():
@@ -133,7 +133,7 @@ def _nvidia(search_path: str | None, root: Path) -> list[Device]:
 
 
 def _as_in_sysfs(bus_id: str) -> str:
-    """nvidia-smi writes 00000000:3B:00.0 for 0000:3b:00.0, or [N/A]."""
+    """Respells a bus id. nvidia-smi writes 00000000:3B:00.0 for 0000:3b:00.0, or [N/A]."""
     domain, colon, rest = bus_id.lower().partition(":")
     return f"{domain.lstrip('0'):0>4}:{rest}" if colon else ""
 

@@ -22,7 +22,10 @@ _WORTH_A_SEARCH = 1 << 20
 
 
 class Fault(Exception):
-    """`lacks` is what the backend itself said is missing: "runtime", "adapter", "unsupported" or "carrier"."""
+    """A failed request.
+
+    `lacks` is what the backend says is missing: "runtime", "adapter", "unsupported" or "carrier".
+    """
 
     def __init__(
         self, cause: Cause, message: str, phase: Phase, log: str = "", signal: str | None = None, lacks: str = ""
@@ -94,7 +97,7 @@ def refusal_in(reply: dict[str, Any], phase: Phase, printed: bytes) -> Fault:
 
 
 def means_unsupported(message: str, load: LoadSpec) -> bool:
-    """It must say so in its own words, and not by quoting a name out of the model."""
+    """Whether an error says that the runtime lacks something. A name that it quotes from the model does not count."""
 
     lowered = message.lower()
     if not (said := [words for words in load.target.runtime_spec.unsupported_words if words in lowered]):

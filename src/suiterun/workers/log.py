@@ -32,7 +32,7 @@ class Log:
         self._tails: dict[int, bytes] = {}  # By section.
 
     def drain(self) -> bool:
-        """False once the log has closed."""
+        """Reads what has been printed, and returns False once the log has closed."""
         with suppress(BlockingIOError):
             printed = os.read(self._descriptor, 1 << 16)
             silent = _ALL_BUT_LAST_MARK.match(printed)  # Most runs print nothing.

@@ -84,14 +84,14 @@ def probe(target: Target, slot: WorkerSlot, emit: Callable[[TargetInfo], None]) 
 
 
 def runtime_key(target: Target, slot: WorkerSlot) -> object:
-    """For the key of what is cached from a target that the run has not started."""
+    """Returns the part of a cache key that tells runtimes apart, for a target that the run has not started."""
     if (settings := digest_of(ascii(target))) not in slot.probed:
         probe(target, slot, lambda info: slot.probed.update({settings: info}))
     return target.for_backend(), runtime_identity(slot.probed[settings])
 
 
 def _settings_digest(target: Target, slot: WorkerSlot) -> str:
-    """With variables expanded, and with files by their content, since agents have different workspaces."""
+    """Returns a digest of a target's settings. Files count by content, since agents have different workspaces."""
     launcher = shutil.which(target.python, path=target.env.get("PATH")) if target.python else None
     files = [path for path in (launcher, *target.libraries) if path and os.path.isfile(path)]
     inherited = {

@@ -8,7 +8,7 @@ from suiterun.tensors.types import cast_floats
 
 
 def cast_for(load: LoadSpec, feeds: Values) -> Values:
-    """Those that this model takes, in its float widths: they may have been made for the reference's model."""
+    """Returns the feeds that this model takes, in its float widths. They may have been made for the reference's."""
     declared = load.model.facts.inputs
     return {name: cast_floats(value, declared[name].dtype) for name, value in feeds.items() if name in declared}
 
@@ -32,7 +32,7 @@ def load_request(
 
 
 def _exact_ranges(spec: LoadSpec, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> Ranges:
-    """Subgraphs' inputs are bound too, or a compiler would take their named dimensions for 1."""
+    """Returns a range of one size for each input. Subgraphs' inputs are included, or a compiler would take 1."""
 
     def size_of(axis: int | str | None) -> int:
         return axis if isinstance(axis, int) else dims.get(axis or "", 1)

@@ -22,7 +22,7 @@ class Ending(NamedTuple):
 def run_script(
     slot: WorkerSlot, target: Target, arguments: tuple[str, ...], seconds: float, variables: dict[str, str]
 ) -> Ending:
-    """Raises OSError if the target's Python does not start, and Aborted if the slot is aborted."""
+    """Runs a script to its end. Raises OSError if the target's Python does not start, and Aborted if the slot is."""
     deadline, printed = time.monotonic() + seconds, b""
     variables = variables | slot.variables_for(target) | {"PYTHONDONTWRITEBYTECODE": "1"}
     with closing(Process(target.python, variables, arguments)) as process:

@@ -59,7 +59,7 @@ class RemoteSession:
         self._printed = b""
 
     def _shapes(self, feeds: Values) -> dict[str, tuple[int, ...]]:
-        """Those that the loaded model is tied to."""
+        """Returns the input shapes that the loaded model is tied to."""
         if self.spec.shapes != "static":
             return {}
         return {
@@ -73,7 +73,7 @@ class RemoteSession:
         )
 
     def load(self, feeds: Values, dims: dict[str, int]) -> bool:
-        """Make ready for these inputs, and say whether that took a load."""
+        """Gets ready for these inputs, and returns whether that took a load."""
         self.give_up_ahead(until=feeds)
         if self.ahead or self.is_loaded_for(feeds):
             return False
@@ -88,17 +88,20 @@ class RemoteSession:
         return True
 
     def send_ahead(self, feeds: Values) -> int:
-        """A run that `load` and `send` take up when they get the same object. Returns its bytes."""
+        """Sends a run before its turn, and returns its bytes.
+
+        `load` and `send` take it up when given the same object.
+        """
         ticket = self._send("run", {"op": "run"}, self.spec.limits.timeout, cast_for(self.spec, feeds), ahead=True)
         self.ahead.append((feeds, ticket))
         return ticket.size
 
     def may_send_ahead(self, feeds: Values) -> bool:
-        """A limit on memory is watched for one run at a time."""
+        """Whether a run may be sent before its turn. A limit on memory is watched for only one run at a time."""
         return not (self._fallback or self.spec.limits.memory or self.deadline) and self.is_loaded_for(feeds)
 
     def give_up_ahead(self, until: Values | None = None) -> None:
-        """The runs before that of these inputs, whose job has ended without them."""
+        """Drops the runs that were sent ahead of these inputs, since their job has ended without them."""
         while self.worker and self.ahead and (self.ahead[0][0] is not until or self.ahead[0][1].is_lost):
             _, ticket = self.ahead.popleft()
             self.worker.await_answer(ticket)
@@ -106,7 +109,7 @@ class RemoteSession:
                 self.drop_worker()
 
     def drop_worker(self) -> None:
-        """With the answers that it gave ahead, which are no longer to be trusted."""
+        """Drops the worker, and the answers that it gave ahead, which are no longer to be trusted."""
         self.ahead.clear()
         self.slot.drop_worker()
 
@@ -185,12 +188,12 @@ class RemoteSession:
             worker.served.append(self.label)
 
     def _confirm_weights(self) -> None:
-        """After a run, since runtimes map them and read them late. Raises FileChanged."""
+        """Confirms the weights after a run, since runtimes map them and read them late. Raises FileChanged."""
         if self.spec.model.file.companions:
             self.slot.cache.contents.confirm(self.spec.model.file.companion_paths())
 
     def _load(self, request: dict[str, Any]) -> bool:
-        """Raises FileChanged unless the files are those that were planned. False if they were touched meanwhile."""
+        """Loads the model, and returns False if its files were touched meanwhile. Raises FileChanged if they differ."""
         contents, paths = self.slot.cache.contents, self.spec.model.file.paths()
         stamps = contents.stamps(paths)
         try:

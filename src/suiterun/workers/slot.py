@@ -20,7 +20,7 @@ _SECONDS_TO_START = 1
 
 
 def worker_key(target: Target) -> tuple[object, ...]:
-    """Targets with one key can share a process."""
+    """Returns a key that is equal for targets that can share a process."""
     return target.backend, target.provider, target.python, target.libraries, *_variables(target).items()
 
 
@@ -93,7 +93,7 @@ class WorkerSlot:
 
     @contextmanager
     def briefly(self, target: Target) -> Iterator["WorkerSlot"]:
-        """For one run on the CPU: the common slot, unless waiting for it takes longer than starting a companion."""
+        """Lends a slot for one run on the CPU: the common one, unless waiting takes longer than starting a companion."""
         if not (self.common and self.common._turn.acquire(timeout=_SECONDS_TO_START)):
             yield self.companion(target)
             return
@@ -122,7 +122,7 @@ class WorkerSlot:
         self.close_companions()
 
     def abort(self) -> None:
-        """From another thread: only kill, and leave closing to the thread that is using the worker."""
+        """Kills the workers, from another thread. The thread that is using a worker closes it."""
         self.aborted.set()
         for worker in self.live_workers():
             worker.process.kill()

@@ -19,7 +19,10 @@ _early: list["Process"] = []
 
 
 class Process:
-    """Requests and replies cross a socket that is its standard input; all that it prints goes to `log`."""
+    """A worker process.
+
+    Requests and replies cross a socket that is its standard input, and its output goes to `log`.
+    """
 
     def __init__(
         self, python: str = "", variables: dict[str, str] | None = None, arguments: tuple[str, ...] = (_BOOT,)
@@ -74,8 +77,8 @@ class Process:
 def _kill_on_hangup(pipe: int, group: int) -> None:
     """Has the kernel kill the group when our end of the pipe closes, as it does however we die.
 
-    A watchdog thread would never run while native code holds the GIL, and PR_SET_PDEATHSIG
-    fires when the spawning thread ends and misses grandchildren.
+    A watchdog thread would never run while native code holds the GIL. PR_SET_PDEATHSIG fires when the spawning thread
+    ends, and misses grandchildren.
     """
     if hasattr(fcntl, "F_SETSIG"):
         fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
@@ -101,7 +104,7 @@ def start_early() -> None:
 
 
 def start_another_early() -> None:
-    """Only beside the first. Started with it, the two would hold each other up on a machine of two cores."""
+    """Starts a second early worker, a moment after the first. Together they would hold each other up on two cores."""
     if _early:
         start_early()
 

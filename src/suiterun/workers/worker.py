@@ -78,7 +78,7 @@ class Worker:
         memory: int | None = None,
         ahead: bool = False,
     ) -> Ticket:
-        """What goes wrong is raised by `receive`. Requests that are sent `ahead` leave together, on `flush`."""
+        """Sends a request. Those that are sent `ahead` leave together, on `flush`. Faults are raised by `receive`."""
         self._requests += 1
         ticket = Ticket(self._requests, phase, timeout, memory, ahead)
         if memory:
@@ -183,7 +183,7 @@ class Worker:
             self._answers_are_large = len(message) >= shared.WORTH_A_BUFFER
 
     def _from_buffer(self, buffer: int) -> memoryview:
-        """A copy, so that the worker cannot change what is being judged."""
+        """Copies an answer out of a shared buffer, so that the worker cannot change what is being judged."""
         assert self._buffers
         note, _ = wire.decode(self._inbox.receive())
         if not note["keeps_buffer"]:
@@ -222,7 +222,10 @@ class Worker:
         return False
 
     def _last_answers(self) -> bool:
-        """It may have answered, and died of a later request, since the socket was looked at."""
+        """Looks for answers from a dead worker.
+
+        It may have answered, and died of a later request, since the last look.
+        """
         if self._has_sent_more():
             return True
         raise EOFError

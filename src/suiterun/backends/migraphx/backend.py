@@ -54,7 +54,7 @@ def _has_bf16(binding: Any) -> bool:
 
 
 def _library_version() -> str:
-    """The C API has no version call, but the core library's file name holds it."""
+    """Reads the version from the core library's file name, since the C API has no call for it."""
     for path in mapped_files("libmigraphx.so."):
         if found := re.search(r"\.so\.(\d+)(\d{3})(\d{3})", path):
             return ".".join(str(int(part)) for part in found.groups())

@@ -93,7 +93,7 @@ class _Handle:
 
 @functools.cache
 def _first_type() -> int:
-    """ROCm 7.1 put a new type before `bool` and kept the library's name, so ask what number 4 means."""
+    """Finds where the type numbers begin. ROCm 7.1 put a new type before `bool`, under the same library name."""
     size = _get(c_size_t, "shape_bytes", _Handle("shape", c_int(4), *_sizes([1]))).value
     return 1 if size == 8 else 2
 
@@ -136,7 +136,7 @@ class argument:
         return int(_get(c_void_p, "argument_buffer", self._pointer).value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        """For `np.array`, which reads AMD's as a buffer."""
+        """Gives the values to `np.array`, which reads AMD's own class as a buffer."""
         return copy_of(self, np.dtype(TYPES[self.get_shape().type_string()]))
 
 

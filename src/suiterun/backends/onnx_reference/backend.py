@@ -56,7 +56,7 @@ class ReferenceBackend(Backend):
 
 
 def _with_newest_meaning(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The evaluator gives most operators their newest meaning, whatever the opset. So convert those that changed."""
+    """Converts the operators whose meaning has changed. The evaluator gives most their newest, whatever the opset."""
     version = next((opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")), None)
     bodies = [model.graph.node, *(function.node for function in model.functions)]
     present = {node.op_type for body in bodies for node in all_nodes(body)}

@@ -24,7 +24,7 @@ class ReferenceSpec(BuiltInSpec):
         return False
 
     def environment(self, target: TargetSettings) -> dict[str, str]:
-        """Or NumPy's idle threads would spin on the cores of the other workers."""
+        """Keeps NumPy to one thread. Its idle threads would spin on the cores of the other workers."""
         return super().environment(target) | {"OPENBLAS_THREAD_TIMEOUT": "16"}
 
     def script_parts(self, request: ScriptRequest) -> ScriptParts:

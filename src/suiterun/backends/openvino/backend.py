@@ -57,7 +57,7 @@ _BY_THEIR_NAME = {theirs: ours for ours, theirs in _RARE.items()}
 
 @contextmanager
 def _readable_errors() -> Iterator[None]:
-    """OpenVINO puts a line for each layer of its code before the reason."""
+    """Shortens OpenVINO's errors, which have a line for each layer of its code before the reason."""
     try:
         yield
     except RuntimeError as error:
@@ -70,7 +70,7 @@ def _readable_errors() -> Iterator[None]:
 
 
 def absence(device: str, why: str, root: Path = Path("/")) -> Exception:
-    """Only an Intel GPU whose OpenCL driver is installed is expected to start."""
+    """Says why a device is missing. Only an Intel GPU with an OpenCL driver is expected to start."""
     cards = (card for card in root.glob("sys/class/drm/renderD*") if (root / "dev/dri" / card.name).exists())
     vendors = [vendor.read_text().strip() for card in cards for vendor in card.glob("device/vendor")]
     if _INTEL not in vendors:
@@ -110,7 +110,7 @@ class OpenvinoBackend(Backend):
 
 
 def _bound_sizes(model: Any, bounds: dict[str, list[list[int]]]) -> None:
-    """Not through `reshape`, which also rewrites the graph to suit the sizes."""
+    """Sets the inputs' sizes directly, because `reshape` would also rewrite the graph to suit them."""
     for port in model.inputs:
         for name in port.get_names() & bounds.keys():
             port.get_node().set_partial_shape(ov.PartialShape([ov.Dimension(*axis) for axis in bounds[name]]))
@@ -119,7 +119,7 @@ def _bound_sizes(model: Any, bounds: dict[str, list[list[int]]]) -> None:
 
 
 def _placement(compiled: Any) -> list[tuple[str, str, str]]:
-    """Read back, since a precision is only a hint: a device that lacks it quietly takes another."""
+    """Reads back what the device chose. A precision is only a hint, and a device may take another."""
     devices = compiled.get_property("EXECUTION_DEVICES")
     names = [devices] if isinstance(devices, str) else devices
     precision = compiled.get_property("INFERENCE_PRECISION_HINT").to_string()
@@ -179,7 +179,7 @@ def _in_order(ports: list[set[str]], feeds: dict[str, Any]) -> list[str]:
 
 
 def _remark_if_narrowed(name: str, value: Any) -> None:
-    """In the log, which a failure shows."""
+    """Notes in the log that OpenVINO narrows a type. A failure shows that log."""
     is_wide = isinstance(value, np.ndarray) and value.dtype in (np.int64, np.uint64)
     if is_wide and value.size and not -(2**31) <= int(value.min()) <= int(value.max()) < 2**31:
         print(f"suiterun: OpenVINO computes 64-bit integers in 32 bits, which cannot hold {name}", file=sys.stderr)
@@ -198,7 +198,7 @@ def to_tensor(ov: Any, value: Any) -> Any:
 
 
 def from_tensor(tensor: Any) -> Any:
-    """A copy. It goes by the tensor's own type, since NumPy is handed the bits of a bfloat16 as a float16."""
+    """Copies a tensor out. Its own type decides, since NumPy is handed the bits of a bfloat16 as a float16."""
     kind, shape = tensor.element_type, tuple(tensor.shape)
     if kind.to_string() == "string":
         return np.array(tensor.str_data, object).reshape(shape)

@@ -50,7 +50,7 @@ _CONVOLUTION = os.path.join(os.path.dirname(__file__), "convolution.onnx")  # y 
 
 
 def _readable(error: Exception) -> str:
-    """ONNX Runtime puts a path and a C++ signature of hundreds of characters before its reason."""
+    """Shortens an error. ONNX Runtime puts a path and a long C++ signature before its reason."""
     text = str(error)
     # It is cut between words, since the parent would not recognize half of a secret.
     message = _PREAMBLE.sub("", text if len(text) <= 4000 else text[: max(text.rfind(" ", 0, 4000), 0)])
@@ -106,7 +106,7 @@ class OrtBackend(Backend):
         return Runtime("ONNX Runtime", ort.__version__, files, self.provider + plugin, adapter, software)
 
     def _require_cudnn(self) -> None:
-        """Without it the provider starts and takes every Conv, which then fails as if it were unsupported."""
+        """Insists on cuDNN. Without it the provider takes every Conv, which then fails as if it were unsupported."""
         if as_text(self.target["options"].get("enable_cudnn", True)) == "0":
             return
         try:
@@ -136,7 +136,7 @@ class OrtBackend(Backend):
         return loaded
 
     def _placement(self, session: Any) -> list[tuple[str, str, str]]:
-        """Of the nodes that the provider took, only the number counts, and asking for each name is slow."""
+        """Finds where the nodes run. Those that the provider took are only counted, since names are slow to get."""
         placement = []
         for part in session.get_provider_graph_assignment_info():
             provider, nodes = part.ep_name, part.get_nodes()

@@ -61,7 +61,7 @@ def options_for(target: dict[str, Any], request: LoadRequest, plugin: bool) -> t
 
 
 def options_without_profiles(target: dict[str, Any], request: LoadRequest) -> dict[str, str]:
-    """For a second try after `PROFILES_REFUSED`. Profiles in the suite's own options stay."""
+    """Returns the options for a second try after `PROFILES_REFUSED`. The suite's own profiles stay."""
     return options_for(target, replace(request, ranges={}), plugin=False)[0]
 
 

@@ -24,7 +24,7 @@ class Libraries(NamedTuple):
 
 @functools.cache
 def register(ort: Any, provider: str, libraries: tuple[str, ...]) -> Libraries:
-    """The plugins among `libraries` or, if there are none and the provider is not built in, its installed package."""
+    """Registers the plugins among `libraries`. With none, a provider that is not built in comes from its package."""
     is_built_in = provider in ort.get_available_providers()
     packages = {path: _package_holding(path) for path in libraries}  # First: importing one loads what it links to.
     plugins = {path: package for path, package in packages.items() if hasattr(ctypes.CDLL(path), "CreateEpFactories")}
@@ -41,7 +41,7 @@ def register(ort: Any, provider: str, libraries: tuple[str, ...]) -> Libraries:
 
 
 def _installed_package(provider: str) -> Any:
-    """NvTensorRTRTXExecutionProvider's is onnxruntime_ep_nv_tensorrt_rtx, and so on."""
+    """Finds a provider's package by its name: NvTensorRTRTXExecutionProvider has onnxruntime_ep_nv_tensorrt_rtx."""
     wanted = (_PACKAGE_PREFIX + provider.removesuffix("ExecutionProvider")).lower().replace("_", "")
     names = [module.name for module in pkgutil.iter_modules() if module.name.replace("_", "") == wanted]
     package = importlib.import_module(names[0]) if names else None
@@ -92,7 +92,7 @@ def _is_gpu(device: Any) -> bool:
 
 
 def _preference(device: Any) -> tuple[bool, bool, bool, str]:
-    """A server's own display chip is a GPU too, so those of the makers that compute come first."""
+    """Ranks a device. A server's own display chip is a GPU too, so the makers of compute GPUs come first."""
     hardware = device.device
     is_discrete = hardware.metadata.get("Discrete") == "1"
     return hardware.type.name == "CPU", not is_discrete, hardware.vendor_id not in _PCI_VENDORS.values(), bus_id(device)

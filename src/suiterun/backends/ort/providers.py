@@ -42,7 +42,7 @@ def _cuda_version(ort: Any) -> str:
 
 
 def preload_tensorrt(ort: Any) -> list[str]:
-    """Load the version that the provider links to, and return any warnings."""
+    """Loads the version of TensorRT that the provider links to, and returns any warnings."""
     with open(
         os.path.join(os.path.dirname(ort.__file__), "capi", "libonnxruntime_providers_tensorrt.so"), "rb"
     ) as file:
@@ -84,7 +84,7 @@ def _in_wheel(name: str) -> list[str]:
 
 
 def _load(name: str) -> bool:
-    """False if there is no such library. Raises OSError if there is one that does not load."""
+    """Loads a library, and returns False if there is none. Raises OSError if there is one that does not load."""
     try:
         ctypes.CDLL(next(iter(_in_wheel(name)), name), ctypes.RTLD_GLOBAL)
     except OSError as error:
@@ -95,7 +95,7 @@ def _load(name: str) -> bool:
 
 
 def require_bf16(ordinal: int) -> None:
-    """On an older GPU the TensorRT provider computes in fp32, and still reports the option as on."""
+    """Refuses bf16 on an older GPU. There the TensorRT provider computes in fp32, yet reports the option as on."""
     driver, device, major = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
     if error := (
         driver.cuInit(0)
@@ -111,7 +111,7 @@ def require_bf16(ordinal: int) -> None:
 
 
 def prepare(ort: Any, target: dict[str, Any]) -> list[str]:
-    """Load what the provider links to, and return the warnings that hold for every model."""
+    """Loads what the provider links to, and returns the warnings that hold for every model."""
     provider, warnings = target["provider"], []
     if provider in ON_CUDA and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()

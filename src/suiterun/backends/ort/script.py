@@ -58,7 +58,7 @@ def _is_plugin(request: ScriptRequest) -> bool:
 
 
 def _needs_helper(request: ScriptRequest) -> bool:
-    """WebGPU's package takes two lines without it, and chooses its own adapter."""
+    """Whether a script needs our helper for plugins. WebGPU's package takes two lines, and picks its own adapter."""
     return bool(request.target["libraries"]) or (_is_plugin(request) and request.target["provider"] != "webgpu")
 
 

@@ -50,7 +50,7 @@ def to_feed(ort: Any, value: Any) -> Any:
 
 
 def from_output(value: Any, ort_type: str) -> Any:
-    """Maps come back holding Python scalars, which have lost their type."""
+    """Converts an output. Maps come back holding Python scalars, which have lost their type."""
     if isinstance(value, dict):
         dtype = next((found for name, found in _MAP_VALUES.items() if name in ort_type), object)
         return {key: np.array(item, dtype) for key, item in value.items()}

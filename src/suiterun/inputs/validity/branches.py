@@ -64,7 +64,7 @@ def _label_of(node: onnx.NodeProto) -> str:
 
 
 def selections_for(tests: list[Test], types: dict[str, ValueType]) -> tuple[dict[str, float], ...]:
-    """Each input on each side of its number. Up to three inputs come in every combination."""
+    """Chooses values on each side of the number that an input is tested against. Up to three inputs are combined."""
     sides: dict[str, list[float]] = {}
     for test in tests:
         if (kind := types.get(test.input)) and kind.dtype not in (None, "string") and not kind.wrappers:
@@ -88,7 +88,7 @@ def _sides(test: Test, dtype: str) -> list[float]:
 
 
 def tell_branches(path: str) -> onnx.ModelProto:
-    """Its one output counts the times that each If, in the order of `all_nodes`, took its `then` and its `else`."""
+    """Returns a model whose one output counts how often each If, in the order of `all_nodes`, took each branch."""
     model = flattened(load_graph(path))
     counter = _Counter(sum(node.op_type == "If" for node in all_nodes(model.graph.node)))
     counts = counter.add_to(model.graph)
@@ -148,7 +148,7 @@ class _Counter:
 
 
 def _prune(graph: onnx.GraphProto) -> None:
-    """To what its outputs need, so that a branch is computed only where a later condition depends on it."""
+    """Cuts a graph down to what its outputs need, so that a branch runs only where a later condition needs it."""
     needed, kept = {value.name for value in graph.output}, []
     for node in reversed(graph.node):
         wanted = [name in needed for name in node.output]

@@ -34,7 +34,7 @@ def scattered_points(node: NodeView) -> Need:
 
 
 def _overwrites(node: NodeView) -> bool:
-    """Then a GPU may keep any of the values that are written to one place."""
+    """Whether a Scatter overwrites. A GPU may then keep any of the values that are written to one place."""
     return bool(node.attribute("reduction", "none") == "none")
 
 

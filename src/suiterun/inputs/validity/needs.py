@@ -15,7 +15,7 @@ LEAST_POSITIVE = 1e-30
 
 
 class Need(NamedTuple):
-    """Further draws vary `data` within its bounds, count an `index` from the end too, and leave a `setting` alone."""
+    """What an operand must be. Further draws vary `data`, count an `index` from the end too, and keep a `setting`."""
 
     low: float = -math.inf
     high: float = math.inf

@@ -31,7 +31,7 @@ def _domain(low: float = -np.inf, high: float = np.inf, usual: tuple[float, floa
 
 
 def _base(node: NodeView) -> Need:
-    """A negative number has whole powers only."""
+    """Returns the need for the base of a power. A negative number has whole powers only."""
     exponent = node.use.operands[1]
     if exponent.values is not None and not np.any(np.mod(exponent.values, 1)):
         return Need(nonzero=bool(np.min(exponent.values) < 0), role="data")
@@ -50,7 +50,7 @@ def _castable(node: NodeView) -> Need:
 
 
 def is_undefined_cast(source: str, result: str) -> bool:
-    """For some values."""
+    """Whether ONNX leaves this cast undefined for some values."""
     return result != "string" if source == "string" else is_float(source) and is_integer(result)
 
 

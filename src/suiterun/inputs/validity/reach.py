@@ -51,7 +51,7 @@ class Reaches:
         self._constant_bits: dict[str, float] = defaultdict(float)  # What constant operands add to an integer.
 
     def at_rule(self, op: str, what: str, dtype: str, inputs: frozenset[str], unruled: frozenset[str]) -> None:
-        """`unruled` are the inputs that reach this operand by no route."""
+        """Notes the inputs that reach an operand with a rule. The `unruled` ones reach it by no route."""
         for name in inputs if what else ():
             self._decides[name].setdefault(op, what)
         if what or not is_float(dtype) or op.startswith("Cast"):
@@ -63,7 +63,7 @@ class Reaches:
     def at_node(
         self, node: onnx.NodeProto, dtype: str, moved: frozenset[str], computed: frozenset[str], constant: float
     ) -> None:
-        """`constant` is the largest magnitude in its small constant operands, or 0."""
+        """Notes the inputs that reach a node. `constant` is the largest magnitude in its small constants, or 0."""
         op, computes, inputs = node.op_type, not operators.only_moves(node), moved | computed
         if op in _FINITE_ONLY or operators.quantizes(node) or domain_of(node):
             self._finite |= inputs

@@ -36,7 +36,7 @@ class Demand(NamedTuple):
         return self.need.allows_each(along(self.route, values))
 
     def before(self, bounds: tuple[float, float]) -> tuple[float, float]:
-        """Those of the input's own values."""
+        """Turns the operand's bounds into those of the input's own values."""
         low, high = sorted((bound - self.route.offset) / self.route.scale for bound in bounds)
         return low, high
 
@@ -72,7 +72,7 @@ def make_valid(
 
 
 def _drawn_again(values: Array, demands: list[Demand], random: Random) -> Array:
-    """They stay as they are where nothing meets every demand."""
+    """Returns new values that meet every demand, or the old ones if none are found."""
     for candidate in _candidates(values, demands, random):
         if all(demand.is_met(candidate) for demand in demands):
             return candidate
@@ -108,7 +108,7 @@ def _usual_bounds(like: Array, demands: list[Demand], narrowest: bool) -> tuple[
 
 
 def within(bounds: tuple[float, float], like: Array, demands: list[Demand], random: Random) -> Array:
-    """Random values of that type and shape. Eight whole numbers or more hold both ends."""
+    """Draws random values of that type and shape. Eight whole numbers or more hold both ends."""
     (low, high), name = bounds, name_of(like.dtype)
     if is_float(name) and not any(own.route.truncated and own.route.scale == 1 for own in demands):
         values = random.uniform(low, high, like.size)

@@ -16,7 +16,7 @@ _MOST_CHOICES = 200
 def _axes(
     node: NodeView, rank: int, among: Sequence[int], result: Callable[[Sequence[int]], Any] | None = None
 ) -> Need:
-    """Distinct ones. `result` is the shape that some of them give."""
+    """Returns the need for distinct axes. `result` gives the shape that a choice of axes leads to."""
 
     def together(axes: Array) -> bool:
         inside = rank and ((axes >= -rank) & (axes < rank)).all()
@@ -35,7 +35,7 @@ def axes(node: NodeView) -> Need:
 
 
 def signal_axis(node: NodeView) -> Need:
-    """The last holds the real and imaginary parts."""
+    """Returns the need for a signal's axis. It cannot be the last, which holds the real and imaginary parts."""
     return _axes(node, node.rank(), range(node.rank() - 1))
 
 
@@ -64,7 +64,7 @@ def inserted_axes(node: NodeView) -> Need:
 
 
 def _sizes(node: NodeView, together: Callable[[Array], Any], otherwise: Callable[[Random], Any]) -> Need:
-    """Of the result itself."""
+    """Returns the need of an operand that gives the result's own shape."""
     declared = node.declared()
     if declared is not None and len(declared) == node.length and together(np.array(declared)):
         return Need(0, together=together, propose=lambda _: declared)
@@ -153,7 +153,7 @@ def _sliced(node: NodeView) -> tuple[Array, Array]:
 
 
 def _take_something(sizes: Array, starts: Any, ends: Any, steps: Array) -> bool:
-    """Any bounds are allowed, but those of an empty slice test nothing."""
+    """Whether a Slice takes any values. All bounds are valid, but an empty slice tests nothing."""
     bounds = zip(sizes, starts, ends, steps, strict=True)
     return all(range(size)[int(start) : int(end) : int(step)] or not size for size, start, end, step in bounds)
 
@@ -214,7 +214,7 @@ def resize_sizes(node: NodeView) -> Need:
 
 
 def resize_operand(node: NodeView) -> Need:
-    """The second, which became the region in opset 11."""
+    """Returns the need for Resize's second operand, which became the region in opset 11."""
     return resize_scales(node) if node.use.opset < 11 else Need()
 
 
@@ -228,7 +228,7 @@ def block_shape(node: NodeView) -> Need:
 
 
 def image_shape(node: NodeView) -> Need:
-    """Of Col2Im: it must hold as many blocks as the input has columns."""
+    """Returns the need for Col2Im's image, which must hold as many blocks as the input has columns."""
     columns, block, rank = node.size(0, 2), np.array(node.values(2)), node.length
     strides = np.array(node.attribute("strides", [1] * rank))
     padding = np.reshape(node.attribute("pads", [0] * 2 * rank), (2, rank)).sum(axis=0)

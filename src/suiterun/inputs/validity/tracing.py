@@ -96,7 +96,7 @@ class _Tracer:
             scope.update((name, flow) for name, flow in zip(node.output, results, strict=False) if name)
 
     def unguarded(self) -> Iterator[Use]:
-        """A graph that asks whether a value is positive before it takes its logarithm is meant for both."""
+        """Yields the uses that need a rule. A graph that tests a sign before it takes a logarithm needs none."""
         for use in self.uses:
             operand = use.operands[use.position]
             is_domain = not OPERANDS[use.op][use.position].what and is_float(operand.dtype or "")

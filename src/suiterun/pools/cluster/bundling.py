@@ -27,7 +27,10 @@ class Waiting:
         self._seconds[_kind(task)] = max(seconds, 1e-6)
 
     def take(self, target: str, slots: int, may_bundle: bool) -> list[Task]:
-        """Heavier tasks come first, so the last ones are a safe guess at the next. Enough are left for every slot."""
+        """Takes the next bundle, and leaves enough for every slot.
+
+        Heavier tasks come first, so the last are a safe guide.
+        """
         queue = self.by_target[target]
         bundle = [first := heapq.heappop(queue)[-1]]
         each = self._seconds.get(_kind(first), _BUNDLE_SECONDS) if may_bundle and not first.device else _BUNDLE_SECONDS

@@ -172,7 +172,7 @@ class _Attempt:
                 return
 
     def probe_gpus(self) -> None:
-        """Where the target starts on some of them, it is the others that are broken."""
+        """Tries a target on each GPU. If it starts on some of them, the others are broken."""
         try:
             require_counted_vendor(self.target, _Kept.cache)
             found: list[devices.Device | None] = [*given_devices(self.target)]
@@ -199,7 +199,7 @@ class _Attempt:
             _release(_Kept.uses)
 
     def _prove(self, slot: WorkerSlot) -> None:
-        """As the run started, the target was tried on only one of this node's GPUs."""
+        """Tries the target on this GPU first, since the run began by trying only one GPU of this node."""
         if (pair := (self.target.name, self.gpu_ids[0])) not in _Kept.proven:
             try:
                 probe.check(self.target, slot)
@@ -238,17 +238,20 @@ def tidy(site: Site) -> None:
 
 
 def given_ids() -> list[str]:
-    """Ray's names for them."""
+    """Returns Ray's names for the GPUs that it has given this task."""
     return list(ray.get_runtime_context().get_accelerator_ids()["GPU"])
 
 
 def given_devices(target: Target) -> list[devices.Device]:
-    """In the same order. Ray has set the variable that leaves this task its GPUs, so discovery finds just those."""
+    """Returns those GPUs in the same order.
+
+    Discovery finds only them, since Ray has set the variable that hides others.
+    """
     return devices.devices_for(replace(target, devices=None))
 
 
 def require_counted_vendor(target: Target, cache: Cache) -> None:
-    """Raises NoDevice on a node of two vendors where Ray hands out the other's GPUs.
+    """Raises NoDevice on a node of two vendors where Ray hands out the other vendor's GPUs.
 
     Nothing would then keep this target's batches apart, and all would run on its first GPU.
     """

@@ -144,7 +144,7 @@ class RayPool:
         return {name: combine_targets(list(infos.values())) for name, infos in found.items() if infos}
 
     def _probe_every_gpu(self, targets: list[Target], found: dict[str, dict[str, TargetInfo]]) -> None:
-        """Where a target did not start on the one GPU that Ray chose, since that one alone may be broken."""
+        """Tries every GPU, where a target did not start on the one that Ray chose. That one alone may be broken."""
         tasks = [
             probe_task(target, key, found[target.name])
             for target in targets
@@ -180,7 +180,7 @@ class RayPool:
             ray.cancel(unfinished, force=True)
 
     def _recall_stranded(self, waiting: Waiting, flying: dict[Any, _Flight]) -> None:
-        """Ray would wait for ever for nodes that are gone."""
+        """Takes back the tasks whose nodes are gone, since Ray would wait for them for ever."""
         living = _living_nodes()
         self._nodes = {key: host for key, host in self._nodes.items() if key in living}
         for stream, flight in list(flying.items()):
@@ -193,7 +193,7 @@ class RayPool:
         return any(key in self._nodes for key in handle.nodes)
 
     def _submit(self, waiting: Waiting, flying: dict[Any, _Flight], claim: _Claim) -> None:
-        """Only a little ahead of the cluster, so that a large zoo is not read before anything runs."""
+        """Submits tasks only a little ahead of the cluster, so that a large zoo is not read before anything runs."""
         alone = claim == "alone"
         submitted = Counter(flight.tasks[0].target.name for flight in flying.values())
         for name, queue in list(waiting.by_target.items()):
@@ -206,7 +206,7 @@ class RayPool:
                     submitted[name] += 1
 
     def _packed(self, tasks: list[Task], keys: list[str], waiting: Waiting) -> Iterator[tuple[_Flight, Shipment]]:
-        """Together if they can be. A task that cannot go is ended."""
+        """Packs tasks together if that is possible. A task that cannot be packed is ended."""
         flight, failure = _Flight(tasks, keys, [], set(range(len(tasks)))), ""
         try:
             shipment = self._sender.pack([(task.function, task.work()) for task in tasks], flight.handles)
@@ -273,7 +273,7 @@ class RayPool:
                 waiting.add(flying.pop(stream).rest())
 
     def _try_again(self, flight: _Flight, why: str, waiting: Waiting) -> None:
-        """A probe of a node that has gone says nothing of the target."""
+        """Queues a lost probe again, since a node that has gone says nothing of the target."""
         for task in flight.rest():
             self._tries[task] += 1
             if not task.device:

@@ -30,7 +30,7 @@ class Shipment(NamedTuple):
 
 
 class Handle(NamedTuple):
-    """For a value that a task left on the cluster, and that the driver never sees."""
+    """Stands for a value that a task left on the cluster, and that the driver never sees."""
 
     store: Any  # Ray's reference to a list of shipments.
     position: int
@@ -43,7 +43,10 @@ class Sender:
         self._parcels: dict[str, Parcel] = {}
 
     def pack(self, value: object, handles: list[Handle] | None = None) -> Shipment:
-        """`handles` gets those within it, and the receiver must be given their values in that order."""
+        """Packs a value.
+
+        `handles` gets the handles in it, and the receiver must be given their values in that order.
+        """
         parcels: dict[str, Parcel] = {}
         stream = io.BytesIO()
 
@@ -83,7 +86,7 @@ class Sender:
 
 
 def _parcel_named(_: str) -> File:
-    """This and the next only lend their names to a pickle. `unpack` answers for them."""
+    """Only lends its name to a pickle, as does the next function. `unpack` answers for both."""
     raise NotImplementedError
 
 
@@ -92,7 +95,7 @@ def _value_of_handle(_: int) -> Any:
 
 
 def unpack(shipment: Shipment, cache: Cache, get: Callable[[Any], bytes], relayed: Sequence[Shipment] = ()) -> Any:
-    """`relayed` holds the values of the handles."""
+    """Unpacks a value. `relayed` holds the values of its handles."""
 
     def file_of(key: str) -> File:
         parcel = shipment.parcels[key]

@@ -30,7 +30,7 @@ class Evidence(NamedTuple):
 
     @property
     def expected(self) -> Values:
-        """Of the last run, which is the one that fails."""
+        """The expected outputs of the last run, which is the one that fails."""
         return self.runs[-1][1] if self.runs else {}
 
 

@@ -50,7 +50,7 @@ def readme(evidence: Evidence, versions: Versions, script: Script | NoScript) ->
 
 
 def readme_of_files(evidence: Evidence) -> str:
-    """For whoever made the file. It has no script, since no fix to a runtime would make one pass."""
+    """Returns the report for whoever made the file. It has no script, since no fix to a runtime would make one pass."""
     new, old = (prose(masked(name)) for name in evidence.files)
     paragraphs = [
         f"# {new} gives other outputs than {old}",
@@ -179,7 +179,7 @@ def _listing(values: Values) -> str:
 
 
 def _shareable(text: str, evidence: Evidence) -> str:
-    """Without secrets or this machine's folders. Other paths stay, since a tensor's name may look like one."""
+    """Removes secrets and this machine's folders. Other paths stay, since a tensor's name may look like one."""
     text = re.sub(r"/[^\s'\"]*/(?=site-packages/)", "", masked(text))
     places = {str(evidence.folder): "", sys.prefix: "", os.getcwd(): "", os.path.expanduser("~"): "~/"}
     for place in sorted(places.keys() - {"/"}, key=len, reverse=True):

@@ -46,7 +46,7 @@ def _confirmed_script(evidence: Evidence, slot: WorkerSlot, binding: str, deadli
 
 
 def confirm(evidence: Evidence, slot: WorkerSlot, seconds: float) -> None:
-    """Raises NoScript unless it does."""
+    """Runs the script, and raises NoScript unless it fails as reported."""
     target, limits, failure = evidence.load.target, evidence.load.limits, evidence.failure
     hangs_for = limits.load_timeout if failure.phase == "load" else limits.timeout
     if seconds <= (hangs_for if failure.cause == "timeout" else 0):
@@ -89,7 +89,7 @@ def shows(failure: Result, ending: Ending) -> bool:
 
 
 def _crashed(failure: Result, status: int) -> bool:
-    """Of any signal of its own, since damaged memory does not always end in the same one."""
+    """Whether the script died of a signal of its own. Any will do, since damaged memory ends in several ways."""
     if not failure.signal:  # The runtime called exit().
         return f"status {status}," in failure.message
     number = -status if status < 0 else status - 128  # A launcher that does not exec reports 128 + N.
@@ -97,7 +97,7 @@ def _crashed(failure: Result, status: int) -> bool:
 
 
 def _says(message: str, printed: str) -> bool:
-    """By words, since a worker shortens the runtime's error."""
+    """Whether the script printed the message. Words are compared, since a worker shortens the runtime's error."""
     words = set(re.findall("[A-Za-z]+", message.partition("\n")[0]))
     found = words.intersection(re.findall("[A-Za-z]+", printed))
     return bool(words) and len(found) >= _SHARE_OF_WORDS * len(words)

@@ -39,7 +39,7 @@ class Script(NamedTuple):
 
 
 class _Session(NamedTuple):
-    """Data sets that one load serves. Only `shapes: static` can need more than one."""
+    """The data sets that one load serves. Only `shapes: static` can need more than one load."""
 
     parts: ScriptParts
     inputs: list[str]
@@ -47,7 +47,7 @@ class _Session(NamedTuple):
 
 
 def write_script(evidence: Evidence, binding: str, threads: int) -> Script:
-    """Raises NoScript, and then has written nothing."""
+    """Writes the script and its values, or raises NoScript and writes nothing."""
     _check_possible(evidence)
     arrays = {key: _storable(value) for key, value in _values(evidence)}
     sessions = list(_sessions(evidence, binding, threads))
@@ -77,7 +77,7 @@ def _check_possible(evidence: Evidence) -> None:
 
 
 def _values(evidence: Evidence) -> Iterator[tuple[str, object]]:
-    """By position, since a tensor's name may not suit an archive."""
+    """Yields the values under keys by position, since a tensor's name may not suit an archive."""
     for number, (feeds, _) in enumerate(evidence.runs):
         for index, value in enumerate(cast_for(evidence.load, feeds).values()):
             yield f"input_{number}_{index}", value
@@ -210,7 +210,7 @@ def _placement_check(least: float | None) -> Iterator[str]:
 
 
 def settings_for_script(target: Target) -> dict[str, Any]:
-    """As a backend gets them, but each value that holds a variable is an expression that reads it."""
+    """Returns a backend's settings. A value that holds a variable becomes an expression that reads it."""
     settings = target.for_backend()
     for group in SETTING_GROUPS:
         written = target.written.get(group, {})

@@ -35,7 +35,7 @@ def unordered_axes(evidence: Evidence) -> dict[str, int]:
 
 
 def script_tolerances(evidence: Evidence) -> dict[str, ScriptTolerance]:
-    """Outputs that are far off but were not blamed are left out: the suite has excused them."""
+    """Chooses a tolerance for each output. One that is far off but not blamed is left out, as the suite excused it."""
     differences = {name: _difference(evidence, name) for name in evidence.expected}
     differing = [name for name, difference in differences.items() if difference.excess]
     blamed = (
