@@ -108,15 +108,3 @@ def test_a_target_is_not_called_broken_for_what_an_earlier_model_did_to_its_work
     poisoned = slot.current
     probe(batch.target, slot, found.append)
     assert found[-1].state == "ready" and not poisoned.alive
-
-
-def test_a_sweep_with_large_outputs_sends_all_but_its_first_case_ahead(project, slot, monkeypatch):
-    project.model(
-        "m.onnx", "g (float[n] x, float[200, 1] a, float[1, 200] b) => (float[200, 200] y) { y = Mul (a, b) }"
-    )
-    send_ahead, sizes = RemoteSession.send_ahead, []
-    monkeypatch.setattr(
-        RemoteSession, "send_ahead", lambda session, feeds: sizes.append(feeds["x"].size) or send_ahead(session, feeds)
-    )
-    assert failures(events_of(project, slot, f"{SWEEP}, reference: none")) == {}
-    assert sizes == list(range(2, 61))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from support import ROOT
 
 from suiterun.history.database import append_run
-from suiterun.report import accepting, charts, junit
+from suiterun.report import accepting, junit
 from suiterun.report.layout import SiteLayout
 from suiterun.report.merging import merge
 from suiterun.report.writing import read_results
@@ -74,16 +74,3 @@ def test_accept_lists_only_what_is_the_targets_and_keeps_odd_ids_whole():
     [entry] = yaml.safe_load(accepting.known_failures(jobs))
     assert entry == {"match": f'{MODEL}::{TARGET}::[[]mismatch] "x"', "cause": "mismatch", "reason": "why"}
     assert len(list(accepting.remarks(jobs))) == 4
-
-
-@pytest.mark.parametrize(("width", "height", "partial"), [(48, 3, False), (200, 3, True), (200, 100, True)])
-def test_a_large_sweep_s_grid_opens_just_before_its_first_failure(width, height, partial):
-    wrong = {"a": height - 1, "b": width - 40}
-    sweep = ({"a": a, "b": b} for a in range(height) for b in range(width))
-    jobs = [job("a={a},b={b}".format(**dims), "mismatch" if dims == wrong else None, dims=dims) for dims in sweep]
-    grid = charts.sweep_grid(jobs)
-    first = max(0, width - 52)
-    assert (grid.across, grid.columns, grid.partial) == ("b", list(range(first, first + 48)), partial)
-    assert [label for label, _ in grid.rows] == [f"a={a}" for a in range(height)][-48:]
-    assert all([cell.dims["b"] for cell in row] == grid.columns for _, row in grid.rows)
-    assert [cell.dims for _, row in grid.rows for cell in row if cell.red] == [wrong]

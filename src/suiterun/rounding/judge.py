@@ -117,7 +117,7 @@ class Weighing:
         return bool(self.reader.beyond_default(self.answer.outputs, self.expected, self.names))
 
     def _require_proof(self, measurement: Measurement, whole: Readings, try_other_inputs: bool) -> None:
-        """Raises ProvesNothing if zeros, or the outputs for other inputs, would pass the bound that this answer needs."""
+        """Raises ProvesNothing if zeros, or the outputs for other inputs, would pass the same bound."""
         words = "rounding explains so much here that {} would pass, which proves nothing"
         needs_jump = whole.share > 1
         if self.reader.blind_to(zeros_like(self.expected), measurement, self.expected, self.names, needs_jump):
@@ -145,10 +145,7 @@ class Weighing:
         return as_margin(max([share, *self.found.margins.values()]))
 
     def passed(self, whole: Readings, share: float, how: str = "") -> Verdict:
-        """Returns a pass.
-
-        `whole` has the readings of the real outputs, in which a gross error always gets a warning.
-        """
+        """Returns a pass. `whole` is of the real outputs, in which a gross error always gets a warning."""
         gross = {name: own.excess.gross for name, own in whole.items() if own.excess.gross}
         sizes = [f"{name} is off by {off:.2g} among values of about {size:.2g}" for name, (off, size) in gross.items()]
         words = "{}: rounding explains an error of over 5% here, so this pass proves nothing about errors of that size"

@@ -46,7 +46,7 @@ class SharedBuffers:
 
     @classmethod
     def at(cls, address: list[int] | None) -> SharedBuffers | None:
-        """Opens the buffers, or returns None if a launcher has closed the descriptor or put another file in its place."""
+        """Opens the buffers. Returns None if a launcher has closed the descriptor, or reused it."""
         try:
             return cls(address[0]) if address and address_of(address[0]) == address else None
         except OSError:

@@ -210,7 +210,7 @@ def _is_valid(model: onnx.ModelProto) -> bool:
 
 
 def with_explicit_pads(model: onnx.ModelProto, place: int, feeds: Values) -> onnx.ModelProto | None:
-    """Spells out a node's `auto_pad` if its sizes are known, so that a fault of padding is one bug however it is given."""
+    """Spells out a node's `auto_pad` if its sizes are known, so that a fault of padding is always one bug."""
     node = model.graph.node[place]
     given = attributes(node)
     if node.op_type not in _WINDOWED or given.get("auto_pad") not in ("SAME_UPPER", "SAME_LOWER"):

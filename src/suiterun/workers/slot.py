@@ -93,7 +93,7 @@ class WorkerSlot:
 
     @contextmanager
     def briefly(self, target: Target) -> Iterator["WorkerSlot"]:
-        """Lends a slot for one run on the CPU: the common one, unless waiting takes longer than starting a companion."""
+        """Lends a slot for one run on the CPU: the common one, unless a companion would start sooner."""
         if not (self.common and self.common._turn.acquire(timeout=_SECONDS_TO_START)):
             yield self.companion(target)
             return

@@ -1,0 +1,90 @@
+"""The judge of rounding, given answers that are off by a known amount."""
+
+from contextlib import ExitStack, closing
+
+import numpy as np
+import pytest
+from support import DENSE
+
+from suiterun.checks.check import outputs_of
+from suiterun.checks.feeds import Step
+from suiterun.checks.judges import Answer, MatchesExpected
+from suiterun.checks.oracles import ReferenceFailed
+from suiterun.rounding.judge import WithinRounding
+from suiterun.rounding.measurer import Measurer
+from suiterun.workers.session import RemoteSession
+
+NOISY = "g (float[4, 3] x) => (float[4, 3] y) { noise = RandomUniformLike (x) y = Add (x, noise) }"
+CANCELLING = """g (float[4, 3] x) => (float[4, 3] y) <float huge = {3e6}> {
+    raised = Add (x, huge)
+    y = Sub (raised, huge)
+}"""
+STEP = Step("", {}, {"x": np.random.default_rng(0).uniform(0.5, 1, (4, 3)).astype(np.float32)})
+
+
+@pytest.fixture
+def verdict_on(project, slot):
+    """Judges the reference's own output after `change`."""
+    with ExitStack() as stack:
+
+        def judge(change, graph=DENSE, tolerance="{}"):
+            project.model("m.onnx", graph)
+            [batch] = project.plan(f"models: {{m: {{path: m.onnx, tolerance: {tolerance}}}}}").batches
+            spec = batch.spec.as_judged(batch.cases[0])
+            expected = outputs_of(RemoteSession(slot, spec.reference), STEP)
+            measurer = stack.enter_context(closing(Measurer(spec.rounding, spec.load, slot)))
+            answer = Answer(0, STEP, {"y": change(expected["y"])}, expected)
+            return WithinRounding(MatchesExpected(spec.tolerances), measurer).judge(answer)
+
+        yield judge
+
+
+def last_digit(values):
+    return np.nextafter(values, np.float32(np.inf))
+
+
+def slightly(values):
+    """The fixed default would pass this."""
+    return values * np.float32(1.0002)
+
+
+def test_equal_bits_are_measured_only_when_the_suite_asks(verdict_on):
+    assert verdict_on(np.copy).rounding is None
+    assert verdict_on(np.copy, tolerance="measured").rounding == 0
+
+
+def test_an_error_in_the_last_digit_passes_and_says_its_share(verdict_on):
+    verdict = verdict_on(last_digit)
+    assert verdict.cause is None and 0 < verdict.rounding < 0.5 and not verdict.warnings
+
+
+def test_a_small_fault_fails_and_the_factor_that_is_advised_passes_it(verdict_on):
+    verdict = verdict_on(slightly)
+    assert (verdict.cause, verdict.wrong) == ("mismatch", ("y",)) and verdict.rounding > 10
+    verdict = verdict_on(lambda values: values * np.float32(1.00005))
+    advised = verdict.message.partition("it would pass with ")[2]
+    assert verdict_on(lambda values: values * np.float32(1.00005), tolerance=f"{{{advised}}}").cause is None
+
+
+def test_no_factor_is_advised_for_a_gross_error(verdict_on):
+    verdict = verdict_on(np.negative)
+    assert verdict.cause == "mismatch" and "would pass" not in verdict.message
+
+
+def test_a_tolerance_in_numbers_is_obeyed_both_ways(verdict_on):
+    assert verdict_on(slightly, tolerance="{rtol: 0.001}").cause is None
+    verdict = verdict_on(last_digit, tolerance="{rtol: 0, atol: 0}")
+    assert verdict.cause == "mismatch" and "rounding explains it" in verdict.message
+
+
+def test_a_wrong_shape_is_not_put_down_to_rounding(verdict_on):
+    verdict = verdict_on(np.transpose)
+    assert "the shape is [2, 4]" in verdict.message and verdict.rounding is None
+
+
+@pytest.mark.parametrize(("graph", "why"), [(NOISY, "random operators"), (CANCELLING, "proves nothing")])
+def test_without_a_useful_allowance_the_fixed_default_decides_unless_measured_is_asked(verdict_on, graph, why):
+    [warning] = [own for own in verdict_on(slightly, graph).warnings if own.kind == "rounding"]
+    assert why in warning.text and verdict_on(lambda values: values * 1.1, graph).cause == "mismatch"
+    with pytest.raises(ReferenceFailed, match=why):
+        verdict_on(slightly, graph, "measured")
