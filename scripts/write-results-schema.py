@@ -1,4 +1,4 @@
-"""Prints schemas/results.schema.json, which follows from the types in suiterun.results."""
+"""Prints schemas/results.schema.json, which follows from the types in suiterun.results.records."""
 
 import json
 

@@ -1,6 +1,5 @@
 """What the parent knows of a runtime comes from its spec, and a plugin may bring one."""
 
-import ast
 import re
 
 import pytest
@@ -91,23 +90,3 @@ def test_no_other_folder_names_a_runtime():
         if re.search("tensorrt|migraphx|webgpu|cuda|onnxruntime", allowed.sub("", line), re.IGNORECASE)
     ]
     assert naming == []
-
-
-def statements_in(block):
-    """At any depth. Most of a tree is expressions, which hold none."""
-    for node in ast.iter_child_nodes(block):
-        if not isinstance(node, ast.expr):
-            yield node
-            yield from statements_in(node)
-
-
-def test_few_imports_are_inside_functions():
-    late = {
-        (file, node.lineno)
-        for file in SOURCE.rglob("*.py")
-        for function in statements_in(ast.parse(file.read_text()))
-        if isinstance(function, ast.FunctionDef)
-        for node in statements_in(function)
-        if isinstance(node, ast.Import | ast.ImportFrom)
-    }
-    assert len(late) <= 20

@@ -9,8 +9,8 @@ OBJECTING = """
     import sys
 
     if "suiterun" in sys.orig_argv:
-        from suiterun.checks.batch_checks import BatchChecks
         from suiterun.checks.judges import Verdict
+        from suiterun.jobs.batch import BatchChecks
 
         class Objector:
             def judge(self, answer):

@@ -51,7 +51,7 @@ def test_concurrent_runs_and_a_killed_one_leave_the_history_whole(project):
         project.finish(process, out).green()
     dying = """if True:
         import os, pathlib
-        from suiterun.report import history
+        from suiterun.history.database import _transaction
         with _transaction(pathlib.Path("h.sqlite")) as database:
             database.execute("PRAGMA cache_size = 1")
             database.executemany("INSERT INTO runs (facts) VALUES (?)", [["x" * 9999]] * 999)

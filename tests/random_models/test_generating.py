@@ -120,7 +120,7 @@ def test_the_command_writes_the_same_bytes_whatever_the_count_and_process(tmp_pa
 
 
 def test_the_catalogue_does_not_import_onnx():
-    code = "import sys, suiterun.models.generating.catalogue; print('onnx' in sys.modules)"
+    code = "import sys, suiterun.random_models.source; print('onnx' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-P", "-c", code], text=True) == "False\n"
 
 

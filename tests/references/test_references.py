@@ -125,22 +125,18 @@ def test_a_reference_that_contradicts_shape_inference_is_at_fault(project):
     """)
     outcome = project.run()
     found = [(job["status"], job["cause"]) for job in outcome.jobs.values()]
-    assert found == [("error", "reference"), ("xfailed", "reference"), ("failed", "mismatch")]
+    assert found == [("error", "reference"), ("error", "reference"), ("failed", "mismatch")]
     listed = project.command("accept", "reports/suite").stdout
-    assert '"known::cpu::batch=1", cause: mismatch' in listed and '"m::' not in listed
+    assert '"target::odd::batch=1", cause: mismatch' in listed and '"m::' not in listed
 
 
 def test_a_type_that_cannot_be_carried_is_not_the_targets_fault(project):
     project.model(
         "m.onnx", "g (bfloat16[2] z, string[1] x) => (bfloat16[2] y, string[1] w) { y = Identity (z) w = Identity (x) }"
     )
-    project.suite("""
-        defaults: {path: m.onnx, reference: onnx-reference}
-        models: {m: {}, known: {}}
-        known_failures: [{match: "known::*", cause: unsupported, reason: strings}]
-    """)
-    job, known = project.run().jobs.values()
-    assert (job["cause"], known["status"]) == ("input", "xfailed") and "target is not at fault" in job["message"]
+    project.suite("models: {m: {path: m.onnx, reference: onnx-reference}}")
+    job = project.run().only
+    assert job["cause"] == "input" and "target is not at fault" in job["message"]
 
 
 def test_what_is_particular_to_migraphx(project, needs_target):
@@ -150,7 +146,6 @@ def test_what_is_particular_to_migraphx(project, needs_target):
     project.suite("""
         targets: {migraphx-ref: {}, odd: {backend: rig, options: {longer: true}}}
         models: {scalar: {path: scalar.onnx}, narrow: {path: narrow.onnx, targets: [migraphx-ref]}}
-        known_failures: [{match: "narrow::*", cause: unsupported, reason: cannot be fed}]
     """)
     assert list(project.run().causes.values()) == [None, "mismatch", None]
 

@@ -95,7 +95,7 @@ def test_a_download_that_was_altered_in_the_cache_is_fetched_again(project, serv
 
 def test_what_another_build_cached_is_not_trusted(project):
     shutil.copytree(ROOT / "src/suiterun", project.path / "other/suiterun")
-    reading = project.path / "other/suiterun/models/reading.py"
+    reading = project.path / "other/suiterun/graph/reading.py"
     reading.write_text(reading.read_text().replace("graph=as_text(graph.name)", "graph='misread'"))
     project.suite("models: {m: {path: dense.onnx}}")
     time.sleep(2.1)  # Only a file that has settled is remembered.

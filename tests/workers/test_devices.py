@@ -17,12 +17,12 @@ from suiterun.workers.slot import WorkerSlot
 
 @pytest.fixture
 def nvidia(monkeypatch, tmp_path):
-    def visible(**variables):
+    def found(**variables):
         monkeypatch.setenv("RIG_GPUS", "3")
         _nvidia.cache_clear()
         return visible("nvidia", {"PATH": f"{RIG}:{os.defpath}", **variables}, tmp_path)
 
-    return visible
+    return found
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ class _Judge(Struct):
         agrees = is_among_best(ours, theirs.argmax(axis=1), top)
         if agrees.mean() >= (self.tolerance.agree or 0):
             return None
-        return f"{label}: the best entry agrees in only {agrees.sum():,} of {count(agrees.size, 'vector')}"
+        return f"{label}: the classes agree in only {agrees.sum():,} of {count(agrees.size, 'prediction')}"
 
     def note_weakness(self, label: str, want: Array, extent: measures.Spread, zeros_pass: bool) -> None:
         if not extent.any_finite:

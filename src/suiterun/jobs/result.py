@@ -89,6 +89,6 @@ def _left_out(outcome: Outcome, spec: JobSpec, judged: float | None) -> Iterator
         yield f"the draw with {spec.inputs.further_at(draw)} was left out: {reason}"
     if judged is not None and min(outcome.judged, default=1) < 1:
         yield (
-            f"{judged:.1%} of the further values were judged: on others the two references disagree"
+            f"{1 - judged:.1%} of the wide and special values were left out: the two references disagree on them"
             + (", or fp16 cannot hold them" if spec.inputs.in_fp16 else "")
         )

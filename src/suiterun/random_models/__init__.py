@@ -1,4 +1,5 @@
 """Small, valid, random ONNX graphs, each with one right answer, for finding bugs in runtimes.
 
-`builder` grows a plain description from the operators in `operators`. Only `export` imports onnx.
+Start at `source`. `builder` grows a graph as plain data, and each family of operators has a module.
+Only `export` imports onnx.
 """

@@ -266,5 +266,5 @@ OPERATORS = [
     Operator("DepthToSpace", depth_to_space, FLOATS, (4, 4), with_channel_blocks, most_values=200, weight=3),
     Operator("SpaceToDepth", space_to_depth, FLOATS, (4, 4), with_even_image),
     Operator("Trilu", triangle, FLOATS + LONG_INTEGERS, (2, 5), since=14),
-    Operator("GrownShape", shape_of, ALL_TYPES, RANKS, weight=1),
+    Operator("Shape", shape_of, ALL_TYPES, RANKS, weight=1),
 ]

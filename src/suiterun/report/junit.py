@@ -56,7 +56,7 @@ def _output(job: Result, folder: Path) -> str:
     if job.rounding is not None and job.rounding < 1e99:
         lines.append(f"used {job.rounding:.3g} of the measured allowance")
     if job.judged is not None:
-        lines.append(f"{job.judged:.1%} of the further values were judged")
+        lines.append(f"{job.judged:.1%} of the wide and special values were judged")
     if figures := job.benchmark:
         lines.append(f"median {figures.median_ms:.4g} ms, p90 {figures.p90_ms:.4g} ms, p99 {figures.p99_ms:.4g} ms")
     if job.triage and job.triage.repro and job.triage.job == job.id:

@@ -141,7 +141,7 @@ class Ranked:
         """Returns the verdict over all draws. Raises InputError where the count can say nothing."""
         tally, tolerance, warnings = self.tally, self.tolerance, list(self._too_few())
         if not tally.vectors:
-            raise InputError(f"{self.output} is empty, so no best entries were compared")
+            raise InputError(f"{self.output} is empty, so no classes were compared")
         if tally.labelled and tally.is_near_chance():
             words = (
                 f"the reference's accuracy is {tally.reference_right / tally.labelled:.1%}, and chance gives "
@@ -153,7 +153,7 @@ class Ranked:
         limits = list(self._limits())
         broken = [f"{self.output}: {words}, below {limit}" for used, words, limit in limits if used > 1]
         if broken and self._has_steps:
-            broken[0] = f"it is the first in which a best entry differs; over all steps, {broken[0]}"
+            broken[0] = f"it is the first in which the two sides pick different classes; over all steps, {broken[0]}"
         return Verdict(
             cause="mismatch" if broken else None,
             message="\n".join(broken or [f"{self.output}: {words}" for _, words, _ in limits]),
@@ -169,8 +169,9 @@ class Ranked:
         tally, (agree, accuracy, top) = self.tally, (self.tolerance.agree, self.tolerance.accuracy, self.tolerance.top)
         if agree:
             share = tally.agreeing / tally.vectors
-            best = "the target's too" if top == 1 else f"among the target's best {top}"
-            words = f"the reference's best entry is {best} in {tally.agreeing:,} of {count(tally.vectors, 'vector')}"
+            in_top = f"the reference's class is among the target's best {top}"
+            agreement = "the target and the reference pick the same class" if top == 1 else in_top
+            words = f"{agreement} in {tally.agreeing:,} of {count(tally.vectors, 'prediction')}"
             yield _used(share, agree), f"{words} ({percent(share)})", f"`agree` of {agree:g}"
         if accuracy:
             own, theirs = (percent(right / tally.labelled) for right in (tally.right, tally.reference_right))
@@ -181,7 +182,7 @@ class Ranked:
     def _too_few(self) -> Iterator[str]:
         tally, tolerance = self.tally, self.tolerance
         for key, limit, number, noun in (
-            ("agree", tolerance.agree, tally.vectors, "vector"),
+            ("agree", tolerance.agree, tally.vectors, "prediction"),
             ("accuracy", tolerance.accuracy, tally.labelled, "sample"),
         ):
             if limit and number < (needed := needed_to_show(limit)):

@@ -17,8 +17,8 @@ from suiterun.sources.local import Found, find_local, walk
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of, digest_of_file
 
-_PACKAGE = Path(__file__).parents[2]
-_EXPORTING_CODE = ("models/sources/onnx_export.py", "tensors/protos.py")
+_PACKAGE = Path(__file__).parents[1]
+_EXPORTING_CODE = ("sources/onnx_export.py", "tensors/protos.py")
 
 
 def find_members(location: str, sha256: str | None, cache: Cache, literal_root: str = "") -> Found:

@@ -236,6 +236,6 @@ def _about_nodes(clues: Clues) -> Iterator[str]:
 def _about_settings(clues: Clues) -> Iterator[str]:
     origin = clues.finding.origin
     needs = [f"it needs {conditions_in_words(origin.when)}"] if origin and origin.when else []
-    needless = [f"it fails without {some(dict.fromkeys(clues.needless), 8)} too"] if clues.needless else []
+    needless = [f"it does not depend on {some(dict.fromkeys(clues.needless), 8)}"] if clues.needless else []
     if needs or needless:
         yield "; ".join(needs + needless)
