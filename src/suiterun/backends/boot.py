@@ -5,7 +5,6 @@ else in suiterun's environment becomes importable from a target's own.
 """
 
 import contextlib
-import gc
 import importlib
 import importlib.util
 import os
@@ -13,30 +12,16 @@ import sys
 
 
 def main() -> None:
-    gc.disable()  # What is imported here stays for good, so a search for cycles among it is wasted.
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(here)]
     spec = importlib.util.spec_from_file_location("suiterun", os.path.join(os.path.dirname(here), "__init__.py"))
     assert spec and spec.loader
     sys.modules["suiterun"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["suiterun"])
-    if sys.argv[1:]:
-        _preload(sys.argv[1:])
-    server = importlib.import_module("suiterun.backends.serve")
-    gc.freeze()
-    gc.enable()
-    server.serve()
-
-
-def _preload(modules: list[str]) -> None:
-    """Imports a runtime early, without BLAS threads. If the import fails, the backend reports that later."""
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        importlib.import_module("numpy")
-        del os.environ["OPENBLAS_NUM_THREADS"]
-    for module in modules:
-        with contextlib.suppress(Exception):
-            importlib.import_module(module)
+    for runtime in sys.argv[1:]:  # A worker that is started early imports its runtime while it waits.
+        with contextlib.suppress(Exception):  # The backend reports a failed import later.
+            importlib.import_module(runtime)
+    importlib.import_module("suiterun.backends.serve").serve()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The command line. It only parses, prints and handles signals. It imports the rest late, to keep `--help` quick."""
 
-import gc
 import io
 import os
 import sys
@@ -19,7 +18,6 @@ class _MaskedStream(io.TextIOWrapper):
 
 
 def main() -> None:
-    gc.set_threshold(200_000, 50, 100)  # Plans and results are many objects and no cycles.
     _fill_closed_streams()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     encoding = sys.stderr.encoding

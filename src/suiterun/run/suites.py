@@ -1,10 +1,9 @@
 """Runs the suites of a request, each into its own output folder."""
 
-import gc
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from urllib.parse import quote
 
@@ -52,7 +51,7 @@ class SuiteRuns:
             if request.bare_models and not request.targets:
                 targets, notes = self._targets_that_start(suites[0].suite, cache)
                 suites = load_suites(request, targets)
-            with interruptible(), _never_collected():
+            with interruptible():
                 plans = plan_suites(request, suites, cache)
                 earlier = [self._earlier(plan, folder) for plan, folder in zip(plans, folders, strict=True)]
             in_use = [*cache.contents.pinned(), *(os.path.abspath(loaded.source) for loaded in suites)]
@@ -128,14 +127,3 @@ def _is_one_file(suites: list[Loaded]) -> bool:
     """Whether the run has a single model file. Such a run seldom needs a second worker at once."""
     paths = [keys.path.value for _, suite in suites for layers in suite.models.values() for keys in layers if keys.path]
     return len(paths) == 1 and paths[0].endswith(MODEL_SUFFIXES) and not is_glob(paths[0])
-
-
-@contextmanager
-def _never_collected() -> Iterator[None]:
-    """A plan is many objects that last for the whole run, so the search for cycles among them is wasted."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -116,9 +116,6 @@ class Inbox:
         self._buffer, self._filled = rest or memoryview(b""), self._filled - size  # An empty view would keep it all.
         return message
 
-    def has_message(self) -> bool:
-        return self._filled >= _SIZES.size and self._filled >= _SIZES.size + sum(_SIZES.unpack_from(self._buffer))
-
     def _fill(self, size: int) -> None:
         if size > len(self._buffer):
             larger = np.empty(max(size, _READ_AT_ONCE), np.uint8).data

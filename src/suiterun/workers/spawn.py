@@ -95,12 +95,8 @@ def _environment(python: str, variables: dict[str, str]) -> dict[str, str]:
 
 
 def start_early() -> None:
-    """A worker for the usual target, which imports its runtime while this process reads the suite.
-
-    Until it is needed, it leaves one core to this process: all else waits for that.
-    """
+    """Starts a worker for the usual target, which imports its runtime while this process reads the suite."""
     _early.append(Process(arguments=_FOR_USUAL))
-    _keep_off_cores(_early[-1], 1)
 
 
 def start_another_early() -> None:
@@ -109,21 +105,12 @@ def start_another_early() -> None:
         start_early()
 
 
-def _keep_off_cores(process: Process, number: int) -> None:
-    if hasattr(os, "sched_setaffinity"):
-        with suppress(OSError):
-            cores = sorted(os.sched_getaffinity(os.getpid()))
-            for thread in os.listdir(f"/proc/{process.popen.pid}/task"):
-                os.sched_setaffinity(int(thread), cores[number:] or cores)
-
-
 def start(python: str, variables: dict[str, str], usual: bool) -> Process:
     if python or not usual:
         return Process(python, variables)
     if not variables:
         with suppress(IndexError):
-            _keep_off_cores(early := _early.pop(0), 0)
-            return early
+            return _early.pop(0)
     return Process(python, variables, _FOR_USUAL)
 
 

@@ -22,7 +22,6 @@ from suiterun.workers.spawn import Process
 
 _TICK_MS = 250
 _MEMORY_TICK = 0.02
-_WORTH_A_NAP, _SHORT_NAP, _LONG_NAP = 12, 0.004, 0.02
 
 
 class Ticket(Struct, eq=False):
@@ -55,7 +54,6 @@ class Worker:
         self._buffers: shared.SharedBuffers | None = None
         self._free_buffers: list[int] = []
         self._answers_are_large: bool | None = False  # None until a model has given its first.
-        self._usual_seconds = 0.0  # Of its last requests that were sent ahead.
         self._deadline = self._next_weighing = 0.0
         self._poll = select.poll()
         self._poll.register(process.log, select.POLLIN)
@@ -126,11 +124,6 @@ class Worker:
 
     def await_answer(self, ticket: Ticket) -> None:
         while self._unanswered and self._unanswered[0].number <= ticket.number:
-            if len(self._unanswered) > _WORTH_A_NAP and not (self._answers_are_large or self._inbox.has_message()):
-                self.flush()
-                # Waking for each small answer would cost more than judging it. The nap ends before its work does.
-                work = len(self._unanswered) * self._usual_seconds
-                time.sleep(min(max(work / 3, _SHORT_NAP), _LONG_NAP, work))
             self._answer_oldest()
 
     def settle(self) -> None:
@@ -177,8 +170,6 @@ class Worker:
             ticket.fault = refusal_in(reply, ticket.phase, ticket.printed)
             return
         ticket.answer = reply, outputs
-        if ticket.is_ahead:
-            self._usual_seconds += (min(reply["seconds"], _SHORT_NAP) - self._usual_seconds) / 32
         if outputs:
             self._answers_are_large = len(message) >= shared.WORTH_A_BUFFER
 
