@@ -32,9 +32,16 @@ def busy(folder):
     graph = "g (float[1024, 1] x, float[1, 1024] k, float[n] unused) => (float[1024, 1024] y) { y = Mul (x, k) }"
     target = {"backend": "simulated", "vendor": "nvidia", "options": {"diary": str(folder / "diary")}}
     keys = {"path": text_model(folder, graph), "dims": {"n": {"min": 1, "max": 512}}, "sweep": {"points": "all"}}
-    for night in ("with an empty cache", "on the second night"):
+    nights = {
+        "with a tolerance in numbers and an empty cache": {"tolerance": {"rtol": 1e-3}},
+        "with that tolerance on the second night": {"tolerance": {"rtol": 1e-3}},
+        "by default on the night that measures": {},
+        "by default on the next night": {},
+    }
+    for night, judging in nights.items():
         (folder / "diary").unlink(missing_ok=True)
-        measure(suite(folder, "busy", {"gpu": target}, **keys), env=with_rig(1) | {"PYTHONPATH": HERE / "simulated"})
+        command = suite(folder, "busy", {"gpu": target}, **keys, **judging)
+        measure(command, env=with_rig(1) | {"PYTHONPATH": HERE / "simulated"})
         runs = [tuple(map(float, line.split())) for line in (folder / "diary").read_text().splitlines()]
         share = sum(end - start for start, end in runs) / (runs[-1][1] - runs[0][0])
         yield verdict(f"the share of time that a GPU with 10 ms jobs is busy, {night}", share, least=0.9)
