@@ -111,7 +111,7 @@ class BatchChecks:
         has_no_others = bool(case.data) or spec.inputs.is_streamed
         other_step = None if has_no_others else lambda draw: feeds.step(spec.inputs.draws + draw)
         rounding = WithinRounding(fixed, self.measurer, other_step)
-        properties = [HasProperties(spec.checks)] if spec.checks else []
+        properties: list[Judge] = [HasProperties(spec.checks)] if spec.checks else []
         judges = [*self._observers(case), *self._judges(feeds, oracle, rounding, properties)]
         check = Check(feeds, oracle, judges, range(spec.inputs.draws))
         if not spec.stable:
