@@ -88,3 +88,15 @@ def test_without_a_useful_allowance_the_fixed_default_decides_unless_measured_is
     assert why in warning.text and verdict_on(lambda values: values * 1.1, graph).cause == "mismatch"
     with pytest.raises(ReferenceFailed, match=why):
         verdict_on(slightly, graph, "measured")
+
+
+@pytest.mark.parametrize(("steps", "cause"), [(0.5, None), (5, "mismatch")])
+def test_fp16_behind_an_fp32_output_has_coarse_steps_near_zero(verdict_on, steps, cause):
+    """A runtime that skips the rounding to fp16 gives values between those steps, and is right."""
+    graph = """g (float[4, 3] x) => (float[4, 3] y) <float[3] gain = {1, 1e-7, 1}> {
+        scaled = Mul (x, gain)
+        half = Cast <to = 10> (scaled)
+        y = Cast <to = 1> (half)
+    }"""
+    error = np.float32([0, steps * np.finfo(np.float16).smallest_subnormal.item(), 0])
+    assert verdict_on(lambda values: values + error, graph).cause == cause

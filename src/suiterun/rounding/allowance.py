@@ -69,10 +69,11 @@ class Moves:
         if not is_float(self._name) and moved.any():
             self._taken.append(value.copy())
 
-    def allowance(self, precision: str, exactly: bool = False) -> Allowance:
+    def allowance(self, precision: str, exactly: bool = False, through_fp16: bool = False) -> Allowance:
         """Returns the tensor's allowance.
 
         With `exactly`, one that no nudge reached gets none, even for its last digit.
+        With `through_fp16`, its values may have been rounded to fp16 on the way, whatever its own type.
         """
         largest, baseline = self._largest, self._baseline
         if not is_float(self._name) and np.count_nonzero(largest) <= max(_MOSTLY_STEADY * largest.size, 8):
@@ -82,13 +83,15 @@ class Moves:
             bounds = np.asarray(largest * _OWN)
             bounds += _POOLED * borrowed_moves(largest, sizes)
         if is_float(self._name) and (largest.any() or not exactly):
-            bounds += sizes * nudge_of(self._name, precision) + _underflow(baseline.dtype, precision)
+            bounds += sizes * nudge_of(self._name, precision) + _underflow(
+                baseline.dtype, through_fp16 or precision == "fp16"
+            )
         return Allowance(bounds)
 
 
-def _underflow(dtype: np.dtype[Any], precision: str) -> float:
+def _underflow(dtype: np.dtype[Any], through_fp16: bool) -> float:
     """Returns the error near zero. A GPU flushes fp32 below its normal range, and fp16 has coarse steps there."""
-    if precision == "fp16" or dtype == np.float16:
+    if through_fp16 or dtype == np.float16:
         return float(np.finfo(np.float16).smallest_subnormal)
     return float(ml_dtypes.finfo(np.float64 if dtype == np.float64 else np.float32).tiny)  # type: ignore[no-untyped-call]
 

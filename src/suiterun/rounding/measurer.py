@@ -229,8 +229,9 @@ class Measurer:
                     own.add(tensor)
         ranked = {ranking.operand for ranking in nudged.rankings}
         kept = {name: value for name, value in baseline.items() if keeps_all or name in ranked}
+        precision, through_fp16 = self._spec.precision, nudged.steps.computes_in_fp16
         allowances = {
-            name: [own.allowance(self._spec.precision, exactly=name in ranked) for own in tensors]
+            name: [own.allowance(precision, exactly=name in ranked, through_fp16=through_fp16) for own in tensors]
             for name, tensors in moves.items()
         }
         header = {"rankings": msgspec.to_builtins(nudged.rankings), **nudged.steps._asdict()}

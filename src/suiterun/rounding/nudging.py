@@ -34,6 +34,7 @@ class CoarseSteps(NamedTuple):
 
     can_jump: bool
     mixes_widths: bool
+    computes_in_fp16: bool  # Near zero, its steps stay the same size however small the values get.
 
 
 def nudge_graph(
@@ -45,7 +46,7 @@ def nudge_graph(
     mixes_widths = bool(precision_changes(model.graph, traits))
     nodes = nudger.rewritten(model.graph, traits)
     _set_nodes(model.graph, nudger.writer.preamble + nodes)
-    return CoarseSteps(nudger.can_jump, mixes_widths)
+    return CoarseSteps(nudger.can_jump, mixes_widths, nudger.computes_in_fp16)
 
 
 def _set_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
@@ -60,9 +61,10 @@ class _Nudger:
         self.analysis = Analysis(model)
         self.writer = noise.NoiseWriter(model.graph, self.analysis.opsets[""])
         self.precision, self.rough, self.judged_apart = precision, rough, judged_apart
-        self.can_jump = False
+        self.can_jump = self.computes_in_fp16 = False
 
     def rewritten(self, graph: onnx.GraphProto, traits: Traits) -> list[onnx.NodeProto]:
+        self.computes_in_fp16 |= any(own.dtype == TensorProto.FLOAT16 and not own.fixed for own in traits.values())
         return _Scope(self, graph, traits).rewritten()
 
 
