@@ -95,6 +95,17 @@ def test_a_crash_after_other_models_is_confirmed_in_a_fresh_worker(project):
     assert folded["cause"] == "crash" and "confirmed in a fresh worker" in folded["message"]
 
 
+def test_a_damaged_worker_that_refuses_every_model_costs_none_of_them(project):
+    project.model("poison.onnx", DENSE.replace("dense", "poison"))
+    project.suite("""
+        targets: {rig: {backend: rig, options: {poisoned_by: poison, then: refuses}}}
+        defaults: {reference: none, path: dense.onnx}
+        models: {poison: {path: poison.onnx, dims: {batch: 9}}, first: {}, second: {}}
+    """)
+    jobs = project.run("-j", "1").green().jobs.values()
+    assert sum("had served poison, but not in a fresh one" in str(job.get("warnings")) for job in jobs) == 1
+
+
 @pytest.mark.parametrize(
     ("how", "keys", "status", "element"),
     [

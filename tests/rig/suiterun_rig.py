@@ -92,9 +92,11 @@ class RigSession(Session):
         if "load_sleep" in self.options:
             time.sleep(self.options["load_sleep"] if loaded else 0)
             loaded.append(self.graph)
+        if poisoned == "refuses":
+            raise RuntimeError("basic_string::_M_create")
         if poisoned:
             os.kill(os.getpid(), signal.SIGSEGV)
-        poisoned = self.graph == self.options.get("poisoned_by")
+        poisoned = self.graph == self.options.get("poisoned_by") and self.options.get("then", "crashes")
 
     def with_fault(self, path):
         import onnx

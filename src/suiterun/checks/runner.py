@@ -110,10 +110,10 @@ class RecoveringRunner(Runner):
         try:
             return super().finish()
         except Fault as fault:
-            if fault.cause not in ("crash", "memory") or fault.phase == "start" or not self.session.earlier_models:
+            if not self._may_be_an_earlier_models(fault):
                 raise
             first = f"{fault.message}, in a worker that had served {some(self.session.earlier_models)}"
-            has_crashed = fault.cause == "crash"
+            was_damaged = fault.cause != "memory"
             # The session's earlier draws run again too, since the crash may need them.
             earlier = self._history if fault.phase == "run" else []
         try:
@@ -126,9 +126,22 @@ class RecoveringRunner(Runner):
         except Fault as fault:
             fault.message += " (confirmed in a fresh worker)" if fault.cause == "crash" else ""
             raise
-        if has_crashed:  # Else it was the earlier models' memory.
+        if was_damaged:  # Else it was the earlier models' memory.
             self._notes.append(f"{first}, but not in a fresh one: an earlier model may have damaged its heap")
         return outputs
+
+    def _may_be_an_earlier_models(self, fault: Fault) -> bool:
+        """Whether a model that the worker served before may have caused this fault."""
+        if fault.phase == "start" or not self.session.earlier_models:
+            return False
+        if fault.cause != "load":
+            return fault.cause in ("crash", "memory")
+        try:  # Most such errors are real, and the tiny model costs far less than a fresh worker.
+            probe.check(self.session.spec.target, self.session.slot, tries=1)
+        except Fault:
+            self.session.drop_worker()
+            return True
+        return False
 
     def _after(self, fault: Fault) -> None:
         per_shape = self.session.spec.shapes == "static" and fault.cause != "unsupported"
