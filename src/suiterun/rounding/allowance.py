@@ -83,9 +83,8 @@ class Moves:
             bounds = np.asarray(largest * _OWN)
             bounds += _POOLED * borrowed_moves(largest, sizes)
         if is_float(self._name) and (largest.any() or not exactly):
-            bounds += sizes * nudge_of(self._name, precision) + _underflow(
-                baseline.dtype, through_fp16 or precision == "fp16"
-            )
+            near_zero = _underflow(baseline.dtype, through_fp16 or precision == "fp16")
+            bounds += sizes * nudge_of(self._name, precision) + near_zero
         return Allowance(bounds)
 
 
