@@ -121,9 +121,8 @@ def run_checks(checks: Iterable[Check], runner: Runner, retries: Retries = _NO_R
             if unjudged:
                 yield unjudged.conclude()
         current.supply()
-        following = (
-            next(tries, None) if current.is_at_last_draw else None
-        )  # Otherwise the lookahead would pass it over.
+        # The next check is taken now, or the lookahead would pass it over.
+        following = next(tries, None) if current.is_at_last_draw else None
         current.finish(runner)
         unjudged = _last_try(current, runner, retries) if retries.most else current
         current = following or next(tries, None)

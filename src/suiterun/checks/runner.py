@@ -110,7 +110,7 @@ class RecoveringRunner(Runner):
         try:
             return super().finish()
         except Fault as fault:
-            if not self._may_be_an_earlier_models(fault):
+            if not self._may_come_from_an_earlier_model(fault):
                 raise
             first = f"{fault.message}, in a worker that had served {some(self.session.earlier_models)}"
             was_damaged = fault.cause != "memory"
@@ -130,8 +130,8 @@ class RecoveringRunner(Runner):
             self._notes.append(f"{first}, but not in a fresh one: an earlier model may have damaged its heap")
         return outputs
 
-    def _may_be_an_earlier_models(self, fault: Fault) -> bool:
-        """Whether a model that the worker served before may have caused this fault."""
+    def _may_come_from_an_earlier_model(self, fault: Fault) -> bool:
+        """Whether a model that the worker served before may have caused this fault. A damaged worker is dropped."""
         if fault.phase == "start" or not self.session.earlier_models:
             return False
         if fault.cause != "load":

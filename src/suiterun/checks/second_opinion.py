@@ -51,10 +51,8 @@ class SecondOpinion(NamedTuple):
         try:
             corrected = self._computed_afresh(answer)
         except Fault as fault:
-            corrected, doubt = (
-                None,
-                f"the reference ({self.parties.oracle.name}) failed on a second run: {fault.message}",
-            )
+            corrected = None
+            doubt = f"the reference ({self.parties.oracle.name}) failed on a second run: {fault.message}"
             verdict = replace(verdict, warnings=(*verdict.warnings, TypedWarning("reference", doubt)))
         if corrected is not None:
             answer = answer._replace(expected=corrected)

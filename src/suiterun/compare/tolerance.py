@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 Mode = Literal["values", "exact", "shape", "ignore"]
+RANK_KEYS = ("agree", "accuracy", "top")  # These count the classes that are picked, and not the errors.
 
 _BY_PRECISION = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 5e-2}
 _BY_TYPE = {"float64": 1e-3, "float32": 1e-3, "complex64": 1e-3, "complex128": 1e-3, "float16": 1e-2}

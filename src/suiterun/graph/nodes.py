@@ -1,7 +1,7 @@
 """Reads the nodes of a graph: their attributes, schemas, constants and names, and the order in which they run."""
 
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,16 @@ ANY = "*"
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
     """Returns the attributes by name, with a string as text. One that refers to a function's is left out."""
-    values = {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute if not item.ref_attr_name}
-    return {name: as_text(own) if isinstance(own, bytes) else own for name, own in values.items() if own is not None}
+    return _decoded(node.attribute)
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
-    return attributes(node).get(name, default)
+    return _decoded(item for item in node.attribute if item.name == name).get(name, default)
+
+
+def _decoded(items: Iterable[onnx.AttributeProto]) -> dict[str, Any]:
+    values = {item.name: onnx.helper.get_attribute_value(item) for item in items if not item.ref_attr_name}
+    return {name: as_text(own) if isinstance(own, bytes) else own for name, own in values.items() if own is not None}
 
 
 def constant_of(node: onnx.NodeProto) -> onnx.TensorProto | None:

@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from suiterun import globs
 from suiterun.compare.properties import AxisBounds, Properties
-from suiterun.compare.tolerance import Tolerance
+from suiterun.compare.tolerance import RANK_KEYS, Tolerance
 from suiterun.errors import InputError, some
 from suiterun.graph.facts import Facts
 from suiterun.plan.cases import Cases
@@ -17,8 +17,7 @@ from suiterun.suite.key_table import Placed, given_keys
 from suiterun.suite.keys import EVERY_MODEL, ModelSettings, ToleranceKeys
 from suiterun.suite.targets import Target
 
-_RANK_KEYS = ("agree", "accuracy", "top")
-_FIGURES = ("rtol", "atol", "cosine", "snr_db", *_RANK_KEYS)
+_FIGURES = ("rtol", "atol", "cosine", "snr_db", *RANK_KEYS)
 
 
 class JobTolerances(NamedTuple):
@@ -100,9 +99,8 @@ def resolve(output: str | None, layers: Sequence[ToleranceKeys], of_model: str, 
     for layer in _layers_naming(output, layers) if output is not None else ():
         is_floored = is_reduced and not layer.knows_target
         if layer.mode == "values":
-            figures = {name: value for name, value in given_keys(layer).items() if name in _FIGURES}
             tolerance = _with_keys(tolerance, layer, is_floored)
-            tolerance = replace(tolerance, mode="values", by_name=tolerance.by_name | figures)
+            tolerance = replace(tolerance, mode="values", by_name=tolerance.by_name | _figures_in(layer))
         elif layer.mode == "exact" and is_floored:
             tolerance = replace(tolerance, rtol=None, atol=None, floored=(), by_name={})
             tolerance = replace(tolerance, mode="values", elementwise=True, measured=None)
@@ -123,7 +121,7 @@ def _layers_naming(output: str, layers: Sequence[ToleranceKeys]) -> list[Toleran
 
 
 def _with_keys(tolerance: Tolerance, keys: ToleranceKeys, is_floored: bool) -> Tolerance:
-    figures = {name: value for name, value in given_keys(keys).items() if name in _FIGURES}
+    figures = _figures_in(keys)
     bounds, by_rank = figures.keys() & {"rtol", "atol"}, "agree" in figures or "accuracy" in figures
     if bounds:
         floored = {*tolerance.floored, *bounds} if is_floored else set(tolerance.floored) - bounds
@@ -134,8 +132,12 @@ def _with_keys(tolerance: Tolerance, keys: ToleranceKeys, is_floored: bool) -> T
     return replace(tolerance, mask=mask, by_rank=by_rank or tolerance.by_rank, **figures)
 
 
+def _figures_in(keys: ToleranceKeys) -> dict[str, Any]:
+    return {name: value for name, value in given_keys(keys).items() if name in _FIGURES}
+
+
 def _counts_ranks(figures: Container[str]) -> bool:
-    return any(name in figures for name in _RANK_KEYS)
+    return any(name in figures for name in RANK_KEYS)
 
 
 def _ranked_output(by_output: dict[str, Tolerance], is_wanted: bool) -> str | None:

@@ -96,9 +96,8 @@ class _Computation:
     def __init__(self, work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> None:
         self.work, self.slot, self.store, self.prefix = work, slot, store, key_prefix(work.load, work.runtime)
         self.session = RemoteSession(slot, work.load, work.label)
-        self.session.least_threads = (
-            2 if work.load.model.facts.accumulates else 1
-        )  # Otherwise a race would show by chance.
+        # On one thread, a race would show only by chance.
+        self.session.least_threads = 2 if work.load.model.facts.accumulates else 1
 
     def results(self) -> Iterator[tuple[Expected, Fault | None]]:
         """Yields each case's expected outputs, or its fault, as soon as that is known."""

@@ -82,9 +82,8 @@ class _Prover:
         for judge in self._judges():
             try:
                 proof = self._prove(bugs, judge)
-                if (
-                    not proof and self.experiments.mismatch
-                ):  # The fault may come and go. Then the rest gets more tries too.
+                # The fault may come and go. Then the rest gets more tries too.
+                if not proof and self.experiments.mismatch:
                     self.experiments.insists = True
                     proof = self._prove(bugs, judge)
                 return proof
@@ -139,9 +138,8 @@ class _Prover:
             return NO_OBJECTION
         feeds = feeds_of(spec.inputs, case, experiments.slot.cache.contents)
         check = Check(feeds, judges=[checks], draws=range(1 if spec.inputs.is_streamed else spec.inputs.repeats))
-        ignored = dict.fromkeys(
-            reached if experiments.insists else (), Tolerance(mode="ignore")
-        )  # The known fault is a race.
+        # Where the experiments insist, the known fault is a race.
+        ignored = dict.fromkeys(reached if experiments.insists else (), Tolerance(mode="ignore"))
         fixed = MatchesExpected(spec.tolerances | ignored, unordered=spec.inputs.facts.unordered)
         session = RemoteSession(experiments.slot, spec.load, may_fall_back=True)
         session.deadline = experiments.deadline
@@ -170,18 +168,16 @@ class _Prover:
     def _cause_in(self, pieces: Pieces, nodes: list[int]) -> str | None:
         with suppress(NoValues):
             return _try(pieces, nodes).cause
-        return _try(
-            Pieces(self.experiments, pieces.steps, None), nodes
-        ).cause  # They may bring every reference down too.
+        # No reference runs, since these nodes may bring every reference down too.
+        return _try(Pieces(self.experiments, pieces.steps, None), nodes).cause
 
     def _every_draw(self, judge: LoadSpec | None) -> Iterator[tuple[Pieces, bool]]:
         """Yields the pieces of each draw, and whether it is a further draw."""
         spec = self._batch.spec
         for draw, step in self._steps():
             is_further = spec.inputs.further_at(draw) is not None
-            if (
-                is_further and judge and self.experiments.on_reference(judge, step).fault
-            ):  # The job leaves such a draw out.
+            # The job leaves out a further draw that the reference refuses.
+            if is_further and judge and self.experiments.on_reference(judge, step).fault:
                 continue
             pieces = Pieces(self.experiments, [step], judge)
             if judge:
