@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.backends import registry
+from suiterun.backends import callers, registry
 from suiterun.backends.api import Backend, CannotCarry, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
 from suiterun.tensors import shared, wire
 from suiterun.tensors.copying import Copier
@@ -91,9 +91,17 @@ class Server:
             samples = timed(request["runs"])
         else:
             shares = [len(range(caller, request["runs"], threads)) for caller in range(threads)]
-            with futures.ThreadPoolExecutor(threads) as callers:
-                samples = [sample for share in callers.map(timed, shares) for sample in share]
+            with futures.ThreadPoolExecutor(threads) as pool:
+                samples = [sample for share in pool.map(timed, shares) for sample in share]
         return {"samples": samples, "wall": time.perf_counter() - start}, {}
+
+    def watch_memory(self, _: dict[str, Any], runs: Values) -> Reply:
+        assert self.session
+        return {"changed": callers.changed_by_runs(self.session, runs["first"], runs["second"])}, {}
+
+    def call_together(self, request: dict[str, Any], values: Values) -> Reply:
+        assert self.session
+        return {}, {"answers": callers.answers_of_callers(self.session, values["feeds"], request["runs"])}
 
     def end_profile(self, _: dict[str, Any], __: Values) -> Reply:
         return {"trace": self.session.end_profile() if self.session else None}, {}

@@ -16,6 +16,7 @@ from suiterun.checks.oracles import Oracle
 from suiterun.compare.measures import tensors_in
 from suiterun.compare.positions import same_bits
 from suiterun.errors import some
+from suiterun.graph.decoders import TOKENS
 from suiterun.spec.inputs import InputSpec
 from suiterun.spec.job import Stability
 from suiterun.tensors.raw import Values
@@ -55,13 +56,17 @@ class _Feeds(NamedTuple):
         if not _is_between(draw):
             return first
         other = first if self.is_stored else self.own.step(self.draws - draw)
-        if same_bits(other.feeds, first.feeds):  # Nothing is drawn, so its floats change places.
-            return first._replace(feeds={name: _rolled(value) for name, value in first.feeds.items()})
-        return other
+        return other_values(first) if same_bits(other.feeds, first.feeds) else other
 
 
-def _rolled(value: Any) -> Any:
-    return np.roll(value, 1) if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.ndim else value
+def other_values(step: Step, distance: int = 1) -> Step:
+    """Returns other inputs of the same shapes, where nothing is drawn. Floats and tokens change places."""
+
+    def rolled(name: str, value: Any) -> Any:
+        may_move = isinstance(value, np.ndarray) and value.ndim and (value.dtype.kind == "f" or name == TOKENS)
+        return np.roll(value, distance) if may_move and "mask" not in name.lower() else value
+
+    return step._replace(feeds={name: rolled(name, value) for name, value in step.feeds.items()})
 
 
 class _OnlyOwnDraws(Oracle):

@@ -7,7 +7,7 @@ from suiterun.errors import count, some
 from suiterun.report import overview
 from suiterun.report.coverage import coverage
 from suiterun.report.news import News, news
-from suiterun.results.records import Run
+from suiterun.results.records import INVARIANTS_JOB, Run
 from suiterun.results.warnings import warnings_of
 from suiterun.text import duration, first_line, shortened
 
@@ -82,7 +82,7 @@ def _rounding(run: Run) -> None:
     if shares := [job.judged for job in passes if job.judged is not None]:
         judged = int(sum(shares) / len(shares) * 1000) / 1000
         say(f"{count(len(shares), 'job')} passed with wide or special values too; {judged:.1%} of those were judged")
-    if noted := [job for job in passes if job.message]:
+    if noted := [job for job in passes if job.message and job.case != INVARIANTS_JOB]:
         more = f" (and {len(noted) - 1:,} more with a note, in the reports)" if len(noted) > 1 else ""
         say(f"note: {noted[0].id}: {first_line(noted[0].message)}{more}")
 

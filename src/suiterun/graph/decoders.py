@@ -18,6 +18,16 @@ def takes_and_gives_tokens(facts: Facts) -> bool:
     return TOKENS in facts.required and len(facts.inputs[TOKENS].shape or ()) == 2 and SCORES in facts.outputs
 
 
+def gives_one_token(facts: Facts) -> bool:
+    """Whether a decoder declares scores for one token. It may then take only one, too."""
+    return (facts.outputs[SCORES].shape or ())[1:-1] in ((1,), ("1",))
+
+
+def predicts_next_token(facts: Facts) -> bool:
+    """Whether the model is a decoder, and not a classifier, whose output has the same name."""
+    return takes_and_gives_tokens(facts) and (len(facts.outputs[SCORES].shape or ()) > 2 or bool(usual_carry(facts)))
+
+
 def usual_carry(facts: Facts) -> dict[str, str]:
     """Maps each output of a usual decoder to the input that it becomes. Any other model gets an empty mapping."""
     carry = {}

@@ -74,6 +74,7 @@ def _limits(spec: JobSpec) -> Iterator[tuple[str, float | None]]:
     yield "steps", inputs.steps.count if inputs.steps else None
     yield "samples", inputs.samples.count if inputs.samples else None
     yield from ((f"values {further.kind}", 1) for further in inputs.further if further.style)
+    yield from ((f"invariants {name}", 1) for name in spec.invariants.checked if spec.invariants.have_a_job)
     if spec.benchmark:
         yield from (("max_latency", spec.benchmark.max_latency), ("max_slowdown", spec.benchmark.max_slowdown))
     if stable := spec.stable:

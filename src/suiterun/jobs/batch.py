@@ -20,6 +20,9 @@ from suiterun.checks.stability import with_reruns
 from suiterun.feeds import feeds_of
 from suiterun.inputs.coverage import Coverage
 from suiterun.inputs.edge_values_judge import ByKindOfDraw, EdgeValuesJudge
+from suiterun.invariants.job import check_invariants
+from suiterun.invariants.sameness import Sameness
+from suiterun.invariants.shapes import HasDeclaredShapes
 from suiterun.jobs.result import result_of
 from suiterun.jobs.streaming import Advanced, StreamedJob
 from suiterun.latency.profiles import Remark, Trace, collect_profile
@@ -62,6 +65,7 @@ class BatchChecks:
         self.other_targets = OtherTargets(slot, spec.load.target if self.runs_once else None)
         self.coverage = Coverage(spec, self.other_targets, slot.cache)
         self.live = LiveReference(spec, slot) if spec.reference and spec.inputs.is_streamed else None
+        self._shapes = [HasDeclaredShapes(spec, self.other_targets)] if "shapes" in spec.invariants.checked else []
         self._as_judged: dict[bool, JobSpec] = {}  # By whether a case has stored outputs.
 
     def close(self) -> None:
@@ -72,9 +76,28 @@ class BatchChecks:
         self.slot.close_companions(keep=self.spec.rounding.runtimes)  # The others may hold a GPU's memory.
 
     def results(self, runner: Runner) -> Iterator[Result]:
-        for result in self._results(runner, self.work.batch.cases):
+        for result in self._all_results(runner):
             gaps = self.coverage.gaps() if result.cause in ANSWERED else ()
             yield replace(result, gaps=gaps) if gaps else result
+
+    def _all_results(self, runner: Runner) -> Iterator[Result]:
+        batch, faults = self.work.batch, set[str | None]()
+        for result in self._results(runner, usual := batch.usual_cases):
+            faults.add(result.cause if result.status == "error" else None)
+            yield result
+        for case in batch.cases[len(usual) :]:
+            yield self._invariants(case, runner, faults - {None})
+
+    def _invariants(self, case: Case, runner: Runner, faults: set[str | None]) -> Result:
+        """Runs the invariants' job. It is skipped where it would only repeat the error of another job."""
+        batch = self.work.batch
+        with closing(Sameness(self.spec, self.slot, self.measurer)) as sameness:
+            outcome = check_invariants(self.spec, case, runner, sameness, [*self._observers(case), *self._shapes])
+        result = result_of(outcome, batch, case, self.slot, "")
+        is_unasked = result.cause == "run" and (self.spec.inputs.samples or self.spec.unsized)
+        if result.status == "error" and (result.cause in faults or "reference" in faults or is_unasked):
+            return replace(result, status="skipped", message=f"not checked, as the model did not run: {result.message}")
+        return result
 
     def _results(self, runner: Runner, cases: Sequence[Case]) -> Iterator[Result]:
         batch, spec, slot = self.work.batch, self.spec, self.slot
@@ -113,6 +136,7 @@ class BatchChecks:
         rounding = WithinRounding(fixed, self.measurer, other_step)
         properties: list[Judge] = [HasProperties(spec.checks)] if spec.checks else []
         judges = [*self._observers(case), *self._judges(feeds, oracle, rounding, properties)]
+        judges += () if case.has_outputs else self._shapes
         check = Check(feeds, oracle, judges, range(spec.inputs.draws))
         if not spec.stable:
             check.may_run_ahead = not (spec.inputs.is_streamed or self.runs_once)

@@ -22,9 +22,9 @@ def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stan
     lines = _message(outcome, spec), stand_in_note, _checkers_word(outcome, spec, slot)
     result = replace(
         batch.result(case, outcome.cause, "\n".join(filter(None, lines))),
-        reference=outcome.check.oracle.name if outcome.had_inputs else None,
+        reference=outcome.check.oracle.name if outcome.had_inputs and not case.is_invariants else None,
         draw=draw if draw is not None and spec.inputs.further_at(draw) else None,
-        files=spec.files if outcome.verdict.blame == "model" else (),
+        files=spec.files if outcome.verdict.blame == "model" and outcome.cause != "invariant" else (),
         log=outcome.log if outcome.cause else "",
         retries=outcome.earlier_tries,
         flaky=bool(outcome.earlier_tries) and not outcome.cause,

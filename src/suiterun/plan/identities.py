@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from suiterun.backends.registry import EVALUATOR
 from suiterun.results.identity import SETTINGS_ENCODING
 from suiterun.results.records import Identity
+from suiterun.spec.invariants import Invariants
 from suiterun.spec.job import Batch
 from suiterun.spec.loading import LoadSpec
 from suiterun.spec.uses import Uses
@@ -60,6 +61,7 @@ def _settings(batch: Batch) -> str:
         inputs=replace(spec.inputs, facts=None, rules=rules, uses=_NO_USES, model=None, samples=samples),
         benchmark=benchmark and replace(benchmark, against=_bare(benchmark.against)),
         rounding=replace(spec.rounding, model=None, runtimes=(), is_recorded=False, rough=()),
+        invariants=Invariants(written=spec.invariants.written),
         stand_in=None,
         opinions=tuple(target.name for target in spec.opinions if spec.inputs.further and target.name != EVALUATOR),
         recorded_on=None,
@@ -68,7 +70,7 @@ def _settings(batch: Batch) -> str:
         tags=(),
         warnings=(),
     )
-    shapes = digest_of([case.dims for case in batch.cases if not case.data])
+    shapes = digest_of([case.dims for case in batch.usual_cases if not case.data])
     encoded = json.dumps([_as_json(bare), shapes], sort_keys=True)
     return f"{SETTINGS_ENCODING}:{digest_of(encoded)[:_DIGITS]}"
 

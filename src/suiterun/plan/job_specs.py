@@ -13,6 +13,7 @@ from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import some
 from suiterun.graph.facts import Facts, Model
 from suiterun.inputs.feeds import uses_of
+from suiterun.invariants.planning import case_for, plan_invariants
 from suiterun.plan.context import Context
 from suiterun.plan.model_files import ModelFiles
 from suiterun.plan.tolerances import JobTolerances, checks_for, tolerances_for
@@ -21,12 +22,13 @@ from suiterun.results.warnings import of_kind
 from suiterun.rounding.precision import coarser
 from suiterun.samples.text import read_labels
 from suiterun.spec.inputs import InputSpec
+from suiterun.spec.invariants import Invariants
 from suiterun.spec.job import ALWAYS_RETRIED, Batch, Benchmark, Case, JobSpec, RoundingSpec, Stability
 from suiterun.spec.loading import Limits, LoadSpec
-from suiterun.spec.space import Dimension
+from suiterun.spec.space import Dimension, Space
 from suiterun.steps.planning import inferred_misfits
 from suiterun.suite.key_table import given_keys
-from suiterun.suite.keys import NO_REFERENCE, ModelSettings
+from suiterun.suite.keys import NO_REFERENCE, InvariantKeys, ModelSettings
 from suiterun.suite.targets import Target
 
 _USUAL_LIMITS = Limits()
@@ -57,6 +59,7 @@ def build_batch(name: str, model_files: ModelFiles, target: Target, context: Con
         ranked=tolerances.ranked,
         benchmark=_benchmark(model_files, target, context),
         stable=Stability(**given_keys(settings.stable)) if settings.stable and settings.stable.runs != 0 else None,
+        invariants=_invariants(model_files, context),
         stand_in=_stand_in(reference, context),
         opinions=_opinions(settings, context),
         retries=settings.retries or 0,
@@ -67,7 +70,28 @@ def build_batch(name: str, model_files: ModelFiles, target: Target, context: Con
     )
     for key, mistake in mistakes_in(spec, expanded[0]) if spec.ranked or spec.inputs.steps else ():
         context.diagnostics.add(settings.place_of(key, "tolerance"), mistake)
-    return Batch(spec, tuple(expanded))
+    return Batch(spec, _with_invariants(Batch(spec, tuple(expanded)), cases.space, context))
+
+
+def _invariants(model_files: ModelFiles, context: Context) -> Invariants:
+    cases, keys = model_files.cases, model_files.settings.invariants or InvariantKeys()
+    may_have_a_job = not (cases.data or model_files.is_random or context.recording)
+    return plan_invariants(keys, model_files.model.facts, cases.inputs, cases.dimensions, may_have_a_job)
+
+
+def _with_invariants(batch: Batch, space: Space | None, context: Context) -> tuple[Case, ...]:
+    """Returns the cases with that of the invariants last, if they have a job."""
+    spec, known = batch.spec, context.suite.known
+    if not spec.invariants.have_a_job:
+        return batch.cases
+
+    def is_forbidden(case: Case) -> bool:
+        return bool(known.entries) and not all(entry.run for entry in known.matching(batch.job_id(case)))
+
+    return (
+        *batch.cases,
+        case_for(spec.invariants, spec.load.model.facts, batch.cases, space, spec.unsized, is_forbidden),
+    )
 
 
 def _inputs(model_files: ModelFiles, target: Target, tolerances: JobTolerances, context: Context) -> InputSpec:

@@ -1,6 +1,7 @@
 """The plan as a list of jobs, and the filters and shards that choose among them."""
 
 import heapq
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from suiterun.errors import Problem
 from suiterun.results import job_names
 from suiterun.results.records import ModelInfo, Shard, WarningKind
 from suiterun.results.warnings import TypedWarning
-from suiterun.spec.job import Batch
+from suiterun.spec.job import Batch, Case
 from suiterun.structure.checks import WorkerlessJob
 from suiterun.suite.keys import ModelKeys
 from suiterun.suite.known import KnownFailures
@@ -104,15 +105,26 @@ def _cut(whole: Batch, wanted: Callable[[str], bool] | None) -> Iterator[Batch]:
     is_timed = whole.spec.benchmark is not None
     if wanted:  # A latency job brings the job that checks its answers.
         whole = whole.only(lambda job: wanted(job) or (is_timed and wanted(f"{job}::latency")))
-    for part, start in enumerate(range(0, len(whole.cases), BATCH_SIZE)):
-        cases = whole.cases[start : start + BATCH_SIZE]
+    for part, cases in enumerate(_in_parts(whole)):
         yield Batch(whole.spec, cases, False, part)
         if is_timed:
-            timed = Batch(whole.spec, cases, True, part)
+            timed = Batch(whole.spec, tuple([case for case in cases if not case.is_invariants]), True, part)
             if wanted:
                 timed = timed.only(wanted)
             if timed.cases:
                 yield timed
+
+
+def _in_parts(whole: Batch) -> list[tuple[Case, ...]]:
+    """Cuts the cases into batches. The invariants end the batch that has their sizes, or else the first one."""
+    usual = whole.usual_cases
+    if whole.spec.stable:  # With the largest shape first, no later one needs more memory.
+        usual = tuple(sorted(usual, key=lambda case: -math.prod(filter(None, case.dims.values()))))
+    parts = [usual[start : start + BATCH_SIZE] for start in range(0, len(usual), BATCH_SIZE)]
+    for last in whole.cases[len(usual) :]:
+        place = next((place for place, case in enumerate(usual) if case.dims == last.dims), 0) // BATCH_SIZE
+        parts[place : place + 1] = [(*(parts[place] if parts else ()), last)]
+    return parts
 
 
 def in_shard(units: list[Batch | WorkerlessJob], shard: Shard) -> list[Batch | WorkerlessJob]:

@@ -86,6 +86,7 @@ class ModelFiles(NamedTuple):
     recording: RecordingNote | None  # What `record` noted in the `data` folder.
     expected_from: Model | None  # None if that was a file of which a recording kept no copy.
     files: tuple[str, ...]  # Names for the model and for that file, if their contents differ.
+    is_random: bool  # It comes from `random://`.
 
 
 def gather_files(member: Member, settings: ModelSettings, context: Context) -> ModelFiles:
@@ -133,7 +134,9 @@ def gather_files(member: Member, settings: ModelSettings, context: Context) -> M
     files = (
         () if is_same else _file_names(member, settings, is_recorded=expected_from is not reference or not reference)
     )
-    return ModelFiles(model, reference, rival, cases, stored, settings, note, expected_from, files)
+    return ModelFiles(
+        model, reference, rival, cases, stored, settings, note, expected_from, files, member.usual_size is not None
+    )
 
 
 def _file_names(member: Member, settings: ModelSettings, is_recorded: bool) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from suiterun.backends.registry import BUILT_IN
 from suiterun.errors import count, some
-from suiterun.results.records import Bug, KnownAs, KnownBug, Result, Run
+from suiterun.results.records import TRACEABLE, Bug, KnownAs, KnownBug, Result, Run
 from suiterun.text import shortened
 
 _NEVER_LISTED = {
@@ -35,7 +35,7 @@ def known_bugs(run: Run, jobs: list[Result]) -> str:
     """An entry with `op` for each bug. A failure that was traced to no operator gets one for its job."""
     chosen, entries = {job.id: job for job in jobs}, []
     for bug in run.bugs or ():
-        own = [chosen.pop(job) for job in bug.jobs if job in chosen] if bug.ops else []
+        own = [chosen.pop(job) for job in bug.jobs if job in chosen] if bug.ops and bug.cause in TRACEABLE else []
         if own:
             entries.append(_entry_with_op(_as_known(bug, own, run)))
             entries += [_entry_with_op(known) for job in own if job.proof for known in job.proof.bugs]

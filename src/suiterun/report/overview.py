@@ -35,8 +35,12 @@ class Group(NamedTuple):
 
 
 def group_key(job: Result) -> tuple[str, str, str | None]:
-    """Returns the key of a failure's group. One stop or one missing runtime is one group for all models."""
-    return "" if job.cause in ("cancelled", "unavailable") else job.model, job.target, job.cause
+    """Returns the key of a failure's group.
+
+    One stop or one missing runtime is one group for all models, and a file's broken invariant one for all targets.
+    """
+    model = "" if job.cause in ("cancelled", "unavailable") else job.model
+    return model, "" if job.is_wrong_anywhere else job.target, job.invariant or job.cause
 
 
 def failure_groups(run: Run) -> list[Group]:
@@ -64,6 +68,8 @@ def failure_groups(run: Run) -> list[Group]:
 
 
 def bug_name(bug: Bug) -> str:
+    if bug.cause == "invariant":
+        return " at ".join([bug.kind, *bug.ops])
     return (some(bug.ops, 4, " + ") or "any graph") + (f" ({conditions_in_words(bug.when)})" if bug.when else "")
 
 
@@ -71,6 +77,7 @@ def title(group: Group) -> str:
     models = {job.model for job in group.jobs}
     who = group.lead.model if len(models) == 1 else count(len(models), "model")
     where = f"{who}, {' against '.join(group.lead.files)}" if group.lead.files else f"{who} on {group.lead.target}"
+    where = f"{who}, on any runtime" if group.lead.is_wrong_anywhere else where
     return f"{bug_name(group.bug)} in {where}" if group.bug else where
 
 
@@ -172,7 +179,7 @@ def with_bugs(run: Run, earlier: Iterable[Bug] = ()) -> Run:
     # The first of a cluster speaks for it, so it is the one that needs the least.
     for item in sorted(traced, key=lambda item: (_choices_in(item[2]), len(item[2].when), item[0].id)):
         job, _, origin = item
-        alike = clusters.setdefault((job.target, job.files, family_of(origin)), [])
+        alike = clusters.setdefault((_whose(job), job.files, family_of(origin)), [])
         if cluster := next((own for own in alike if is_same_bug(own[0][2], origin)), None):
             cluster.append(item)
         else:
@@ -181,6 +188,10 @@ def with_bugs(run: Run, earlier: Iterable[Bug] = ()) -> Run:
     bugs = [_as_bug(cluster) for alike in clusters.values() for cluster in alike]
     bugs = [replace(bug, change=changes.get(bug.lead)) for bug in bugs]
     return replace(run, bugs=sorted(bugs, key=lambda bug: (-len(bug.jobs), bug.lead)))
+
+
+def _whose(job: Result) -> str:
+    return f"the file of {job.model}" if job.is_wrong_anywhere else job.target
 
 
 def _choices_in(origin: Origin) -> int:
@@ -195,7 +206,7 @@ def _as_bug(cluster: list[_Traced]) -> Bug:
     lead, finding, origin = min(cluster, key=size)
     when = _common([own.when for _, _, own in cluster])
     return Bug(
-        id=digest_of(lead.target, origin.cause, sorted(origin.ops), origin.kind, when)[:12],
+        id=digest_of(_whose(lead), origin.cause, sorted(origin.ops), origin.kind, when)[:12],
         target=lead.target,
         cause=origin.cause,
         ops=origin.ops,

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 FORMAT = 1
 NOTHING_RAN = "nothing ran"
+INVARIANTS_JOB = "invariants"  # The last part of its id.
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed"]
 Cause = Literal[
-    "mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass", "warning",
+    "mismatch", "check", "unstable", "invariant", "structure", "slow", "fallback", "unexpected-pass", "warning",
     "unsupported", "load", "run", "crash", "timeout", "memory", "unavailable", "cancelled", "input", "reference",
     "known", "no-baseline",
 ]  # fmt: skip
@@ -19,12 +20,13 @@ WarningKind = Literal[
     "other", "note",
 ]  # fmt: skip
 
+Invariant = Literal["shapes", "batch", "padding", "cache", "memory"]
 Blame = Literal["model", "runtime"]
 Change = Literal["new", "fixed", "relaxed", "known", "same"]
 
-_FAILED = {"mismatch", "check", "unstable", "structure", "slow", "fallback", "unexpected-pass", "warning"}
+_FAILED = {"mismatch", "check", "unstable", "invariant", "structure", "slow", "fallback", "unexpected-pass", "warning"}
 #: The causes of jobs whose target gave outputs.
-ANSWERED = (None, "mismatch", "check", "unstable", "unexpected-pass", "warning")
+ANSWERED = (None, "mismatch", "check", "unstable", "invariant", "unexpected-pass", "warning")
 #: The causes that can be traced to a node.
 TRACEABLE = ("mismatch", "crash", "run", "timeout", "load", "unsupported", "fallback")
 _SKIPPED = {"known", "no-baseline"}
@@ -263,7 +265,8 @@ class Figures(Record, frozen=True, kw_only=True, gc=False):
     judged: float | None = None  # The share of the wide and special values that was judged.
     excused: bool = False  # It passes only for rounding, or for an order or a shape that ONNX leaves open.
     disputed: bool = False  # The outputs differ, but the reference may be the wrong side.
-    blame: Blame | None = None  # Whose fault a mismatch is, where that is known.
+    blame: Blame | None = None  # Whose fault a mismatch or a broken invariant is, where that is known.
+    invariant: Invariant | None = None  # The one that is broken.
     histogram: tuple[int, ...] = ()
     error_map: ErrorMap | None = None
 
@@ -272,7 +275,7 @@ class Result(Figures, frozen=True, gc=False):
     """The one verdict of one job.
 
     `draw` numbers the wide, special or branch draw that failed. `gaps` are the branches that the job did not take and
-    the outputs that were empty. Where `blame` is `model`, `files` names the new file and the old.
+    the outputs that were empty. Where a mismatch's `blame` is `model`, `files` names the new file and the old.
     """
 
     id: str
@@ -318,6 +321,11 @@ class Result(Figures, frozen=True, gc=False):
     @property
     def red(self) -> bool:
         return self.status == "failed" or self.status == "error"
+
+    @property
+    def is_wrong_anywhere(self) -> bool:
+        """Whether the file breaks an invariant by itself, which is one bug on all its targets."""
+        return self.cause == "invariant" and self.blame == "model"
 
 
 def traced_cause(failure: Result) -> Cause | None:

@@ -86,6 +86,11 @@ class Measurer:
         compute = functools.partial(self._measure, step, {}, reusable, closer)
         return _decoded(self._cached(("whole", closer), [step.feeds, expected], compute))
 
+    def of_inputs(self, step: Step, closer: bool) -> Measurement:
+        """Returns the measurement of inputs for which the reference has given no outputs."""
+        compute = functools.partial(self._measure, step, {}, None, closer)
+        return _decoded(self._cached(("inputs", closer), [step.feeds], compute))
+
     def noisy_outputs(self, step: Step) -> list[str]:
         """Returns the outputs that differ between two runs without seeds, or none if that cannot be tried."""
         if not (self._spec.model and self._spec.model.facts.random):

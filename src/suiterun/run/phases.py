@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from suiterun.run.triage_tasks import TriageTasks
 
 _ROUNDS = 3
+_NARROWED = ("invariant", *TRACEABLE)
 
 
 class Options(NamedTuple):
@@ -109,7 +110,7 @@ class Phases:
 
 def groups_to_narrow(run: Run) -> list[list[Result]]:
     groups = ([job for job in group.jobs if not job.latency_job] for group in failure_groups(run))
-    return [jobs for jobs in groups if jobs and jobs[0].cause in TRACEABLE]
+    return [jobs for jobs in groups if jobs and jobs[0].cause in _NARROWED]
 
 
 def in_rounds(groups: list[list[Result]], run: Run, plan: Plan) -> list[list[list[Result]]]:
@@ -132,7 +133,7 @@ def in_rounds(groups: list[list[Result]], run: Run, plan: Plan) -> list[list[lis
         return job.target, job.cause, kind_of(job.cause, job.message), suspect
 
     def urgency(jobs: list[Result]) -> tuple[int, int]:
-        return TRACEABLE.index(str(jobs[0].cause)), sum(operators[jobs[0].model, jobs[0].target].values())
+        return _NARROWED.index(str(jobs[0].cause)), sum(operators[jobs[0].model, jobs[0].target].values())
 
     rounds: dict[int, list[list[Result]]] = defaultdict(list)
     seen: Counter[tuple[object, ...]] = Counter()

@@ -24,7 +24,7 @@ def needs_reference(batch: Batch) -> tuple[Case, ...]:
     """The cases whose outputs the reference target computes beforehand."""
     if batch.latency or not batch.spec.reference or batch.spec.inputs.is_streamed:
         return ()
-    return tuple([case for case in batch.cases if not case.has_outputs])
+    return tuple([case for case in batch.usual_cases if not case.has_outputs])
 
 
 def helper_of(batch: Batch) -> LoadSpec | None:

@@ -5,12 +5,13 @@ import time
 
 from suiterun.pools.tasks import Task
 from suiterun.report.overview import command_for
-from suiterun.results.records import Finding, KnownBug, Result
+from suiterun.results.records import INVARIANTS_JOB, Finding, KnownBug, Result
 from suiterun.run.coordinator import Coordinator
 from suiterun.spec.job import Batch
 from suiterun.storage.files import safe_name
-from suiterun.triage.narrow import HANGS_IN_BUDGET, TriageWork, narrow
+from suiterun.triage.narrow import HANGS_IN_BUDGET, narrow
 from suiterun.triage.proof import ProofWork, prove
+from suiterun.triage.work import TriageWork
 
 _LEAST_BUDGET, _MOST_FOR_HANGS = 60.0, 300.0
 _LOADS_IN_BUDGET = 12
@@ -49,15 +50,17 @@ class TriageTasks:
 
     def narrowing(self, jobs: list[Result], position: int) -> Task:
         coordinator, shard = self._coordinator, self._coordinator.plan.shard
-        lead = min(jobs, key=lambda job: math.prod(filter(None, job.dims.values())))
+        lead = min(jobs, key=lambda job: (job.case == INVARIANTS_JOB, math.prod(filter(None, job.dims.values()))))
         siblings = self._batches[lead.model, lead.target]
         batch = next(batch for batch in siblings if any(case.name == lead.case for case in batch.cases))
         results = [coordinator.results[job] for job in map(batch.job_id, batch.cases) if not coordinator.is_due(job)]
-        passed = [job.dims for job in results if not job.cause]
+        passed = [job.dims for job in results if not job.cause and job.case != INVARIANTS_JOB]
         hangs = min(HANGS_IN_BUDGET * batch.spec.load.limits.timeout, _MOST_FOR_HANGS) if lead.cause == "timeout" else 0
         loads = _LOADS_IN_BUDGET * max(job.load_seconds for job in (lead, *results))
         allowed = self._budget or max(_LEAST_BUDGET, loads, hangs)
-        name = safe_name(f"{lead.model}-{lead.target}-{lead.cause}") + (f"-shard{shard.index}" if shard else "")
+        name = safe_name(f"{lead.model}-{lead.target}-{lead.invariant or lead.cause}") + (
+            f"-shard{shard.index}" if shard else ""
+        )
         folder = coordinator.folder.free_name("repro", name)
 
         def work() -> TriageWork:

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from suiterun.compare.properties import Properties
 from suiterun.compare.tolerance import Tolerance
 from suiterun.graph.facts import Model
-from suiterun.results.records import Cause, Processor, Result, status_of
+from suiterun.results.records import INVARIANTS_JOB, Cause, Processor, Result, status_of
 from suiterun.results.warnings import TypedWarning, warned
 from suiterun.sources.datasets import DataSet
 from suiterun.spec.inputs import InputSpec
+from suiterun.spec.invariants import Invariants
 from suiterun.spec.loading import LoadSpec
 from suiterun.spec.space import Space
 from suiterun.suite.targets import Target
@@ -27,6 +28,11 @@ class Case(Struct, frozen=True, gc=False):
     @property
     def has_outputs(self) -> bool:
         return self.data is not None and (bool(self.data.problem) or self.data.has_outputs)
+
+    @property
+    def is_invariants(self) -> bool:
+        """Whether this is the case of the invariants' job. It compares runs with each other, and needs no reference."""
+        return self.name == INVARIANTS_JOB and self.data is None
 
 
 class Benchmark(Struct, frozen=True):
@@ -80,6 +86,7 @@ class JobSpec(Struct, frozen=True):
     ranked: str | None = None  # The output whose best entries are counted.
     benchmark: Benchmark | None = None
     stable: Stability | None = None
+    invariants: Invariants = Invariants()
     stand_in: Target | None = None  # For a reference that cannot run the model.
     opinions: tuple[Target, ...] = ()  # The first that is neither side of a mismatch gives a second one.
     retries: int = 0
@@ -110,6 +117,15 @@ class Batch(Struct, frozen=True):
     @property
     def target(self) -> Target:
         return self.spec.load.target
+
+    @property
+    def usual_cases(self) -> tuple[Case, ...]:
+        """The cases, without that of the invariants."""
+        return (
+            tuple([case for case in self.cases if not case.is_invariants])
+            if self.spec.invariants.have_a_job
+            else self.cases
+        )
 
     def job_id(self, case: Case) -> str:
         return f"{self.spec.name}::{self.target.name}::{case.name}{'::latency' if self.latency else ''}"

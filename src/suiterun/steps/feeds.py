@@ -33,11 +33,11 @@ class SteppedFeeds:
         decoding = self._steps.decoding
         return self._sized(prompt._replace(feeds=_with_positions(prompt.feeds, decoding)) if decoding else prompt)
 
-    def advance(self, step: Step, outputs: Values, expected: Values | None) -> None:
-        """Takes in a step's outputs. The reference chooses the next tokens, or the target does if there is none."""
+    def advance(self, step: Step, outputs: Values, expected: Values | None, tokens: Array | None = None) -> None:
+        """Takes in a step's outputs. Unless the next `tokens` are given, the reference or else the target chooses."""
         self._last = step, outputs, outputs if expected is None else expected
         if self._steps.decoding:
-            self.tokens.append(_best_tokens(self._last[2].get(SCORES), step.feeds))
+            self.tokens.append(_best_tokens(self._last[2].get(SCORES), step.feeds) if tokens is None else tokens)
 
     def _following(self, draw: int) -> Step:
         assert self._last

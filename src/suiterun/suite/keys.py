@@ -171,6 +171,26 @@ class StableKeys:
     max_growth: int | None = key(_BYTES, limit=Limit(("unstable",), looser=1))
 
 
+def _switch_or_name(written: Placed[Any]) -> Placed[str] | bool:
+    return written.value if isinstance(written.value, bool) else PLACED_TEXT(written)
+
+
+@dataclass(frozen=True)
+class InvariantKeys:
+    shapes: bool | None = key(PLAIN)
+    batch: Placed[str] | bool | None = key(_switch_or_name)
+    padding: Placed[str] | bool | None = key(_switch_or_name)
+    cache: bool | None = key(PLAIN)
+    memory: bool | None = key(PLAIN)
+
+
+def _invariants(written: Placed[Any]) -> InvariantKeys:
+    """Reads the key. `true` turns on whatever an earlier layer has turned off."""
+    if isinstance(written.value, Mapping):
+        return read_keys(InvariantKeys, written)
+    return InvariantKeys(**dict.fromkeys(keys_in(InvariantKeys), written.value))
+
+
 def _group(keys: Callable[..., Any]) -> KeyReader:
     """Returns a reader of a group of keys. A number alone stands for the first key, as in `steps: 8`."""
     return lambda written: read_keys(keys, written) if isinstance(written.value, Mapping) else keys(PLAIN(written))
@@ -293,6 +313,7 @@ class ModelKeys:
     tolerance: ToleranceKeys | None = key(_tolerance)
     checks: dict[str, Placed[Properties]] = key(each_named(as_type(_properties)), operator.or_, default={})
     stable: StableKeys | None = key(_group(StableKeys), by_each_key, Limit(("unstable",), looser=-1))
+    invariants: InvariantKeys | None = key(_invariants, by_each_key, Limit(("invariant",), looser=-1))
     structure: StructureKeys | None = key(_structure, by_each_key)
     benchmark: BenchmarkKeys | None = key(_group(BenchmarkKeys), by_each_key)
     fail_on: tuple[WarningKind, ...] | None = key(ONE_OR_MORE)

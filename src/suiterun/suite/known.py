@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from suiterun import globs
 from suiterun.errors import Place, Problem
-from suiterun.results.records import TRACEABLE, KnownAs, KnownBug, Proof, Result
+from suiterun.results.records import INVARIANTS_JOB, TRACEABLE, KnownAs, KnownBug, Proof, Result
 from suiterun.results.warnings import TypedWarning, warned
 from suiterun.suite.document import Mapping, plain, text
 
@@ -142,6 +142,8 @@ class KnownFailures:
         if not (self.entries or result.proof):
             return result
         entries = self.holding(result.id, result.latency_job, version) if self.entries else ()
+        if result.case == INVARIANTS_JOB and result.phase is None:  # One that did not even run is like any other.
+            entries = [entry for entry in entries if "invariant" in entry.causes]
         if (proof := result.proof) and result.red and self._still_holds(proof, result.id, version, entries):
             return replace(result, status="xfailed", known="; ".join(dict.fromkeys(bug.reason for bug in proof.bugs)))
         for entry in entries:

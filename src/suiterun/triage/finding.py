@@ -80,7 +80,7 @@ class Clues:
     culprit: Culprit = field(default_factory=Culprit)
     smallest_piece: tuple[int, int] | None = None  # The size and the last node of a piece that still fails.
     needless: list[str] = field(default_factory=list)  # Attributes, inputs and types that it also fails without.
-    reproducer: Literal["written", "shared", "private", "passes"] | None = None
+    reproducer: Literal["written", "both runs", "whole", "shared", "private", "passes"] | None = None
     reproducer_nodes: int = 0
     budget: float = 0.0
 
@@ -94,6 +94,7 @@ class Clues:
 
 _ROLES = {
     "mismatch": "the first wrong node",
+    "invariant": "the node at which it begins",
     "crash": "the node that kills the runtime",
     "timeout": "the node that does not finish",
     "unsupported": "the node that the runtime does not support",
@@ -113,6 +114,8 @@ _RECURRENCES = {
 }
 _REPRODUCERS = {
     "written": "the reproducer has {nodes}",
+    "both runs": "the reproducer shows both runs",
+    "whole": "the reproducer has the whole model",
     "shared": "it shares the reproducer of another model",
     "private": "a reproducer would hold the sample, so only the replay command writes one",
     "passes": "the cut-out model did not fail again on its own, so there is no reproducer",

@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.results.bug_signature import is_same_bug, kind_of, place_in
-from suiterun.results.records import TRACEABLE, Finding, Origin, Result
-from suiterun.spec.job import Batch, JobSpec
+from suiterun.results.records import TRACEABLE, Finding, Origin
+from suiterun.spec.job import JobSpec
 from suiterun.spec.loading import LoadSpec
 from suiterun.storage.files import Artifact
 from suiterun.triage import reproducer
@@ -17,27 +16,19 @@ from suiterun.triage.error_growth import growth, is_quantized, largest_jumps, la
 from suiterun.triage.experiments import Experiments, OutOfTime, several_tries
 from suiterun.triage.finding import Clues, Culprit, finished, summary_of
 from suiterun.triage.inner_tensors import NoValues
+from suiterun.triage.invariants import narrow_invariant
 from suiterun.triage.nodes import NodeSearch
 from suiterun.triage.pieces import Pieces
 from suiterun.triage.reproduce import Reproduction, as_judged
 from suiterun.triage.shrinking import Shrinker
 from suiterun.triage.submodel import Submodel, only_identities, submodel_of, tried
 from suiterun.triage.upstream import Evidence, write_report
+from suiterun.triage.work import TriageWork
 from suiterun.workers.slot import WorkerSlot
 
 # Each stage must end by this share of the budget, so that the later ones always get theirs.
 _SHAPES_BY, _NODES_BY, _SETTINGS_BY = 0.3, 0.7, 0.8
 HANGS_IN_BUDGET = 16
-
-
-class TriageWork(Struct, frozen=True):
-    batch: Batch
-    failure: Result
-    budget: float
-    passed: list[dict[str, int]]  # The batch's shapes that passed.
-    folder: str  # For the reproducer, within the output folder.
-    reproduced: list[tuple[Origin, str]] = []  # Bugs of this target, each with a reproducer that may be shared.
-    repro_command: str = ""  # It runs the job again with its samples published.
 
 
 def narrow(work: TriageWork, slot: WorkerSlot, emit: Callable[[Finding | Artifact], None]) -> None:
@@ -105,6 +96,10 @@ class _Triage:
         self.experiments.deadline = self.started + share * self.work.budget
 
     def run(self, emit: Callable[[Artifact], None]) -> None:
+        if self.work.failure.cause == "invariant":
+            self.allow(1)
+            narrow_invariant(self.work, self.experiments, self.clues, emit)
+            return
         reproduction, proof = self.reproduction, self.work.failure.proof
         self.allow(_NODES_BY)
         if not reproduction.reproduce():

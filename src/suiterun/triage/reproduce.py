@@ -98,7 +98,7 @@ class Reproduction:
     def _expectation(self, outputs: Values) -> Expectation:
         return Expectation(outputs, self.spec.tolerances, self.spec.rounding.model)
 
-    def _fails(self, steps: list[Step]) -> bool | None:
+    def fails(self, steps: list[Step]) -> bool | None:
         right = self.stored
         may_be_invalid = self.experiments.mismatch or (
             steps[-1].dims != self.case.dims and not self.spec.inputs.is_streamed
@@ -120,13 +120,13 @@ class Reproduction:
         verdicts = set()
         with suppress(OutOfTime):
             for _ in several_tries():
-                verdicts.add(self._fails(self.steps))
+                verdicts.add(self.fails(self.steps))
                 if {True, False} <= verdicts:
                     return True
         return False
 
     def _reproduce_in_stream(self) -> bool:
-        if shown := show_again(self.experiments, self.case, self._fails):
+        if shown := show_again(self.experiments, self.case, self.fails):
             self.steps, self.clues.recurrence = shown
             self.clues.note(after=tuple(step.name for step in shown.steps[:-1]))
         return shown is not None
@@ -141,7 +141,7 @@ class Reproduction:
         suspects = range(self.spec.inputs.repeats) if failed is None else [failed]
         for self.draw in suspects:
             self.steps = [self._step(self.case, self.draw)]
-            if self._fails(self.steps):
+            if self.fails(self.steps):
                 return True
         cases, before = self.batch.cases, []
         for case in cases[: cases.index(self.case)]:
@@ -151,7 +151,7 @@ class Reproduction:
             before += [self._step(self.case, draw) for draw in range(failed)]
         for self.draw in suspects:
             last = self._step(self.case, self.draw)
-            if earlier := fewest_earlier(before, last, self._fails):
+            if earlier := fewest_earlier(before, last, self.fails):
                 self.steps = [*earlier, last]
                 self.clues.note(after=tuple(step.name for step in earlier))
                 self.clues.recurrence = Recurrence("earlier runs")
@@ -170,7 +170,7 @@ class Reproduction:
 
         def fails(sizes: dict[str, int]) -> bool | None:
             try:
-                return self._fails([*earlier, step_at(sizes)])
+                return self.fails([*earlier, step_at(sizes)])
             except InputError:
                 return None
 

@@ -46,7 +46,7 @@ def write_reproducer(pieces: Pieces, submodel: Submodel, folder: Path) -> tuple[
     experiments, spec = pieces.experiments, pieces.spec
     folder.mkdir()
     expected = submodel.expected or answers_for(pieces, submodel) or [{} for _ in submodel.feeds]
-    _save_model(submodel.model, pieces.graph.folder, folder)
+    save_model(submodel.model, pieces.graph.folder, folder)
     model = open_model(str(folder / "model.onnx"), experiments.slot.cache)
     declared, runs = model.facts.outputs, []
     load = replace(spec.load, model=model, ranges=ranges_of(model.facts.inputs, spec.load, submodel.feeds))
@@ -55,21 +55,27 @@ def write_reproducer(pieces: Pieces, submodel: Submodel, folder: Path) -> tuple[
         answers = {name: cast_floats(right[name], declared[name].dtype) for name in declared if name in right}
         write_set(folder / f"test_data_set_{number}", feeds, answers, declared | model.facts.inputs)
         runs.append((feeds, answers))
-    _write_suite(experiments, load, submodel, folder)
+    write_suite(experiments, *_suite_keys(experiments, load, submodel), folder)
     if experiments.failure.cause == "fallback":  # As that suite has it.
         load = replace(load, target=dataclasses.replace(load.target, min_offload=1))
     return load, runs
 
 
-def _write_suite(experiments: Experiments, load: LoadSpec, submodel: Submodel, folder: Path) -> None:
-    spec, inputs = experiments.spec, load.model.facts.inputs
+def target_keys(load: LoadSpec) -> dict[str, Any]:
+    """Returns the target as a reproducer's suite writes it."""
     target = {key: value for key, value in load.target.written.items() if key != "engine_cache"}
     if load.shapes == "static" or load.ranges:
         target["shapes"] = load.shapes
+    if load.target.runtime_spec.may_leave_nodes(load.target):
+        target["min_offload"] = 0
+    return target
+
+
+def _suite_keys(experiments: Experiments, load: LoadSpec, submodel: Submodel) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the keys of the target, and those of the model."""
+    spec, inputs, target = experiments.spec, load.model.facts.inputs, target_keys(load)
     if experiments.failure.cause == "fallback":
         target["min_offload"] = 1
-    elif load.target.runtime_spec.may_leave_nodes(load.target):
-        target["min_offload"] = 0
     tolerances = {
         name: _as_keys(
             _for_own_file(rule, submodel.seen.sizes.get(name), spec.variant), submodel.expected[-1].get(name), inputs
@@ -87,10 +93,14 @@ def _write_suite(experiments: Experiments, load: LoadSpec, submodel: Submodel, f
         entry |= {"timeout": load.limits.timeout, "load_timeout": load.limits.load_timeout}
     if ranged := dict(_ranged_inputs(load)):
         entry["inputs"] = ranged
+    return target, entry
+
+
+def write_suite(experiments: Experiments, target: dict[str, Any], entry: dict[str, Any], folder: Path) -> None:
     suite = {
         "version": 1,
         "name": "reproducer",
-        "targets": {spec.load.target.name: target},
+        "targets": {experiments.spec.load.target.name: target},
         "models": {"reproducer": entry},
     }
     job = " ".join(experiments.failure.id.split())
@@ -108,7 +118,7 @@ _NUMBER_IN_1_2 = re.compile(r"[-+]?[0-9.]+[eE][-+]?[0-9]+$|0o|0[0-9]+$")
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER_IN_1_2, None)
 
 
-def _save_model(piece: onnx.ModelProto, weights_folder: str, folder: Path) -> None:
+def save_model(piece: onnx.ModelProto, weights_folder: str, folder: Path) -> None:
     external = [tensor for tensor in all_tensors(piece) if external_place(tensor)]
     sizes = [int(external_place(tensor).get("length", 8 * math.prod(tensor.dims))) for tensor in external]
     if sum(sizes) < _MOST_EMBEDDED:

@@ -27,6 +27,13 @@ class Timing(NamedTuple):
     peak_bytes: int
 
 
+class Changed(NamedTuple):
+    """The inputs that a run has changed, and its outputs that changed after it."""
+
+    inputs: list[str]
+    outputs: list[str]
+
+
 class RemoteSession:
     def __init__(
         self,
@@ -140,6 +147,21 @@ class RemoteSession:
         timeout = self.spec.limits.timeout + (runs + warmup) * self.run_seconds * 10 * threads
         reply, _ = self._receive(self._send("run", request, timeout, cast_for(self.spec, feeds)))
         return Timing(reply["samples"], reply["wall"], reply["peak"])
+
+    def watch_memory(self, first: Values, second: Values, dims: dict[str, int]) -> Changed:
+        """Makes two runs of one shape, and says what they have changed that they should not."""
+        self.load(first, dims)
+        runs = {"first": cast_for(self.spec, first), "second": cast_for(self.spec, second)}
+        reply, _ = self._receive(self._send("run", {"op": "watch_memory"}, 2 * self.spec.limits.timeout, runs))
+        return Changed(**reply["changed"])
+
+    def call_together(self, feeds: list[Values], runs: int) -> list[list[Values]]:
+        """Has one thread for each of the feeds make so many runs, all at once. Returns each thread's answers."""
+        timeout = self.spec.limits.timeout + runs * self.run_seconds * 10 * len(feeds)
+        values = {"feeds": [cast_for(self.spec, own) for own in feeds]}
+        ticket = self._send("run", {"op": "call_together", "runs": runs}, timeout, values)
+        answers: list[list[Values]] = self._receive(ticket)[1]["answers"]
+        return answers
 
     def describe(self) -> Runtime:
         ticket = self._send("start", {"op": "describe", "backend": self._take_worker()}, self.spec.limits.timeout)

@@ -57,7 +57,7 @@ def readme_of_files(evidence: Evidence) -> str:
         prose(_shareable(evidence.finding, evidence)),
         *("## Model", f"This piece was cut from {new}.", *_model(evidence)),
         *_inputs(evidence),
-        *(f"## What {old} gives", _listing(evidence.expected)),
+        *(f"## What {old} gives", listing(evidence.expected)),
         *(f"## What {new} gives", *_outcome(evidence)),
         *("## To reproduce", "`suiterun suite.yaml` runs this piece against the outputs that are stored beside it."),
     ]
@@ -126,7 +126,7 @@ def _inputs(evidence: Evidence) -> Iterator[str]:
     if len(runs) > 1:
         yield f"The {len(runs)} data sets run in order, and the last one fails."
     for number, (feeds, _) in list(enumerate(runs))[-_MOST_DATA_SETS:]:
-        yield from (f"`test_data_set_{number}`:", _listing(feeds))
+        yield from (f"`test_data_set_{number}`:", listing(feeds))
 
 
 def _expected(evidence: Evidence) -> Iterator[str]:
@@ -139,13 +139,13 @@ def _expected(evidence: Evidence) -> Iterator[str]:
         if source:
             optimization = ", with no graph optimization" if source.optimization == "none" else ""
             yield prose(f"From {source.name} (the backend {source.backend}{optimization}):")
-        yield _listing(evidence.expected)
+        yield listing(evidence.expected)
 
 
 def _outcome(evidence: Evidence) -> Iterator[str]:
     failure = evidence.failure
     if evidence.got:
-        yield _listing(evidence.got)
+        yield listing(evidence.got)
     yield block(_shareable(failure.message, evidence))
     if log := _shareable(failure.log, evidence).splitlines():
         yield from ("The end of the log:", block("\n".join(log[-_LOG_LINES:])))
@@ -168,7 +168,7 @@ def _instructions(evidence: Evidence, script: Script | NoScript) -> Iterator[str
     yield "`model.onnx` and `test_data_set_*` are in the layout of ONNX's tests, and `suiterun suite.yaml` runs them."
 
 
-def _listing(values: Values) -> str:
+def listing(values: Values) -> str:
     entries = []
     for name, value in values.items():
         entries.append(f"{name}: {describe(value)}")

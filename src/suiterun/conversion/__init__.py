@@ -1,0 +1,1 @@
+"""Converted files: takes their roundings out again."""

@@ -1,0 +1,169 @@
+"""Runs the pairs of one invariant, and decides whether a difference is the file's, the runtime's, or no fault."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from suiterun.checks.feeds import Step
+from suiterun.checks.judges import Verdict
+from suiterun.checks.other_targets import OtherTargets
+from suiterun.errors import InputError
+from suiterun.graph.facts import Model
+from suiterun.graph.weight_copies import DerivedModels
+from suiterun.invariants.blame import broken, by_the_reference, reference_for
+from suiterun.invariants.overlap import in_common
+from suiterun.invariants.pairs import CannotCheck, Pair, Pairs, Run
+from suiterun.invariants.sameness import Sameness, in_words, largest_error
+from suiterun.results.records import Blame, Invariant
+from suiterun.results.warnings import TypedWarning
+from suiterun.spec.job import JobSpec
+from suiterun.spec.loading import LoadSpec
+from suiterun.tensors.raw import Values
+from suiterun.workers.faults import Fault
+from suiterun.workers.slot import WorkerSlot
+
+_ALIKE = 4  # Times. Two runtimes whose differences are this near each other show the same thing.
+_ROUNDING_ACTIVATIONS = ("DynamicQuantize", "QuantizeLinear", "MatMulNBits")
+
+
+class Compared(NamedTuple):
+    """The outputs of a pair's two runs."""
+
+    pair: Pair
+    first: Values
+    second: Values
+    predicted: Values  # What the first run says that the second should give.
+
+    @property
+    def error(self) -> float:
+        return max((largest_error(value, self.second[name]) for name, value in self.predicted.items()), default=0.0)
+
+
+class Break(NamedTuple):
+    verdict: Verdict
+    load: LoadSpec  # The file and the runtime on which to look for its beginning.
+    seen: Compared  # There.
+    on_target: Compared
+
+
+class Unrounded(NamedTuple):
+    """The tested file, with no quantization of its activations."""
+
+    load: LoadSpec
+    sameness: Sameness
+    coupling: str  # The first node that takes one scale from a whole tensor, or an empty string.
+
+
+class Checker:
+    """Checks one job's invariants. `on_target` raises CannotCheck where the model refuses a run."""
+
+    def __init__(self, spec: JobSpec, start: Step, on_target: Run, sameness: Sameness, slot: WorkerSlot) -> None:
+        self._spec, self._pairs, self._on_target, self._sameness = spec, Pairs(spec, start), on_target, sameness
+        self._slot, self._others, self._reference = slot, OtherTargets(slot), reference_for(spec)
+        self._files: DerivedModels | None = None
+        self._unrounded: Unrounded | None = None
+        self.warnings: list[TypedWarning] = []
+        self.held: list[Invariant] = []
+
+    def close(self) -> None:
+        if self._unrounded:
+            self._unrounded.sameness.close()
+        if self._files:
+            self._files.close()
+
+    def breaks(self, invariant: Invariant) -> Iterator[Break]:
+        """Yields each pair that breaks the invariant. Raises Fault where the target fails."""
+        has_held, problem = False, "no output follows it"
+        try:
+            for place, pair in enumerate(self._pairs.of(invariant, self._on_target)):
+                try:
+                    seen = self._compared(pair, self._on_target)
+                except CannotCheck as refusal:
+                    problem = str(refusal)
+                    continue
+                has_held |= bool(seen.predicted)
+                if seen.error and (found := self._weighed(seen, place)):
+                    yield found
+        except CannotCheck as reason:
+            has_held, problem = False, str(reason)
+        if has_held:
+            self.held.append(invariant)
+        else:
+            self.warnings.append(TypedWarning("coverage", f"the invariant `{invariant}` was not checked: {problem}"))
+
+    def _compared(self, pair: Pair, run: Run) -> Compared:
+        first, second = run(pair.first), run(pair.second)
+        return Compared(pair, first, second, in_common(self._spec, pair, first, second))
+
+    def _elsewhere(self, load: LoadSpec, invariant: Invariant, place: int) -> Compared | None:
+        """Runs the same pair on another runtime or file. None means that it cannot be run there."""
+
+        def run(step: Step) -> Values:
+            return self._others.afresh(load, step)
+
+        with suppress(Fault, InputError, CannotCheck):
+            for number, pair in enumerate(self._pairs.of(invariant, run)):
+                if number == place:
+                    return self._compared(pair, run)
+        return None
+
+    def _weighed(self, seen: Compared, place: int) -> Break | None:
+        """Weighs a pair whose bits differ on the target."""
+        invariant, reference = seen.pair.invariant, self._reference
+        # Quantization widens the allowance, so a file's own fault is looked for where there is none.
+        unrounded = self._without_quantization()
+        exact = unrounded and self._elsewhere(unrounded.load, invariant, place)
+        if unrounded and exact and (wrong := self._wrong(unrounded.sameness, exact)):
+            why = f"it does the same on {reference.target.name}, even with its activations left unquantized"
+            return Break(_verdict(exact, wrong, "model", why), unrounded.load, exact, seen)
+        is_coupled = bool(unrounded and unrounded.coupling)
+        wrong = () if is_coupled else self._wrong(self._sameness, seen, warns=not exact)
+        if not (wrong or is_coupled):
+            return None
+        theirs = self._elsewhere(reference, invariant, place)
+        does_so_too = theirs.error * _ALIKE >= seen.error if theirs else None
+        if unrounded and is_coupled:
+            wrong = self._wrong(self._sameness, seen, warns=False) if does_so_too is False else ()
+            if not wrong:
+                self.warnings.append(_by_design(invariant, unrounded.coupling, is_proved=exact is not None))
+                return None
+        if not does_so_too and self._sameness.suite_allows(seen.predicted, seen.second, wrong):
+            return None
+        verdict = _verdict(seen, wrong, *by_the_reference(reference.target.name, does_so_too))
+        return Break(verdict, *((reference, theirs) if theirs and does_so_too else (self._spec.load, seen)), seen)
+
+    def _wrong(self, sameness: Sameness, seen: Compared, warns: bool = True) -> tuple[str, ...]:
+        difference = sameness.between(seen.pair.second, seen.predicted, seen.second)
+        if difference.warning and warns:
+            self.warnings.append(difference.warning)
+        return difference.wrong
+
+    def _without_quantization(self) -> Unrounded | None:
+        model = self._spec.load.model
+        if self._files is None and any(name.startswith(_ROUNDING_ACTIVATIONS) for name in model.facts.operators):
+            self._files = DerivedModels(model, self._slot.cache)
+            self._unrounded = self._make_unrounded(model, self._files)
+        return self._unrounded
+
+    def _make_unrounded(self, model: Model, files: DerivedModels) -> Unrounded | None:
+        from suiterun.conversion.activations import with_exact_activations  # It imports onnx.
+
+        if not (exact := with_exact_activations(model, files, self._slot.cache)):
+            return None
+        sameness = Sameness(self._spec, self._slot, model=exact.model)
+        return Unrounded(replace(self._reference, model=exact.model), sameness, exact.first_dynamic)
+
+
+def _verdict(seen: Compared, wrong: tuple[str, ...], blame: Blame | None, why: str) -> Verdict:
+    symptom = f"{seen.pair.symptom}: {in_words(wrong[0], seen.predicted, seen.second)}"
+    return replace(broken(seen.pair.invariant, [symptom], blame, why), wrong=wrong)
+
+
+def _by_design(invariant: Invariant, node: str, is_proved: bool) -> TypedWarning:
+    what = {"batch": "the other rows of its batch", "padding": "its padding"}.get(invariant, "how it is decoded")
+    words = f"an answer depends on {what}, because {node} takes one scale from a whole tensor"
+    if is_proved:
+        return TypedWarning("rounding", words)
+    return TypedWarning("weak", f"{words}; the file does not run without that, so another cause could hide behind it")
