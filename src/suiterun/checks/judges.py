@@ -46,6 +46,7 @@ class Verdict(Figures, frozen=True, gc=True):
     draw: int | None = None  # For a verdict on all the draws, the one to look at first.
     is_counted: bool = False  # It is about a share of many answers, and not about one.
     unmeasured: str = ""  # Why the fixed default gave this objection, in place of a measurement.
+    proves_nothing: bool = False  # That is because rounding explains too much.
 
 
 NO_OBJECTION = Verdict()

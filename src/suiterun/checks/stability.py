@@ -3,6 +3,7 @@
 Its runs have the negative draw numbers: an odd one has the other inputs, and the even one after it the first ones.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,18 +21,63 @@ from suiterun.graph.decoders import TOKENS
 from suiterun.spec.inputs import InputSpec
 from suiterun.spec.job import Stability
 from suiterun.tensors.raw import Values
+from suiterun.workers.session import RemoteSession
 
 _WARM_UP = 2  # Runs in which a healthy runtime's arenas still grow.
 _USUAL_GROWTH = 64 << 20
 
 
-def with_reruns(check: Check, wanted: Stability, inputs: InputSpec, is_stored: bool, reruns: Sequence[Judge]) -> Check:
+class SessionGrowth:
+    """Watches how far a worker grows over all the shapes of one session, as a cache for each shape makes it.
+
+    The session's last job answers for that, so that the same job is red on every night.
+    """
+
+    def __init__(self, session: RemoteSession, last_case: str) -> None:
+        self._session, self._last_case, self._loads = session, last_case, 0
+        self._largest: list[list[int]] = []  # The sizes of inputs that no earlier job's had covered.
+        self._warm = self._latest = self._jobs = self._carried = 0
+
+    def after_job(self, answer: Answer, wanted: Stability) -> Verdict | None:
+        """Takes a job's last answer."""
+        if self._session.loads != self._loads:
+            self._loads, self._largest, self._jobs = self._session.loads, [], 0
+            self._warm = self._latest = answer.resident
+        sizes = [size for tensor in tensors_in(answer.step.feeds) for size in tensor.shape]
+        if not any(all(map(operator.le, sizes, earlier)) for earlier in self._largest):
+            self._largest.append(sizes)
+            self._warm += max(answer.resident - self._latest, 0)  # A larger shape rightly needs more.
+        self._latest, self._jobs, self._carried = answer.resident, self._jobs + 1, max(self._carried, _carried(answer))
+        when = f"over the {self._jobs:,} shapes of its session"
+        is_last = answer.step.name == self._last_case
+        return _if_too_much(self._latest - self._warm, when, wanted, self._carried) if is_last else None
+
+
+def _carried(answer: Answer) -> int:
+    return sum(own.nbytes for side in (answer.step.feeds, answer.outputs) for own in tensors_in(side))
+
+
+def _if_too_much(grown: int, when: str, wanted: Stability, carried: int) -> Verdict | None:
+    if grown <= (most := wanted.max_growth or max(_USUAL_GROWTH, 4 * carried)):
+        return None
+    by, allowed = (f"{size / 2**20:,.1f} MiB" for size in (grown, most))
+    return Verdict(message=f"the worker has grown by {by} {when}, over the `max_growth` of {allowed}")
+
+
+def with_reruns(
+    check: Check,
+    wanted: Stability,
+    inputs: InputSpec,
+    is_stored: bool,
+    reruns: Sequence[Judge],
+    growth: SessionGrowth | None = None,
+) -> Check:
     """Adds the runs of `stable` to a check. The judges in `reruns` get each run that differs from the first."""
     return replace(
         check,
         feeds=_Feeds(check.feeds, inputs.draws, is_stored),
         oracle=_OnlyOwnDraws(check.oracle),
-        judges=[_Steady(wanted, AllOf(check.judges), reruns, inputs.facts.random)],
+        judges=[_Steady(wanted, AllOf(check.judges), reruns, inputs.facts.random, growth)],
         draws=[*check.draws, *range(-1, -2 * wanted.runs - 1, -1)],
         may_refuse=_is_between,  # No reference has found them valid.
         weighs=True,
@@ -83,8 +129,11 @@ class _OnlyOwnDraws(Oracle):
 
 
 class _Steady:
-    def __init__(self, wanted: Stability, usual: Judge, reruns: Sequence[Judge], is_random: bool) -> None:
+    def __init__(
+        self, wanted: Stability, usual: Judge, reruns: Sequence[Judge], is_random: bool, growth: SessionGrowth | None
+    ) -> None:
         self._wanted, self._usual, self._reruns, self._is_random = wanted, usual, reruns, is_random
+        self._session_growth = growth
         self._first: Answer | None = None
         self._sizes: list[int] = []  # The worker's, after each run.
 
@@ -112,11 +161,6 @@ class _Steady:
         return None
 
     def _growth(self, answer: Answer) -> Verdict | None:
-        carried = sum(own.nbytes for side in (answer.step.feeds, answer.outputs) for own in tensors_in(side))
-        most = self._wanted.max_growth or max(_USUAL_GROWTH, 4 * carried)
-        sizes = self._sizes
-        warm = sizes[min(_WARM_UP, self._wanted.runs // 2)]
-        if sizes[-1] - warm <= most:
-            return None
-        grown, allowed = (f"{size / 2**20:,.1f} MiB" for size in (sizes[-1] - warm, most))
-        return Verdict(message=f"the worker has grown by {grown} since it was warm, over the `max_growth` of {allowed}")
+        grown = self._sizes[-1] - self._sizes[min(_WARM_UP, self._wanted.runs // 2)]
+        over_shapes = self._session_growth.after_job(answer, self._wanted) if self._session_growth else None
+        return _if_too_much(grown, "since it was warm", self._wanted, _carried(answer)) or over_shapes

@@ -10,12 +10,12 @@ from msgspec import Struct
 
 from suiterun.compare.positions import same_bits
 from suiterun.errors import some
-from suiterun.expressions import ExpressionError, names_in
 from suiterun.graph import decoders
 from suiterun.graph.baked_batch import baked_batch
 from suiterun.graph.facts import Facts, axes_of
 from suiterun.graph.opening import outline_of
 from suiterun.init.size_search import DimensionRole, SizeSearch, TiedDimensions
+from suiterun.init.sweeps import as_dims, as_sweep, is_plain_name, limits_in_words
 from suiterun.init.tryout import CannotTry, Tryout
 from suiterun.plan.cases import Cases
 from suiterun.spec.space import Sizes
@@ -24,6 +24,7 @@ from suiterun.tensors.types import is_float, is_integer
 
 _STEPS = 8
 _MOST_KNOBS = 4
+_ROWS_FOR_TREES = 500
 
 
 class Guess(Struct, frozen=True):
@@ -34,7 +35,7 @@ class Guess(Struct, frozen=True):
 
 def guess_keys(tryout: Tryout) -> Guess:
     facts = tryout.model.facts
-    lengths = _length_rules(facts)
+    lengths = _length_rules(facts) | _divisor_rules(tryout)
     plain: dict[str, Any] = {"inputs": lengths | _position_rule(facts), "dims": _total_length(facts)}
     try:
         for keys in ({"inputs": lengths, "steps": steps} for steps in _ways_to_decode(facts)):
@@ -54,20 +55,42 @@ def guess_keys(tryout: Tryout) -> Guess:
 
 def _with_sizes(tryout: Tryout, keys: dict[str, Any]) -> Guess | None:
     cases = tryout.cases_under(keys)
-    search, notes = _search(tryout, cases), []
+    search, notes = _search(tryout, cases), list[str]()
     assert cases.space
     first = cases.space.complete(search.start) or {}
     baked = baked_batch(tryout.model, {name: rule.sizes(first) for name, rule in cases.inputs.rules.items()})
     if not search.find_start((2, baked.size, 1) if baked else (2, 1)):
         return None
-    dims = {name: sizes for group in search.groups() for name, sizes in _as_dims(group)} | keys.get("dims", {})
+    groups = search.groups()
+    dims = {name: sizes for group in groups for name, sizes in as_dims(group)} | keys.get("dims", {})
+    notes += () if tryout.has_given_up else limits_in_words(groups, search)
+    if cases.inputs.uses.splits:  # Trees are quick, and each row reaches only one leaf of each.
+        dims |= {group.names[0]: [*group.sizes, _ROWS_FOR_TREES] for group in groups if _is_free_batch(group, search)}
     if baked and dims.get(baked.dimension) == baked.size:  # That is a fault, which a green suite would hide.
         dims[baked.dimension] = sorted({1, 2, baked.size})
         notes.append(f"This will fail, because {baked}.")
-    guess = Guess(keys | {"dims": dims}, notes)
+    guess = Guess(keys | {"dims": dims} | ({"sweep": sweep} if (sweep := as_sweep(groups)) else {}), notes)
+    start = cases.space.complete(search.start) or {}
+    if tryout.model.facts.random:
+        return _without_noise(tryout, guess, start)
     return (
-        _without_noise(tryout, guess, cases.space.complete(search.start) or {}) if tryout.model.facts.random else guess
+        _by_shape_alone(guess, chaotic, tryout) if (chaotic := tryout.chaotic_outputs(cases.inputs, start)) else guess
     )
+
+
+def _by_shape_alone(guess: Guess, outputs: tuple[str, ...], tryout: Tryout) -> Guess:
+    note = (
+        f"Rounding alone changes {some(outputs)} beyond recognition, so only its shape is compared, and its values "
+        "must be finite. With real `samples`, try again without `tolerance`."
+    )
+    kinds = tryout.model.facts.outputs
+    finite = {name: {"finite": True} for name in outputs if is_float(kinds[name].dtype or "")}
+    keys = {"tolerance": {"outputs": dict.fromkeys(outputs, "shape")}, "checks": finite, "values": []}
+    return Guess(guess.keys | keys, [*guess.notes, note])
+
+
+def _is_free_batch(group: TiedDimensions, search: SizeSearch) -> bool:
+    return group.is_range and len(group.names) == 1 and search.role(group.names[0]) == "batch"
 
 
 def _search(tryout: Tryout, cases: Cases) -> SizeSearch:
@@ -94,22 +117,6 @@ def _role_of(name: str, index: int, rank: int, facts: Facts) -> DimensionRole:
     return "side" if convolves and (rank == 4 or re.search("height|width", name, re.IGNORECASE)) else "length"
 
 
-def _as_dims(group: TiedDimensions) -> Iterator[tuple[str, Any]]:
-    leader, sizes = next((name for name in group.names if _is_plain_name(name)), None), group.sizes
-    if leader is None and len(group.names) > 1:  # No expression can name any of them.
-        yield from dict.fromkeys(group.names, sizes[len(sizes) // 2]).items()
-        return
-    leader = leader or group.names[0]
-    yield leader, {"min": sizes[0], "max": sizes[-1]} if group.is_range else list(sizes) if sizes[1:] else sizes[0]
-    yield from ((name, leader) for name in group.names if name != leader)
-
-
-def _is_plain_name(name: str) -> bool:
-    with suppress(ExpressionError):
-        return names_in(name) == (name,)
-    return False
-
-
 def _ways_to_decode(facts: Facts) -> Iterator[Any]:
     if decoders.usual_carry(facts):
         yield _STEPS
@@ -122,7 +129,7 @@ def _ways_to_decode(facts: Facts) -> Iterator[Any]:
 def _cache_length(facts: Facts) -> str | None:
     """The dimension that counts the tokens in a decoder's cache."""
     axes = (axis for name in facts.required if name != decoders.MASK for axis in axes_of(facts, name))
-    return next((str(axis) for axis in axes if "past" in str(axis).lower() and _is_plain_name(str(axis))), None)
+    return next((str(axis) for axis in axes if "past" in str(axis).lower() and is_plain_name(str(axis))), None)
 
 
 def _total_length(facts: Facts) -> dict[str, str]:
@@ -131,7 +138,7 @@ def _total_length(facts: Facts) -> dict[str, str]:
     if not past or not {decoders.MASK, decoders.TOKENS} <= set(facts.required):
         return {}
     [total], [new] = (axes_of(facts, name)[-1:] or [0] for name in (decoders.MASK, decoders.TOKENS))
-    are_apart = all(isinstance(axis, str) and _is_plain_name(axis) for axis in (total, new)) and total not in (
+    are_apart = all(isinstance(axis, str) and is_plain_name(axis) for axis in (total, new)) and total not in (
         new,
         past,
     )
@@ -148,7 +155,16 @@ def _length_rules(facts: Facts) -> dict[str, Any]:
     counted = [axes[1] for name in facts.required if len(axes := axes_of(facts, name)) > 1 and isinstance(axes[1], str)]
     whole = [name for name in facts.required if is_integer(facts.inputs[name].dtype or "")]
     lengths = [name for name in whole if re.search("len(gth)?s?$", name)]
-    return {name: {"fill": counted[0]} for name in lengths if counted and _is_plain_name(counted[0])}
+    return {name: {"fill": counted[0]} for name in lengths if counted and is_plain_name(counted[0])}
+
+
+def _divisor_rules(tryout: Tryout) -> dict[str, Any]:
+    """Sets a lone float that divides, such as a speed or a temperature, to 1. Near 0 it would blow all else up."""
+    inputs = tryout.model.facts.inputs
+    knobs = [name for name, kind in inputs.items() if kind.shape in ((), (1,)) and is_float(kind.dtype or "")]
+    uses = [use for use in tryout.uses().ruled if use.op == "Div"] if knobs else []
+    divisors = {route.input for use in uses for route in use.operands[use.position].routes}
+    return {name: {"fill": 1} for name in knobs if name in divisors and name in tryout.model.facts.required}
 
 
 def _without_noise(tryout: Tryout, guess: Guess, dims: Sizes) -> Guess:

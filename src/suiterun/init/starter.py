@@ -27,6 +27,7 @@ from suiterun.workers.slot import WorkerSlot
 _MOST_INPUTS_SHOWN = 20
 _COMMENTS = {
     "dims": "set the sizes that you ship. Each range is tested at its ends and middle.",
+    "sweep": "this keeps the suite quick. Remove it to test every combination.",
     "steps": "from an empty cache, with each side on its own",
 }
 
@@ -34,7 +35,7 @@ _COMMENTS = {
 def initial_suite(sources: Sequence[str], cache: Cache) -> str:
     entries = []
     with closing(_slot(cache)) as slot:
-        for name, source in model_names(sources).items():
+        for name, source in model_names(sources, by_folder=True).items():
             path = source if "://" in source else os.path.abspath(source)
             if os.path.isdir(source) or source.startswith(("onnx://", "random://")):  # Those are many models.
                 entries.append(starter_entry(name, path, Guess({}), None))

@@ -11,9 +11,10 @@ from suiterun.spec.inputs import FurtherDraw, InputRule, Style
 from suiterun.spec.uses import Reach, Uses
 from suiterun.tensors.types import Array, integer_bounds, is_float, is_integer, name_of
 
+LEFT_PADDING: Style = "padding on the left"
 #: Each is a draw of its own, since large values would hide tiny ones, and a NaN all that it meets.
 STYLES: dict[str, tuple[Style, ...]] = {
-    "wide": ("large", "tiny", "large mean"),
+    "wide": ("large", "tiny", "large mean", LEFT_PADDING),
     "special": ("zeros and ties", "NaN and infinities"),
 }
 _TIES = (0.0, -0.0, 0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5)  # Halves are ties for rounding.
@@ -108,8 +109,8 @@ def _branch_draws(rules: dict[str, InputRule], uses: Uses, repeats: int) -> Iter
 def varies(style: Style, name: str, rule: InputRule, uses: Uses) -> bool:
     if rule.given or rule.type.wrappers not in ((), ("optional",), ("sequence",)):
         return False
-    if rule.kind == "mask":
-        return style == "large" and len(rule.shape) > 1
+    if rule.kind == "mask" or style == LEFT_PADDING:
+        return rule.kind == "mask" and style == LEFT_PADDING and len(rule.shape) > 1
     reach, dtype = uses.reach.get(name, Reach()), rule.type.dtype or "float32"
     if reach.decides and not (style == "large" and is_integer(dtype)):  # Indices may only count from the end.
         return False

@@ -10,6 +10,7 @@ from suiterun.checks.feeds import Step
 from suiterun.graph.facts import Model
 from suiterun.graph.opening import from_outline, outline_of
 from suiterun.inputs.edge_values import room_for, varied, varies
+from suiterun.inputs.split_values import around_splits
 from suiterun.inputs.validity.repair import Demand, common_bounds, make_valid, within
 from suiterun.inputs.values import generator_for, make_inputs
 from suiterun.spec.inputs import FurtherDraw, InputSpec, Style
@@ -58,6 +59,9 @@ def draw_inputs(inputs: InputSpec, dims: dict[str, int], draw: int) -> Values:
     further = inputs.further_at(draw)
     number = 0 if further else draw
     feeds = make_inputs(inputs.rules, dims, inputs.seed, number)
+    for name, columns in inputs.uses.splits.items():
+        if name in feeds and not inputs.rules[name].given and isinstance(feeds[name], np.ndarray):
+            feeds[name] = around_splits(feeds[name], columns, _random(inputs, name, dims, number))
     if not (further or inputs.uses.ruled):
         return feeds
     for name, value in further.selection.items() if further else ():
@@ -86,7 +90,7 @@ def _varied(
         random = _random(inputs, name, dims, style)
         tensors: list[Any] = feeds[name] if isinstance(feeds[name], list) else [feeds[name]]
         if rule.kind == "mask":
-            tensors = tensors if inputs.pads_on_right else [np.flip(mask, -1).copy() for mask in tensors]
+            tensors = [np.flip(mask, -1).copy() for mask in tensors]
         else:
             reach, asked = inputs.uses.reach.get(name, Reach()), demands.get(name, [])
             tensors = [_within_demands(style, usual, reach, inputs.in_fp16, asked, random) for usual in tensors]

@@ -16,7 +16,7 @@ from suiterun.checks.oracles import NO_ORACLE, NoAnswers, Oracle, StoredOutputs
 from suiterun.checks.other_targets import OtherTargets
 from suiterun.checks.runner import RecoveringRunner, Runner
 from suiterun.checks.second_opinion import BlamesFiles, Parties, SecondOpinion
-from suiterun.checks.stability import with_reruns
+from suiterun.checks.stability import SessionGrowth, with_reruns
 from suiterun.feeds import feeds_of
 from suiterun.inputs.coverage import Coverage
 from suiterun.inputs.edge_values_judge import ByKindOfDraw, EdgeValuesJudge
@@ -53,7 +53,11 @@ class Shown(Struct, frozen=True):
 
 
 class BatchChecks:
-    def __init__(self, work: BatchWork, slot: WorkerSlot, emit: Callable[[Shown | Advanced], None]) -> None:
+    def __init__(self, work: BatchWork, session: RemoteSession, emit: Callable[[Shown | Advanced], None]) -> None:
+        slot, self._growth = (
+            session.slot,
+            SessionGrowth(session, next((case.name for case in work.batch.usual_cases[-1:]), "")),
+        )
         self.work, self.spec, self.slot, self.emit = work, work.batch.spec, slot, emit
         spec, rounding = self.spec, self.spec.rounding
         is_watched = work.profile or spec.load.limits.memory or spec.stable
@@ -143,7 +147,7 @@ class BatchChecks:
             return check
         if spec.ranked and not spec.inputs.is_streamed:
             rounding = rounding._replace(fixed=fixed._replace(tolerances=spec.tolerances))
-        return with_reruns(check, spec.stable, spec.inputs, has_no_others, [rounding, *properties])
+        return with_reruns(check, spec.stable, spec.inputs, has_no_others, [rounding, *properties], self._growth)
 
     def _observers(self, case: Case) -> Iterator[Judge]:
         if self.work.show:
@@ -235,7 +239,7 @@ def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], No
     if spec.inputs.is_streamed and slot.current and slot.current.served:
         slot.drop_worker()  # Otherwise a crash would be confirmed in a fresh one, by running all draws again.
     session = RemoteSession(slot, spec.load, spec.name, work.profile, shares_cores=spec.inputs.is_streamed)
-    with closing(BatchChecks(work, slot, emit)) as checks:
+    with closing(BatchChecks(work, session, emit)) as checks:
         for result in checks.results(RecoveringRunner(session)):
             emit(result)
         session.give_up_ahead()

@@ -9,6 +9,7 @@ from suiterun.checks.check import Outcome
 from suiterun.checks.stability import describe_run
 from suiterun.errors import InputError
 from suiterun.graph.opening import complaint_about
+from suiterun.inputs.edge_values import LEFT_PADDING
 from suiterun.results.identity import cpu_difference
 from suiterun.results.records import Result
 from suiterun.results.warnings import of_kind, warned
@@ -60,6 +61,8 @@ def _message(outcome: Outcome, spec: JobSpec) -> str:
     if draw < 0 and spec.stable:
         return f"{describe_run(draw, spec.stable)}: {message}"
     if further := inputs.further_at(draw):
+        if further.style == LEFT_PADDING:
+            message += "\nit shows only with padding on the left, which a runtime's fused attention may not support"
         return f"with {further}: {message}"
     if inputs.repeats == 1 or outcome.fault or (outcome.verdict.draw is not None and not inputs.steps):
         return message

@@ -6,7 +6,7 @@ import signal
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -15,10 +15,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from suiterun.checks.check import Check, run_check
-from suiterun.checks.feeds import GivenFeeds, Step
+from suiterun.checks.feeds import Feeds, GivenFeeds, Step
 from suiterun.checks.runner import Runner
 from suiterun.errors import InputError
 from suiterun.feeds import feeds_of
+from suiterun.invariants.sameness import Sameness
+from suiterun.latency.callers import wrong_answers
 from suiterun.results.records import Cause, Latency, Result
 from suiterun.spec.job import Batch, Benchmark, Case
 from suiterun.tensors.raw import Values
@@ -91,7 +93,7 @@ class _Timer:
         self.plan: Benchmark = spec.benchmark
         self.own = RemoteSession(slot, spec.load, spec.name)
         self.rival = (
-            RemoteSession(slot.companion(self.plan.against.target), self.plan.against, spec.name)
+            RemoteSession(slot.companion(self.plan.against.target, "baseline"), self.plan.against, spec.name)
             if self.plan.against
             else None
         )
@@ -101,7 +103,8 @@ class _Timer:
     def job(self, case: Case) -> Result:
         batch, started = self.work.batch, time.monotonic()
         baseline = None if self.rival else self.work.baselines.get(batch.job_id(case), {}).get(self.hardware)
-        step = feeds_of(self.spec.inputs, case, self.slot.cache.contents).step(0)
+        feeds = feeds_of(self.spec.inputs, case, self.slot.cache.contents)
+        step = feeds.step(0)
         for measurement in range(_MEASUREMENTS):
             if measurement:  # Two processes can differ by luck, as can two moments.
                 self.slot.close()
@@ -109,9 +112,11 @@ class _Timer:
             broken = [limit.words for limit in self._limits(samples, baseline) if limit.measured.low > limit.most]
             if not broken:
                 break
+        figures = self._figures(samples, baseline)
         cause: Cause | None = None
-        message = ""
-        if broken:
+        if message := self._wrong_answers(feeds):
+            cause = "unstable"
+        elif broken:
             cause, message = "slow", f"{'; '.join(broken)} (over the limit in {_MEASUREMENTS} measurements running)"
         elif self.plan.max_slowdown and not self.rival and baseline is None:
             cause = "no-baseline"
@@ -119,11 +124,15 @@ class _Timer:
         device = self.slot.device
         return replace(
             batch.result(case, cause, message),
-            benchmark=self._figures(samples, baseline),
+            benchmark=None if cause == "unstable" else figures,  # The speed of wrong answers is no baseline.
             seconds=round(time.monotonic() - started, 6),
             host=self.slot.host,
             device=device.label if device else None,
         )
+
+    def _wrong_answers(self, feeds: Feeds) -> str:
+        with closing(Sameness(self.spec, self.slot)) as sameness:
+            return wrong_answers(self.spec, self.own, feeds, sameness)
 
     def _measure(self, step: Step, baseline: float | None) -> _Samples:
         samples, feeds = _Samples(), step.feeds

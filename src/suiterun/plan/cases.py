@@ -10,7 +10,7 @@ from suiterun.expressions import ExpressionError
 from suiterun.graph.decoders import PACKING_ATTENTION
 from suiterun.graph.facts import Facts, Model, free_dimensions
 from suiterun.inputs.dimensions import Dimensions
-from suiterun.inputs.edge_values import further_draws
+from suiterun.inputs.edge_values import LEFT_PADDING, further_draws
 from suiterun.inputs.feeds import uses_of
 from suiterun.inputs.rules import InputRules
 from suiterun.results.warnings import TypedWarning, of_kind
@@ -60,7 +60,7 @@ class Cases:
         self.space = None if data else self.dimensions.space()
         self.sweep = Sweep(sweep.points or "bounds", sweep.combine or "product", sweep.random or 0, seed)
         self.effort = self.sweep.effort(self.space) if self.space else len(data)
-        self.warnings = () if data else (*of_kind("input", rules.warnings), *self._unbound_warning())
+        self.warnings = () if data else (*of_kind("input", rules.warnings), *self._coverage_warnings())
         self._in_fp16: InputSpec | None = None
         self.cases: list[Case] = []
         self.spans: dict[str, Dimension] = {}
@@ -86,7 +86,7 @@ class Cases:
             raise Reported from None
         self._set_spans({name: Dimension(min(low[name], high[name]), max(low[name], high[name])) for name in high})
         self.dimensions.unbound = [name for name in self.dimensions.unbound if name not in sampled.spans]
-        self.warnings = (*sampled.warnings, *self._unbound_warning())
+        self.warnings = (*sampled.warnings, *self._coverage_warnings())
         self.fed_initializers += tuple(name for name in sampled.samples.inputs if name in self.inputs.facts.initialized)
         self.space, self.effort, self.cases = None, 1, [Case("samples", {})]
 
@@ -102,8 +102,8 @@ class Cases:
         inputs, uses, kinds = self.inputs, uses_of(model, cache), self.settings.values or ()
         inputs = _about_zero_points(inputs, uses)
         further = () if inputs.is_streamed else further_draws(kinds, inputs.rules, uses, inputs.repeats)
-        if further and any(PACKING_ATTENTION in facts.operators for facts in (model.facts, tested)):
-            inputs = replace(inputs, pads_on_right=True)
+        if any(PACKING_ATTENTION in facts.operators for facts in (model.facts, tested)):
+            further = tuple(draw for draw in further if draw.style != LEFT_PADDING)
         self.inputs = replace(inputs, uses=uses, model=model if uses.ruled or uses.branching else None, further=further)
         self._in_fp16 = replace(self.inputs, in_fp16=True) if any(draw.style for draw in further) else self.inputs
 
@@ -111,10 +111,14 @@ class Cases:
         """Returns the inputs for a target. Targets that get the same object share their reference."""
         return self._in_fp16 if self._in_fp16 and (fp16 or self.inputs.uses.has_narrow_floats) else self.inputs
 
-    def _unbound_warning(self) -> list[TypedWarning]:
-        names = self.dimensions.unbound
-        words = f"no size is given for {', '.join(names)}, so only 1 is tested; set `dims`"
-        return [TypedWarning("coverage", words)] if names else []
+    def _coverage_warnings(self) -> list[TypedWarning]:
+        names, inputs = self.dimensions.unbound, self.inputs
+        gaps = [f"no size is given for {', '.join(names)}, so only 1 is tested; set `dims`"] if names else []
+        for name, rows in inputs.facts.table_sizes.items():
+            rule, is_sampled = inputs.rules.get(name), inputs.samples and name in inputs.samples.inputs
+            if rule and rule.is_one_value and rows > 1 and not (is_sampled or inputs.steps):
+                gaps.append(f"the input {name} never varies, so only 1 of the {rows:,} rows of its table is tested")
+        return of_kind("coverage", gaps)
 
     def expand(self) -> list[Case]:
         if not self.cases:

@@ -73,7 +73,8 @@ class Weighing:
             raise ReferenceFailed(f"{why}\ngive this model a `tolerance` in numbers, or other `inputs`") from None
         verdict = self.judge.fixed.in_numbers().judge(self.answer)
         if verdict.cause:
-            return replace(verdict, message=f"{verdict.message}\n{why}", unmeasured=why)
+            message, is_too_wide = f"{verdict.message}\n{why}", isinstance(error, ProvesNothing)
+            return replace(verdict, message=message, unmeasured=why, proves_nothing=is_too_wide)
         warning = TypedWarning("rounding", f"the fixed default tolerance decided, because {why.splitlines()[0]}")
         return replace(verdict, warnings=(*verdict.warnings, warning), excused=self.verdict.excused)
 

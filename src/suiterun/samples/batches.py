@@ -119,7 +119,12 @@ class Survey(msgspec.Struct):
     longest_lines: int = 0  # How many have that many.
     has_padding: bool = False
     pads_on_left: bool = False  # Some padding comes before a token.
-    are_all_alike: bool = True
+    varying: set[str] = set()  # The inputs that are not the same in every sample.
+    mixed: set[str] = set()  # Those that hold more than one value.
+
+    @property
+    def are_all_alike(self) -> bool:
+        return not self.varying
 
 
 def survey(samples: SampleSet, cache: Cache) -> Survey:
@@ -133,9 +138,12 @@ def survey(samples: SampleSet, cache: Cache) -> Survey:
         if batch.tokens is not None:
             found.has_padding |= not batch.tokens.all()
             found.pads_on_left |= bool((batch.tokens[:, 1:] > batch.tokens[:, :-1]).any())
-        for values in batch.unpadded if found.are_all_alike else ():
+        for values in batch.unpadded:
             first = first or values
-            found.are_all_alike &= all(_is_same(value, first[name]) for name, value in values.items())
+            found.varying.update(
+                [name for name in values.keys() - found.varying if not _is_same(values[name], first[name])]
+            )
+            found.mixed.update([name for name in values.keys() - found.mixed if _has_others(values[name], first[name])])
         for name, value in batch.feeds.items():
             spans = found.shapes.setdefault(name, [(size, size) for size in value.shape])
             spans[:] = [
@@ -148,6 +156,11 @@ def survey(samples: SampleSet, cache: Cache) -> Survey:
     cache.contents.confirm(samples.paths())
     cache.put(key, [msgspec.json.encode(found)])
     return found
+
+
+def _has_others(value: Array, first: Array) -> bool:
+    """Whether a tensor holds anything but the first sample's first value."""
+    return not first.size or bool((value != first.flat[0]).any())
 
 
 def _is_same(first: Array, second: Array) -> bool:

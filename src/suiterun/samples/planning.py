@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from suiterun import globs, limits
 from suiterun.errors import InputError, count, some, unknown
-from suiterun.graph.decoders import PACKING_ATTENTION
+from suiterun.graph.decoders import PACKING_ATTENTION, POSITIONS
 from suiterun.graph.facts import Facts
 from suiterun.inputs.rules import image_format
 from suiterun.results.records import WarningKind
 from suiterun.results.warnings import TypedWarning, of_kind
 from suiterun.samples import pictures
 from suiterun.samples.arrays import Arrays, SavedInputs
-from suiterun.samples.batches import Survey, survey
+from suiterun.samples.batches import PADDING_MASK, Survey, survey
 from suiterun.samples.text import TABLE_SUFFIXES, Text, find_tokenizer, hides_padding, read_labels, text_inputs
 from suiterun.samples.tokenizer import Truncation, read_settings
 from suiterun.sources.datasets import natural_key
@@ -121,6 +121,7 @@ class _Sampling:
         found = survey(samples, self.cache)
         self._refuse_useless(samples, found)
         self._warn_of_cut_lines(source, found)
+        self._warn_of_steady_inputs(samples, found)
         spans = self._spans(found)
         return Sampled(samples, spans, [*self.warnings, *of_kind("unused", self._overruled(spans))], self.is_published)
 
@@ -276,6 +277,13 @@ class _Sampling:
             lines = count(found.longest_lines, "line")
             words = f"the limit of {found.most_tokens:,} tokens is reached by {lines}, and cuts off any more"
             self._warn("input", f"{words}; `dims` sets it, or else the tokenizer")
+
+    def _warn_of_steady_inputs(self, samples: SampleSet, found: Survey) -> None:
+        """Warns of inputs that never vary. A mask is none of them, since the invariants vary it."""
+        for name in samples.inputs if samples.count > 1 else ():
+            can_vary = self.facts.table_sizes.get(name) != 1 and name not in (PADDING_MASK, POSITIONS)
+            if can_vary and not (name in found.varying and name in found.mixed):
+                self._warn("coverage", f"the input {name} never varies in these samples, so its part is not tested")
 
     def _spans(self, found: Survey) -> dict[str, Dimension]:
         spans: dict[str, Dimension] = {}

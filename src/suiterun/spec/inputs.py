@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from suiterun.suite.keys import Kind
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import ValueType
 
-Style = Literal["large", "tiny", "large mean", "zeros and ties", "NaN and infinities"]
+Style = Literal["large", "tiny", "large mean", "padding on the left", "zeros and ties", "NaN and infinities"]
 
 
 class InputRule(msgspec.Struct, frozen=True):
@@ -31,6 +32,13 @@ class InputRule(msgspec.Struct, frozen=True):
     def is_random(self) -> bool:
         return self.kind in ("range", "normal", "mask")
 
+    @property
+    def is_one_value(self) -> bool:
+        """Whether the rule gives the same number everywhere, in every case."""
+        if self.kind in ("range", "value"):
+            return len(set(np.ravel(self.argument))) == 1
+        return self.kind == "fill" and not isinstance(self.argument, str)
+
     def sizes(self, dims: Mapping[str, int]) -> tuple[int, ...]:
         return tuple([dims[axis] if isinstance(axis, str) else axis for axis in self.shape])
 
@@ -41,6 +49,8 @@ class FurtherDraw(Struct, frozen=True):
     selection: dict[str, float] = {}
 
     def __str__(self) -> str:
+        if self.style == "padding on the left":
+            return self.style
         if self.style:
             return f"{self.kind} values ({self.style})"
         return ", ".join(f"{name} = {value:g}" for name, value in self.selection.items()) + " (another branch)"
@@ -126,7 +136,6 @@ class InputSpec(Struct, frozen=True):
     sizes: OtherSizes = OtherSizes()
     steps: Steps | None = None
     publishes_samples: bool = False
-    pads_on_right: bool = False  # The graph supports no other padding, so no further draw has any.
 
     @property
     def has_private_samples(self) -> bool:

@@ -49,9 +49,19 @@ class Reach(Struct, frozen=True, omit_defaults=True):
     zero_point: int | None = None  # Of the node that reads it as quantized values.
 
 
+class Splits(Struct, frozen=True, omit_defaults=True):
+    """The values at which a tree ensemble, or an encoder before it, tells one input column's values apart."""
+
+    thresholds: tuple[float, ...] = ()  # In rising order.
+    categories: tuple[float | str, ...] = ()
+    is_scaled: bool = False  # On the way, so rounding would decide about a value on a threshold.
+    has_other_category: bool = False  # A value that is in no category is valid too.
+
+
 class Uses(Struct, frozen=True, omit_defaults=True):
     ruled: tuple[Use, ...] = ()  # In the order in which their inputs must be settled.
     reach: dict[str, Reach] = {}
     has_narrow_floats: bool = False  # Some tensor has at most the range of fp16.
     branching: dict[int, str] = {}  # Each If node that could go either way, by its number among all of them.
+    splits: dict[str, dict[int, Splits]] = {}  # By input, and then by the column's place.
     selections: tuple[dict[str, float], ...] = ()  # Values of inputs that may each take another branch.

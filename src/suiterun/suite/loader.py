@@ -152,8 +152,8 @@ def suite_of_models(sources: Sequence[str], targets: Sequence[str]) -> Suite:
     return build_suite(content, COMMAND_LINE, next(iter(models), ""), [])
 
 
-def model_names(sources: Sequence[str]) -> dict[str, str]:
-    """A distinct name for each source."""
+def model_names(sources: Sequence[str], by_folder: bool = False) -> dict[str, str]:
+    """Returns a distinct name for each source. With `by_folder`, a file called `model` takes its folder's name."""
     names: dict[str, str] = {}
     for source in sources:
         if (shown := source.encode(errors="backslashreplace").decode()) != source:
@@ -163,7 +163,9 @@ def model_names(sources: Sequence[str]) -> dict[str, str]:
         elif source.startswith("random://"):
             stem = "random"
         else:
-            stem = Path(without_url_secrets(source) if "://" in source else os.path.abspath(source)).stem
+            path = Path(without_url_secrets(source) if "://" in source else os.path.abspath(source))
+            folders = (folder.name for folder in path.parents if folder.name != "onnx")
+            stem = (by_folder and path.stem == "model" and "://" not in source and next(folders, "")) or path.stem
         stem = stem.replace("::", "_").encode(errors="replace").decode() or "model"
         names[stem if stem not in names else f"{stem}-{len(names) + 1}"] = source
     return names

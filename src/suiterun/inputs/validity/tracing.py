@@ -16,6 +16,7 @@ from suiterun.graph.outline import Outline
 from suiterun.inputs.validity.branches import Test, selections_for, varying_ifs
 from suiterun.inputs.validity.operands import OPERANDS, Rule, is_undefined_cast
 from suiterun.inputs.validity.reach import ZERO_POINTS, Reaches
+from suiterun.inputs.validity.trees import splits_in
 from suiterun.spec.uses import Operand, Route, Use, Uses
 from suiterun.tensors.protos import DTYPE_NAMES, as_text
 from suiterun.tensors.types import ValueType, is_float
@@ -60,6 +61,7 @@ def trace(outline: Outline) -> Uses:
         reach={name: tracer.reaches.of(name) for name in inputs},
         has_narrow_floats=any((kind.dtype or "").startswith(_NARROW) for kind in types.values()),
         branching=branching,
+        splits=splits_in(model, types, [name for name in inputs if name not in weights]),
         selections=selections_for(tracer.tests, types),
     )
 
