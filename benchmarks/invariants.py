@@ -166,7 +166,7 @@ def healthy(folder):
     for name, dims in DIMS.items():
         for kind in kinds_of(name):
             jobs = _jobs(folder, name, converted(name, kind), STEPS if name in DECODERS else {"dims": dims})
-            red += [job for job in jobs if job["status"] != "passed" and job["case"] == "invariants"]
+            red += [job for job in jobs if job["status"] != "passed"]
             others = [f"{job['case']}: {job['cause']}" for job in jobs[:-1] if job["status"] != "passed"]
             print(
                 f"  {name} {kind}: {jobs[-1]['message']}", *jobs[-1].get("warnings", ()), *others, sep="; ", flush=True

@@ -131,6 +131,6 @@ def judged(project, slot):
             run_batch(BatchWork(batch), slot, events.append)
             if slot.current:
                 slot.current.served.clear()  # Or each would start a new worker.
-        return {event.model: event for event in events if isinstance(event, Result)}
+        return {event.model: event for event in events if isinstance(event, Result) and event.case != "invariants"}
 
     return run

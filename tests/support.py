@@ -119,11 +119,13 @@ class Outcome:
         self.status, self.out, self.folder = done.returncode, done.stdout + done.stderr, folder
         self.stdout = done.stdout
         assert "Traceback" not in self.out and "internal error" not in self.out, self.out
-        self.results, self.jobs = None, {}
+        self.results, self.jobs, self.invariants = None, {}, {}
         if folder and (folder / "results.json").exists():
             self.results = json.loads((folder / "results.json").read_bytes())
             self.jobs = {job["id"]: job for job in self.results["jobs"]}
             assert len(self.jobs) == len(self.results["jobs"]), "a job is reported twice"
+            # Nearly every model has this job, and few tests are about it.
+            self.invariants = {name: self.jobs.pop(name) for name in list(self.jobs) if name.endswith("::invariants")}
             sample = self.results | {"jobs": self.results["jobs"][:30], "models": {}}
             jsonschema.Draft202012Validator(json.loads((ROOT / "schemas/results.schema.json").read_bytes())).validate(
                 sample
@@ -211,7 +213,8 @@ class Project:
             return make_plan(load_suite(str(path)), Selection(**selection), cache)
 
     def ids(self, text=None, **selection):
-        return list(self.plan(text, **selection).job_ids())
+        """The planned jobs, without those of the invariants."""
+        return [job for job in self.plan(text, **selection).job_ids() if not job.endswith("::invariants")]
 
     def problems(self, text=None, **selection):
         with pytest.raises(SuiteError) as raised:

@@ -87,7 +87,7 @@ def test_a_crash_after_other_models_is_confirmed_in_a_fresh_worker(project):
     project.model("poison.onnx", DENSE.replace("dense", "poison"))
     project.suite("""
         targets: {rig: {backend: rig, options: {poisoned_by: poison}}}
-        defaults: {reference: none}
+        defaults: {reference: none, invariants: false}
         models: {poison: {path: poison.onnx, dims: {batch: 9}}, victim: {path: dense.onnx}, folded: {path: folded.onnx}}
     """)
     _, victim, folded = project.run("-j", "1").jobs.values()

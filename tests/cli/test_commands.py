@@ -41,7 +41,9 @@ def test_known_failures_and_accept(project):
         ("failed", "mismatch"),
         ("error", "input"),
     ]
-    assert len(outcome.junit.findall(".//skipped")) == 2
+    assert len(outcome.junit.findall(".//skipped")) == 2 + sum(
+        job["status"] == "skipped" for job in outcome.invariants.values()
+    )
     project.write("known.yaml", "")
     project.run()
     project.write("known.yaml", project.command("accept", "reports/suite/results.json").stdout)
@@ -63,7 +65,7 @@ def test_inspect(project):
 
 def test_init_on_minilm_and_piper_passes_unedited(project, hub):
     project.suite(project.command("init", MINILM).stdout)
-    assert len(project.run().green().jobs) == 9
+    assert len(project.run().green().jobs) == 7
     suite = project.command("init", PIPER).stdout
     assert "scales: {value: [0, 1, 0]}" in suite and "input_lengths: {fill: phonemes}" in suite
     project.suite(suite)

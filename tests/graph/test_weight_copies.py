@@ -74,7 +74,7 @@ def test_a_reproducer_too_large_for_one_file_gets_its_own_weights(project, monke
     model, content = with_weights()
     untouched = never_linked(project.write("weights/w.bin", content))
     (folder := project.path / "repro").mkdir()
-    reproducer._save_model(model, str(project.path), folder)
+    reproducer.save_model(model, str(project.path), folder)
     assert untouched() and onnx.load(folder / "model.onnx").graph.initializer[0].raw_data == content
 
 

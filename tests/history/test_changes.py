@@ -32,7 +32,7 @@ def night(project):
                 **(job_fields or {}),
             )
             for batch in plan.batches
-            for case in batch.cases
+            for case in batch.usual_cases
         ]
         run = replace(OLD, run=str(next(numbers)), jobs=jobs, models=plan.models, **fields)
         return append_run(project.path / "history.sqlite", run)

@@ -2,6 +2,7 @@
 
 import itertools
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -36,4 +37,23 @@ def test_every_combination_that_is_written_runs(least, multiple, most_in_all):
 
 
 def test_a_length_with_a_least_size_gets_the_sizes_that_ran():
-    assert groups({"n": "length"}, lambda sizes: sizes["n"] >= 400) == [TiedDimensions(("n",), (512, 1024))]
+    [group] = groups({"n": "length"}, lambda sizes: sizes["n"] >= 400)
+    assert (group.sizes, group.refused) == ((512, 513, 4096), (1, 17, 32, 256))
+
+
+@given(st.integers(32, 4095))
+def test_the_limit_of_a_length_is_found_and_tested(limit):
+    [group] = groups({"n": "length"}, lambda sizes: sizes["n"] <= limit)
+    assert (group.sizes, group.limit) == ((1, 17, limit), limit)
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"),
+    [
+        (lambda h, w: True, [TiedDimensions(("h",), (97, 224)), TiedDimensions(("w",), (131, 224))]),
+        (lambda h, w: h == w, [TiedDimensions(("h", "w"), (97, 224))]),
+        (lambda h, w: h == w and h % 16 == 0, [TiedDimensions(("h", "w"), (112, 224), refused=(97, 225))]),
+    ],
+)
+def test_an_image_gets_odd_and_unequal_sides_where_they_run(runs, expected):
+    assert groups({"h": "side", "w": "side"}, lambda sizes: runs(**sizes)) == expected

@@ -82,8 +82,8 @@ def test_a_model_with_no_suite_keeps_its_ones_unless_it_cannot_run_so(project):
     project.model("free.onnx", vision("batch, channels, height, width"))
     project.model("small.onnx", vision("batch, 3, 8, 8"))
     listed = project.command("list", "free.onnx", "small.onnx", "--dim", "batch=1").stdout.split()
-    assert listed == ["free::cpu::batch=1,channels=3,height=224,width=224", "small::cpu::batch=1"]
-    outcome = project.command("free.onnx", "--target", "cpu", "-k", "*batch=4,*", folder="reports/free").green()
+    assert {"free::cpu::batch=1,channels=3,height=224,width=224", "small::cpu::batch=1"} < set(listed)
+    outcome = project.command("free.onnx", "--target", "cpu", "-k", "*batch=4,*=224,*", folder="reports/free").green()
     assert outcome.only["dims"]["height"] == 224 and "free cannot run with 1 for batch, channels" in outcome.out
 
 

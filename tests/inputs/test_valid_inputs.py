@@ -159,10 +159,10 @@ def further(project, graph, kinds, more=""):
 
 def test_wide_and_special_values(project):
     graph = one_node("float[200] x, int32[200] i, int64[6, 9] pad_mask", "y = Neg (x) j = Identity (i)")
-    large, tiny, offset = further(project, graph, "wide")
+    large, tiny, offset, left = further(project, graph, "wide")
     assert large["x"].min() == -1e4 and (np.abs(tiny["x"]) < 1e-6).any() and abs(offset["x"].mean() - 1e4) < 1
     assert (large["i"].min(), large["i"].max()) == (-(2**31), 2**31 - 1)
-    assert large["pad_mask"][:, -1].all() and not large["pad_mask"][:, 0].all()
+    assert left["pad_mask"][:, -1].all() and not left["pad_mask"][:, 0].all() and large["pad_mask"][:, 0].all()
     ties, odd = further(project, graph, "special")
     assert {*np.signbit(ties["x"][ties["x"] == 0])} == {True, False} and len(set(ties["x"])) < 10
     assert np.isnan(odd["x"]).any() and {np.inf, -np.inf} <= set(odd["x"])

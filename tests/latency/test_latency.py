@@ -57,12 +57,12 @@ def test_latency_jobs_run_alone_and_only_after_right_answers(project):
     project.model("other.onnx", DENSE.replace("dense", "other"))
     project.suite("""
         targets: {rig: {backend: rig, options: {diary: diary, sleep: 0.02}}}
-        defaults: {benchmark: {runs: 9, warmup: 0}, reference: {path: dense.onnx}}
+        defaults: {benchmark: {runs: 9, warmup: 0}, reference: {path: dense.onnx}, invariants: false}
         models: {a: {path: dense.onnx}, b: {path: other.onnx}, wrong: {path: altered.onnx}}
     """)
     assert list(project.run("-j", "3").causes.values()) == [None] * 4 + ["mismatch", "cancelled"]
     timing = project.diary("start", "end")[6:]
-    assert [entry["event"] for entry in timing] == ["start", "end"] * 20
+    assert [entry["event"] for entry in timing] == ["start", "end"] * 40  # Half of them are timed.
     assert "altered" not in {entry["graph"] for entry in timing}
 
 
@@ -80,3 +80,15 @@ def test_profile(project):
     assert json.loads((outcome.folder / profile["trace"]).read_bytes()) and profile["trace"].count("/") == 1
     assert any("MatMul" in cost["op"] or "Gemm" in cost["op"] for cost in profile["operators"])
     assert f'href="../{profile["trace"]}"' in next(outcome.folder.glob("pages/model-*.html")).read_text()
+
+
+@pytest.mark.whole_run
+def test_the_answers_of_concurrent_callers_are_judged(project):
+    project.suite("""
+        targets: {careless: {backend: rig, options: {shares_state: true}}, cpu: {}}
+        models: {m: {path: dense.onnx}}
+    """)
+    jobs = project.run("--threads", 4, "--runs", 40).jobs
+    wrong = jobs.pop("m::careless::batch=1::latency")
+    assert (wrong["cause"], wrong["benchmark"]) == ("unstable", None) and "4 callers at once" in wrong["message"]
+    assert {job["status"] for job in jobs.values()} == {"passed"}

@@ -59,7 +59,8 @@ def test_job_ids(project):
         flags: project.command("list", "suite.yaml", *flags.split()).green().stdout.splitlines()
         for flags in ("", "--shard 2/3", "--dim batch=3,b=8 -k *::cpu::*=[38]*", "--target webgpu -k bounds*")
     }
-    assert listings == RELEASED["job ids"]
+    kept = {flags: [job for job in jobs if not job.endswith("::invariants")] for flags, jobs in listings.items()}
+    assert kept == RELEASED["job ids"]
 
 
 def taking(inputs):
@@ -114,6 +115,7 @@ def test_junit_names(project):
     found = [
         [case.get("classname"), case.get("name"), *(part.tag for part in case if part.tag in outcomes)]
         for case in cases
+        if not case.get("name").endswith("[invariants]")
     ]
     assert found == RELEASED["junit names"]
 

@@ -138,7 +138,7 @@ def test_a_missing_model_is_one_job_and_validate_refuses_it(project):
     assert outcome.causes == {"gone::cpu::default": "input", "junk::cpu::default": "input", "fine::cpu::batch=1": None}
     assert outcome.status == 1 and "Git LFS pointer" in outcome.out
     assert project.command("validate", "suite.yaml").status == 2
-    assert project.command("list", "suite.yaml").stdout.split() == list(outcome.jobs)
+    assert project.command("list", "suite.yaml").stdout.split() == [*outcome.jobs, *outcome.invariants]
 
 
 @pytest.mark.parametrize(

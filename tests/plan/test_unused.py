@@ -212,4 +212,4 @@ def test_workers_get_the_users_limit_on_blas_threads_and_not_ours(project, given
     project.env |= {"OPENBLAS_NUM_THREADS": given} if given else {}
     project.suite("targets: {rig: {backend: rig, options: {diary: diary}}}\nmodels: {m: {path: dense.onnx}}")
     project.run().green()
-    assert [entry["blas"] for entry in project.diary("load")] == [given]
+    assert {entry["blas"] for entry in project.diary("load")} == {given}

@@ -45,7 +45,7 @@ def nights(tmp_path_factory):
     }
     suite = {
         "targets": {"cpu": {}, "cuda": {"optional": True}, "rig": {"backend": "rig"}},
-        "defaults": {"targets": ["cpu", "cuda"]},
+        "defaults": {"targets": ["cpu", "cuda"], "invariants": False},
         "known_failures": [{"match": "listed*", "cause": "check", "reason": "ticket 12"}],
     }
     project.suite(json.dumps(suite | {"models": models}))

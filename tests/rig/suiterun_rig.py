@@ -21,11 +21,15 @@ leak           bytes that each run keeps
 wrong_beyond   outputs are doubled where an input has a magnitude over this
 keeps_inputs   it keeps its last inputs, and fails if they have changed
 damages        each so many runs of the whole graph, a part of its first output is damaged; see `damaging.py`
+leak_by_shape  bytes that it keeps for each new shape
+misuses        memory: it changes its `inputs`, reuses its `outputs`, or gives a `dangling` or a safe `view` of its input
+shares_state   each caller gets the answer that was computed last, by whichever thread
 longer         outputs get a further axis
 blurts         where it quotes its settings, and any strings that it is fed: start, load, run, crash or remark
 dead_devices   a folder: a device named in it fails everything; a graph called `breaker` adds the first
 """
 
+import ctypes
 import itertools
 import json
 import os
@@ -82,6 +86,7 @@ class RigSession(Session):
         self.options = {name: options[name] for name in kept if name in options}
         self.faulty = self.with_fault(request.path) if {"wrong_node", "wrong_ops"} & {*self.options} else None
         self.seen, self.earlier, self.kept, self.inputs = set(), [], [], []
+        self.by_shape = {}
         self.note("load", ranges=request.ranges, blas=os.environ.get("OPENBLAS_NUM_THREADS"))
         self.trace = f"{request.profile_prefix}.json"
         if self.options.get("leaves_all"):
@@ -160,6 +165,23 @@ class RigSession(Session):
             return {name: value[None] for name, value in outputs.items()}
         return outputs if factor == 1 else {name: value * value.dtype.type(factor) for name, value in outputs.items()}
 
+    def carelessly(self, outputs, feeds):
+        options, [name, *_], given = self.options, outputs, next(iter(feeds.values()), None)
+        if "leak_by_shape" in options:
+            self.by_shape.setdefault(given.shape, b"x" * options["leak_by_shape"])
+        if options.get("shares_state"):
+            self.latest = outputs
+            time.sleep(0.002)
+            return self.latest
+        if (misuse := options.get("misuses")) == "inputs":
+            given += 1
+        elif misuse == "outputs":
+            self.by_shape.setdefault(given.shape, outputs[name])[...] = outputs[name]
+            return {name: self.by_shape[given.shape]}
+        elif misuse == "dangling":
+            return {name: np.frombuffer((ctypes.c_char * given.nbytes).from_address(given.ctypes.data), given.dtype)}
+        return {name: given[...]} if misuse == "view" else outputs
+
     def run(self, feeds):
         options = self.options
         self.note("start")
@@ -193,7 +215,7 @@ class RigSession(Session):
             if options["fail_how"] == "crash":
                 os.abort()
             outputs = {name: value + 1 for name, value in outputs.items()}
-        outputs = self.unsteadily(outputs, feeds)
+        outputs = self.carelessly(self.unsteadily(outputs, feeds), feeds)
         until = began + (time.perf_counter() - began) * options.get("stretch", 1)
         while time.perf_counter() < until:
             pass

@@ -17,7 +17,7 @@ READY = {name: TargetInfo(name=name, state="ready", version="1", build=name) for
 def begin(project):
     project.model("dense.onnx", DENSE)
     plan = project.plan("""
-        models: {m: {path: dense.onnx, dims: {batch: [1, 2, 3]}}}
+        models: {m: {path: dense.onnx, dims: {batch: [1, 2, 3]}, invariants: false}}
         known_failures: [{match: "*=3", cause: crash, reason: r}]
     """)
     [batch] = plan.batches

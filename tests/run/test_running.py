@@ -20,7 +20,7 @@ def test_the_smoke_suite_is_green(project):
     assert {job["reference"] for job in outcome.jobs.values()} == {"onnx-reference"}
     case = outcome.junit.find(".//testcase")
     assert (case.get("classname"), case.get("name")) == ("smoke.convolution", "cpu[batch=1]")
-    assert "\x1b" not in outcome.out and "smoke: 15 passed" in outcome.out
+    assert "\x1b" not in outcome.out and "smoke: 19 passed" in outcome.out
 
 
 def test_an_altered_copy_fails_and_the_replay_command_works(project):
@@ -43,7 +43,7 @@ def test_an_optional_target_is_skipped_unless_required(project):
         models: {m: {path: dense.onnx}}
     """)
     outcome = project.run().green()
-    assert "cuda (1 job): no NVIDIA GPU was found" in outcome.out and "NO_SUCH is not set" in outcome.out
+    assert "cuda (2 jobs): no NVIDIA GPU was found" in outcome.out and "NO_SUCH is not set" in outcome.out
     assert "same build" in outcome.results["warnings"][0]
     outcome = project.run("--require", "cuda")
     assert (outcome.status, outcome.jobs["m::cuda::batch=1"]["status"]) == (1, "error")
@@ -104,7 +104,7 @@ def test_a_terminal_gets_a_live_bar(project):
     subprocess.run(["stty", "cols", "100", "rows", "30"], stdin=theirs, check=True)
     project.finish(project.start("suite.yaml", stdout=theirs)).green()
     shown = os.read(ours, 1 << 16).decode()
-    assert "0/1" in shown and "job/s" in shown and "[1/1] passed" not in shown
+    assert "0/2" in shown and "job/s" in shown and "[1/2] passed" not in shown
 
 
 def test_several_suites_each_get_a_folder(project):

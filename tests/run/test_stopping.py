@@ -82,6 +82,7 @@ def test_rerun_failed_keeps_only_what_still_holds(project):
     project.model("changed.onnx", DENSE.replace("dense", "changed"))
     project.suite("""
         targets: {rig: {backend: rig, options: {diary: diary}}}
+        defaults: {invariants: false}
         models:
           fine: {path: dense.onnx}
           changed: {path: changed.onnx}
@@ -122,7 +123,7 @@ def test_soak(project):
             project.finish(process)
     outcome = project.finish(process)
     assert list(outcome.jobs) == project.ids() and len(outcome.jobs) == 2000 and kills >= 3
-    assert len(outcome.junit.findall(".//testcase")) == 2000
+    assert len(outcome.junit.findall(".//testcase")) == 2000 + len(outcome.invariants)
     assert set(outcome.causes.values()) <= {None, "crash", "reference"}
     assert sum(job["cause"] is not None for job in outcome.jobs.values()) <= kills
     assert not project.survivors()

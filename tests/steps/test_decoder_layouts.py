@@ -105,7 +105,8 @@ def test_wide_values_pad_it_on_the_right(project):
         [batch] = project.plan(
             f"models: {{m: {{path: plain.onnx, reference: {{path: {model}}}, {keys}, targets: [cpu]}}}}"
         ).batches
-        return draw_inputs(batch.spec.inputs, batch.cases[0].dims, 1)["attention_mask"][:, 0]
+        inputs, dims = batch.spec.inputs, batch.cases[0].dims
+        return np.array([draw_inputs(inputs, dims, draw)["attention_mask"][:, 0] for draw in range(inputs.draws)])
 
     assert first_column("fused.onnx").all() and not first_column("plain.onnx").all()
 

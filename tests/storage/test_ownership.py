@@ -81,7 +81,9 @@ def test_a_run_works_around_the_users_files_in_its_output_folder(project):
         outcome = project.run("--out", "site", "--profile", *flags, triage=True, folder="site")
         assert [file.read_text() for file in mine] == ["mine"] * len(names)
         assert "journal.jsonl is not as suiterun wrote it" in outcome.out
-    assert "1 result kept" in outcome.out and (outcome.folder / outcome.only["triage"]["repro"] / "suite.yaml").exists()
+    assert (
+        "2 results kept" in outcome.out and (outcome.folder / outcome.only["triage"]["repro"] / "suite.yaml").exists()
+    )
     assert 'href="pages-2/report.css"' in (outcome.folder / "index.html").read_text()
     assert (outcome.folder / "index.html.kept").read_text() == "my front page"
 

@@ -166,7 +166,7 @@ def test_scalars_follow_yaml_1_2_and_names_stay_as_typed(project):
         models: {null: {<<: *shared, targets: [1.30]}}
     """)
     [batch] = plan.batches
-    assert (plan.suite, *plan.job_ids()) == ("007", "null::1.30::batch=1")
+    assert (plan.suite, next(plan.job_ids())) == ("007", "null::1.30::batch=1")
     assert (batch.spec.tags, batch.spec.tolerances["y"].rtol) == (("no", "on", "1.30"), 1e-5)
 
 

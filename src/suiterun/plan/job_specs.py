@@ -85,8 +85,10 @@ def _with_invariants(batch: Batch, space: Space | None, context: Context) -> tup
     if not spec.invariants.have_a_job:
         return batch.cases
 
+    forbids_any = not all(entry.run for entry in known.entries)
+
     def is_forbidden(case: Case) -> bool:
-        return bool(known.entries) and not all(entry.run for entry in known.matching(batch.job_id(case)))
+        return forbids_any and not all(entry.run for entry in known.matching(batch.job_id(case)))
 
     return (
         *batch.cases,

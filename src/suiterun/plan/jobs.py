@@ -135,7 +135,7 @@ def in_shard(units: list[Batch | WorkerlessJob], shard: Shard) -> list[Batch | W
 
     sizes: Counter[tuple[str, int]] = Counter()
     for unit in units:
-        sizes[group(unit)] += len(unit.cases) if isinstance(unit, Batch) else 1
+        sizes[group(unit)] += len(unit.usual_cases) if isinstance(unit, Batch) else 1
     loads = [(0, index) for index in range(1, min(shard.count, len(sizes)) + 1)]
     owners = {}
     for key, size in sizes.most_common():
