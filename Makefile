@@ -33,7 +33,7 @@ environment: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --editable '.[text,webgpu,openvino$(CUDA)]'
+	$(VENV)/bin/pip install --quiet --editable '.[text,tables,webgpu,openvino$(CUDA)]'
 	touch $@
 
 $(VENV)/with-%: $(VENV)/installed

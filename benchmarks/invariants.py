@@ -3,60 +3,12 @@
 import shutil
 from collections import Counter
 
-import numpy as np
 import onnx
 from exported import DECODERS, DIMS, converted, kinds_of
 from measuring import HERE, SUITERUN, every_round, jobs_in, measure, ratio, run_chosen, suite, verdict
-from onnx import helper, numpy_helper
+from surgery import Surgery, mask_ignored
 
 STEPS = {"steps": 6, "dims": {"batch_size": 2, "sequence_length": 6}}
-
-
-class Surgery:
-    """Edits a graph. Every node that it adds is called `planted`, with a number."""
-
-    def __init__(self, path):
-        self.model = onnx.load(path, load_external_data=False)
-        self.graph, self.added = self.model.graph, 0
-        del self.graph.value_info[:]
-
-    def node(self, op, *inputs, **attributes):
-        names = [
-            own if isinstance(own, str) else self.node("Constant", value=numpy_helper.from_array(np.array(own)))
-            for own in inputs
-        ]
-        self.added += 1
-        name = f"planted{self.added}"
-        self.graph.node.append(helper.make_node(op, names, [name], name, **attributes))
-        return name
-
-    def nth(self, op, number):
-        return [node for node in self.graph.node if node.op_type == op][number]
-
-    def reroute(self, name, change):
-        """Gives a tensor's readers what `change` makes of it."""
-        readers = list(self.graph.node)
-        changed = change(name)
-        for node in readers:
-            node.input[:] = [changed if own == name else own for own in node.input]
-
-    def tail(self, change, shape=None):
-        output = self.graph.output[0]
-        output.name = change(output.name)
-        if shape:
-            output.CopyFrom(helper.make_tensor_value_info(output.name, onnx.TensorProto.FLOAT, shape))
-
-    def mask_term(self, layer):
-        """Returns the node that adds the mask to one layer's scores."""
-        producers = {name: node for node in self.graph.node for name in node.output}
-        node = producers[self.nth("Softmax", layer).input[0]]
-        while node.op_type == "Cast":
-            node = producers[node.input[0]]
-        return node
-
-
-def mask_ignored(s):
-    s.reroute("attention_mask", lambda mask: s.node("Max", mask, [1]))
 
 
 def mask_ignored_in_one_layer(s):
@@ -180,7 +132,7 @@ def _planted(folder, faults, keys_for):
         for name, kind in [(own, kind) for own in names for kind in kinds_of(own)]:
             fault(surgery := Surgery(converted(name, kind)))
             path = converted(name, kind).with_name("faulty.onnx")
-            onnx.save(surgery.model, path)
+            surgery.save(path)
             failed = [job for job in _jobs(folder, name, path, keys_for(name)) if job["cause"] == "invariant"]
             path.unlink()
             caught[any(job["blame"] == "model" for job in failed)] += 1

@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../schemas/suite.schema.json
-# May MiniLM's int8 file replace its fp32 file? docs/release.md explains each key.
+# May these int8 files replace their fp32 files? docs/release.md explains each key.
+# Each gate first proves that its two files are one network. Its `tolerance` then limits only what rounding may lose.
 version: 1
 
 models:
@@ -11,7 +12,13 @@ models:
       tokenizer: hf://Xenova/all-MiniLM-L6-v2/tokenizer.json
       batch: 10
       publish: true   # these sentences are no secret, so the reports may quote them
-    # It gives embeddings and not classes, so each sentence is held to a signal-to-noise ratio.
-    # The worst has 15.2 dB. With any one weight's scale doubled, it has 13.7 dB or less.
-    tolerance: {snr_db: 14.4}
+    tolerance: {mean_cosine: 0.98}   # it gives embeddings, and not classes
     benchmark: {runs: 20, max_slowdown: 1.5}
+
+  # A decoder of one layer that predicts the next letter. It was trained on those same sentences.
+  speller-int8:
+    path: models/speller/int8.onnxtxt
+    previous: models/speller/fp32.onnxtxt
+    samples: {text: samples/sentences.txt, tokenizer: models/speller/tokenizer.json, batch: 10, publish: true}
+    steps: 8
+    tolerance: {kl: 0.01, perplexity: 1.02}

@@ -107,7 +107,7 @@ def test_dynamic_quantization_warns_but_hides_no_fault(project, checked):
     assert "(DynamicQuantizeLinear) takes one scale" in result.warnings[0]
     in_int8(encoder(pool="by length"), project.path / "m.onnx")
     result = checked(None)
-    assert (result.invariant, result.blame) == ("padding", "model") and "left unquantized" in result.message
+    assert (result.invariant, result.blame) == ("padding", "model") and "activations in fp32" in result.message
 
 
 def test_the_first_samples_are_used_even_in_batches_of_one(project, checked):

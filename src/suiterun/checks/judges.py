@@ -45,6 +45,7 @@ class Verdict(Figures, frozen=True, gc=True):
     sizes: dict[str, tuple[float, float]] = msgspec.field(default_factory=dict)
     draw: int | None = None  # For a verdict on all the draws, the one to look at first.
     is_counted: bool = False  # It is about a share of many answers, and not about one.
+    ends_samples: bool = False  # It comes before all the samples have been counted.
     unmeasured: str = ""  # Why the fixed default gave this objection, in place of a measurement.
     proves_nothing: bool = False  # That is because rounding explains too much.
 

@@ -125,7 +125,7 @@ def _inspect(request: Request) -> None:
 
 def _init(request: Request) -> None:
     with open_cache(request) as cache:
-        deliver(initial_suite(request.sources, cache))
+        deliver(initial_suite(request.sources, cache, request.previous))
 
 
 def _chosen(run: Run, patterns: tuple[str, ...]) -> list[Result]:

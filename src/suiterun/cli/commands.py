@@ -66,6 +66,7 @@ def inspect(model: str, **given: Any) -> Request:
 
 @suiterun.command()
 @click.argument("sources", nargs=-1, required=True, metavar="MODEL...")
+@click.option("--previous", metavar="MODEL", help="The last release's file. The suite is then a gate for the new one.")
 @flags.caching
 def init(**given: Any) -> Request:
     """Print a commented suite for these models."""

@@ -6,6 +6,7 @@ from suiterun.cli.console import say
 from suiterun.errors import count, some
 from suiterun.report import overview
 from suiterun.report.coverage import coverage
+from suiterun.report.gates import gate_tables
 from suiterun.report.news import News, news
 from suiterun.results.records import INVARIANTS_JOB, Run
 from suiterun.results.warnings import warnings_of
@@ -16,6 +17,7 @@ _WORST_SAMPLES = 5
 
 
 def summarize(run: Run) -> None:
+    _gates(run)
     groups = overview.failure_groups(run)
     for group in groups[:_MOST_LISTED]:
         job = group.lead
@@ -48,6 +50,15 @@ def summarize(run: Run) -> None:
         say(overview.bug_totals(run), "red")
     say(f"{run.suite}: {overview.totals(run)}, in {duration(run.seconds)}", "green" if run.green else "red")
     say(f"reports: {run.folder}/index.html, junit.xml, results.json, summary.md")
+
+
+def _gates(run: Run) -> None:
+    for gate in gate_tables(run):
+        cells = [[shortened(cell, 70) for cell in row] for row in gate.cells()]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        say(f"\n{gate.title}")
+        for row in cells:
+            say("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
 
 
 def _in_one_line(item: News) -> str:

@@ -126,7 +126,11 @@ class _Judge(Struct):
             rtol, atol = given.get("rtol", 0), given.get("atol", 0)
             whole = "cosine" in given or "snr_db" in given
             elementwise = tolerance.elementwise or not whole
-            if (tolerance.measured or tolerance.by_rank) and "rtol" not in given and "atol" not in given:
+            if (
+                (tolerance.measured or tolerance.by_rank or tolerance.is_unjudged)
+                and "rtol" not in given
+                and "atol" not in given
+            ):
                 elementwise = False
         self.note_weakness(label, want, extent, elementwise and not whole and extent.largest * (1 - rtol) <= atol)
         if types[0] == types[1] and measures.same_bytes(got, want):

@@ -18,7 +18,7 @@ _SHORTEST_PART = 4  # Of a word that a runtime has cut or split.
 class Tag(NamedTuple):
     number: int  # From 1.
     name: str
-    label: int | None = None
+    label: int | Array | None = None  # An array has one for each token, and -1 where there is none.
 
     def __str__(self) -> str:
         return f"sample {self.number} ({self.name[:_NAME_IN_MESSAGES]}{'…' * (len(self.name) > _NAME_IN_MESSAGES)})"
@@ -29,6 +29,7 @@ class Part(NamedTuple):
     got: Values
     want: Values
     feeds: Values  # The masks that tolerances name.
+    row: int | None = None
 
 
 class Rows(NamedTuple):
@@ -88,7 +89,7 @@ class Rows(NamedTuple):
         masks = {name: own.mask for name, own in tolerances.items() if own.mask and own.mask_axes and name in axes}
         axes = {name: own for name, own in axes.items() if name not in masks or own[0] == tolerances[name].mask_axes[0]}
         for row in range(self.real if axes else 0):
-            part = Part(min(row, len(self.samples) - 1), {}, {}, {})
+            part = Part(min(row, len(self.samples) - 1), {}, {}, {}, row)
             part.feeds.update({mask: feeds[mask][row : row + 1] for mask in masks.values() if mask in feeds})
             for name, (rows, token_axes) in axes.items():
                 for side, whole in ((part.got, got), (part.want, want)):

@@ -7,7 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 Mode = Literal["values", "exact", "shape", "ignore"]
-RANK_KEYS = ("agree", "accuracy", "top")  # These count the classes that are picked, and not the errors.
+CEILINGS_OF_LOSS, FLOORS_OF_LOSS = ("kl", "perplexity"), ("mean_cosine", "rank_correlation")
+LOSS_KEYS = (*CEILINGS_OF_LOSS, *FLOORS_OF_LOSS)
+#: These are counted over all of a job's answers, for one output, in place of the test of each value.
+COUNTED_KEYS = ("agree", "accuracy", "top", *LOSS_KEYS)
 
 _BY_PRECISION = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 1e-2, "bf16": 5e-2, "int8": 5e-2}
 _BY_TYPE = {"float64": 1e-3, "float32": 1e-3, "complex64": 1e-3, "complex128": 1e-3, "float16": 1e-2}
@@ -34,7 +37,13 @@ class Tolerance(Struct, frozen=True):
     agree: float | None = None
     accuracy: float | None = None
     top: int = 1
-    by_rank: bool = False  # `agree` or `accuracy` is given, though it may be counted elsewhere.
+    kl: float | None = None
+    perplexity: float | None = None
+    mean_cosine: float | None = None
+    rank_correlation: float | None = None
+    by_rank: bool = False  # A limit that is counted over all answers is given, though it may be counted elsewhere.
+    is_unjudged: bool = False  # Its values rightly differ from the old file's, and other judges answer for them.
+    measured_on_new_file: float = 1  # What `measured` was, before that.
 
     @classmethod
     def for_precisions(cls, *precisions: str) -> "Tolerance":
@@ -44,8 +53,31 @@ class Tolerance(Struct, frozen=True):
     @property
     def is_default(self) -> bool:
         """Whether no key gives this tolerance, so that it still has the fixed default's numbers."""
-        figures = self.rtol, self.atol, self.cosine, self.snr_db, self.measured
-        return self.mode == "values" and all(figure is None for figure in figures) and not self.by_rank
+        return self.mode == "values" and self.measured is None and not (self.has_numbers or self.is_unjudged)
+
+    @property
+    def has_numbers(self) -> bool:
+        return self.by_rank or any(figure is not None for figure in (self.rtol, self.atol, self.cosine, self.snr_db))
+
+    @property
+    def counts_classes(self) -> bool:
+        return self.agree is not None or self.accuracy is not None
+
+    def unjudged(self) -> "Tolerance":
+        """Returns a tolerance that holds an output only to its shape, its NaNs and its infinities."""
+        return replace(
+            self, elementwise=False, measured=None, is_unjudged=True, measured_on_new_file=self.measured or 1
+        )
+
+    def for_same_file(self, base: float) -> "Tolerance":
+        """Returns this tolerance for a comparison on one file. Limits on a loss have no part in that."""
+        if self.mode != "values":
+            return self
+        if self.rtol is not None or self.atol is not None:
+            return replace(self.default(), rtol=self.rtol, atol=self.atol, floored=self.floored, by_name=self.by_name)
+        return replace(
+            self.default().measured_by_default(), base=base, measured=self.measured or self.measured_on_new_file
+        )
 
     def uncounted(self) -> "Tolerance":
         """Returns the tolerance for one answer of a job whose agreement is counted over all its answers."""
@@ -76,3 +108,10 @@ class Tolerance(Struct, frozen=True):
         if given is None:
             return default
         return max(given, default) if name in self.floored else given
+
+
+def main_output(names: Sequence[str]) -> str | None:
+    """Returns the output that a model is used for, if that is plain."""
+    return next(
+        (name for name in ("logits", "sentence_embedding") if name in names), names[0] if len(names) == 1 else None
+    )

@@ -1,1 +1,1 @@
-"""Converted files: takes their roundings out again."""
+"""Converted files: proves that one is the same network as its source, by taking its roundings out again."""

@@ -1,7 +1,8 @@
 """A model's graph, and pieces that are cut out of it."""
 
+import math
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import onnx
 from suiterun.backends.weights import all_tensors, external_place
 from suiterun.graph.facts import Model
 from suiterun.graph.nodes import execution_order, node_label, reads_of, tensor_digest
-from suiterun.graph.opening import open_model
+from suiterun.graph.opening import open_model, outline_of
 from suiterun.graph.reading import load_graph
 from suiterun.graph.weight_copies import DerivedModels
 from suiterun.storage.cache import Cache
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import Array
 
+_VALUES_AT_ONCE = 1 << 24
 _SHAPE_READERS = ("Shape", "Size")
 
 
@@ -95,6 +97,19 @@ class Graph:
         piece.graph.input.extend(value_info_for(name, [given[name]], sized=True) for name in wanted)
         piece.graph.output.extend(value_info_for(own_names[name], [given[name]], sized=False) for name in wanted)
         return piece, own_names
+
+    def in_chunks(self, names: Sequence[str], feeds: Values) -> Iterator[Sequence[str]]:
+        """Yields groups of tensors that are small enough to hold. An unknown shape counts as the largest so far."""
+        shapes, start, held = outline_of(self.model).shapes_for(feeds), 0, 0
+        largest = max((np.size(value) for value in feeds.values() if hasattr(value, "size")), default=1)
+        for index, name in enumerate(names):
+            shape = shapes.get(name)
+            size = largest if shape is None or None in shape else math.prod(size or 0 for size in shape)
+            if held and held + size > _VALUES_AT_ONCE:
+                yield names[start:index]
+                start, held = index, 0
+            held, largest = held + size, max(largest, size)
+        yield names[start:]
 
     def entering(self, nodes: Collection[int]) -> list[str]:
         """The tensors that these nodes read from others."""

@@ -24,6 +24,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     inner_inputs: dict[str, Shape] = {}  # Subgraphs' inputs that have named dimensions.
     external: tuple[str, ...] = ()
     unordered: tuple[Ranking, ...] = ()  # Outputs that may come in any order.
+    narrow: tuple[str, ...] = ()  # What it has of fp16, bf16, "int8" and "blocks" of quantized weights.
     random: bool = False
     accumulates: bool = False  # A Scatter reduces into places that may repeat, where a runtime's threads can race.
     open_loops: bool = False

@@ -87,6 +87,7 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
         inner_inputs=_inner_inputs(nodes) if present & {"Loop", "Scan"} else {},
         external=_external_files(model, source) if b"location" in data else (),
         unordered=tuple(found for found in rankings if found.in_any_order),
+        narrow=_narrow_kinds(model, nodes, present),
         random=bool(present & _RANDOM) or any(node.op_type == "Dropout" and len(node.input) > 2 for node in nodes),
         accumulates=any(
             attribute(node, "reduction", "none") != "none" for node in nodes if node.op_type.startswith("Scatter")
@@ -95,6 +96,20 @@ def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:
         open_scans=any(len(node.output) > len(node.input) - 2 for node in open_loops),
     )
     return facts, model
+
+
+def _narrow_kinds(model: onnx.ModelProto, nodes: list[onnx.NodeProto], operators: set[str]) -> tuple[str, ...]:
+    types = {tensor.data_type for tensor in model.graph.initializer}
+    types.update(value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output))
+    if "Cast" in operators:
+        types.update(attribute(node, "to") for node in nodes if node.op_type == "Cast")
+    kinds = {
+        "fp16": onnx.TensorProto.FLOAT16 in types,
+        "bf16": onnx.TensorProto.BFLOAT16 in types,
+        "int8": any(name.endswith("uantizeLinear") or name.startswith("DynamicQuantize") for name in operators),
+        "blocks": not operators.isdisjoint(("MatMulNBits", "GatherBlockQuantized")),
+    }
+    return tuple(kind for kind, is_present in kinds.items() if is_present)
 
 
 def _digest_and_graph(path: str) -> tuple[str, bytes]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from suiterun.compare.tolerance import Tolerance
+from suiterun.compare.tolerance import CEILINGS_OF_LOSS, FLOORS_OF_LOSS, LOSS_KEYS, Tolerance
 from suiterun.errors import some
 from suiterun.results.identity import SETTINGS_CHANGED, Circumstances
 from suiterun.results.records import Allowed, Result, Standard
@@ -13,7 +13,10 @@ from suiterun.suite.keys import BenchmarkKeys, ModelKeys, ModelSettings, StableK
 
 _USUAL = Tolerance()
 USUAL_TOLERANCE = Allowed(is_default=True, rtol=1e-3, atol=1e-3)
-_CEILINGS, _FLOORS = ("rtol", "atol", "measured", "top"), ("cosine", "snr_db", "agree", "accuracy")
+_CEILINGS, _FLOORS = (
+    ("rtol", "atol", "measured", "top", *CEILINGS_OF_LOSS),
+    ("cosine", "snr_db", "agree", "accuracy", *FLOORS_OF_LOSS),
+)
 # A change of the suite is the way to mend these.
 _OF_THE_SUITE = ("input", "reference", "unavailable", "unexpected-pass", "warning")
 #: By the first word of a name in `Standard.limits`. Those of `checks` and of a target are in no table of keys.
@@ -54,7 +57,8 @@ def _allowed(tolerance: Tolerance) -> Allowed:
         snr_db=tolerance.snr_db,
         agree=tolerance.agree,
         accuracy=tolerance.accuracy,
-        top=tolerance.top if tolerance.by_rank else None,
+        top=tolerance.top if tolerance.counts_classes else None,
+        **{key: getattr(tolerance, key) for key in LOSS_KEYS},
         mask=tolerance.mask if tolerance.mask_axes else None,
     )
 
@@ -93,7 +97,7 @@ def tolerance_in_words(allowed: Allowed) -> str:
         text = "the default" if allowed.rtol == USUAL_TOLERANCE.rtol else f"the default of {allowed.rtol:g}"
     else:
         figures = {key: getattr(allowed, key) for key in (*_CEILINGS, *_FLOORS)}
-        text = ", ".join(f"{key} {value:g}" for key, value in figures.items() if value is not None)
+        text = ", ".join(f"{key} {value:g}" for key, value in figures.items() if value is not None) or "no limit"
     return f"{text} under the mask {allowed.mask}" if allowed.mask else text
 
 

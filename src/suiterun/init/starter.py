@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
-from suiterun.errors import some
+from suiterun.errors import UsageError, some
 from suiterun.graph.facts import Facts
+from suiterun.init.gates import gate_lines
 from suiterun.init.guessing import Guess, guess_keys
 from suiterun.init.tryout import CannotTry, Tryout
 from suiterun.plan.jobs import Plan
@@ -32,17 +33,34 @@ _COMMENTS = {
 }
 
 
-def initial_suite(sources: Sequence[str], cache: Cache) -> str:
+def initial_suite(sources: Sequence[str], cache: Cache, previous: str | None = None) -> str:
     entries = []
     with closing(_slot(cache)) as slot:
         for name, source in model_names(sources, by_folder=True).items():
-            path = source if "://" in source else os.path.abspath(source)
             if os.path.isdir(source) or source.startswith(("onnx://", "random://")):  # Those are many models.
-                entries.append(starter_entry(name, path, Guess({}), None))
-            else:
-                model = model_at(source, cache)
-                entries.append(starter_entry(name, path, guess_keys(Tryout(model, slot)), model.facts))
+                if previous:
+                    raise UsageError(f"--previous is for one model file, but {source} holds many")
+                entries.append(starter_entry(name, _whole(source), Guess({}), None))
+                continue
+            model = model_at(source, cache)
+            entries.append(
+                _gate(name, source, previous, slot)
+                if previous
+                else starter_entry(name, _whole(source), guess_keys(Tryout(model, slot)), model.facts)
+            )
     return starter_suite(entries)
+
+
+def _whole(source: str) -> str:
+    return source if "://" in source else os.path.abspath(source)
+
+
+def _gate(name: str, source: str, previous: str, slot: WorkerSlot) -> str:
+    """Writes a gate. Its sizes are tried on the old file, since a fault of the new one must not narrow them."""
+    old, paths = model_at(previous, slot.cache), [_whole(source), _whole(previous)]
+    guess = guess_keys(Tryout(old, slot))
+    entry = starter_entry(name, paths[0], Guess({"previous": paths[1]} | guess.keys, guess.notes), old.facts)
+    return "\n".join([entry, *(f"    {line}" for line in gate_lines(paths, old.facts, slot.cache))])
 
 
 def with_sizes_that_run(suite: Suite, plan: Plan, cache: Cache) -> tuple[Suite, list[str]]:

@@ -1,7 +1,8 @@
 """Runs the pairs of one invariant, and decides whether a difference is the file's, the runtime's, or no fault."""
 
+import functools
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -25,7 +26,6 @@ from suiterun.workers.faults import Fault
 from suiterun.workers.slot import WorkerSlot
 
 _ALIKE = 4  # Times. Two runtimes whose differences are this near each other show the same thing.
-_ROUNDING_ACTIVATIONS = ("DynamicQuantize", "QuantizeLinear", "MatMulNBits")
 
 
 class Compared(NamedTuple):
@@ -48,12 +48,11 @@ class Break(NamedTuple):
     on_target: Compared
 
 
-class Unrounded(NamedTuple):
-    """The tested file, with no quantization of its activations."""
+class Exact(NamedTuple):
+    """The tested file on the reference, with its activations in fp32."""
 
     load: LoadSpec
     sameness: Sameness
-    coupling: str  # The first node that takes one scale from a whole tensor, or an empty string.
 
 
 class Checker:
@@ -62,16 +61,10 @@ class Checker:
     def __init__(self, spec: JobSpec, start: Step, on_target: Run, sameness: Sameness, slot: WorkerSlot) -> None:
         self._spec, self._pairs, self._on_target, self._sameness = spec, Pairs(spec, start), on_target, sameness
         self._slot, self._others, self._reference = slot, OtherTargets(slot), reference_for(spec)
-        self._files: DerivedModels | None = None
-        self._unrounded: Unrounded | None = None
+        self._stack = ExitStack()
+        self.close = self._stack.close
         self.warnings: list[TypedWarning] = []
         self.held: list[Invariant] = []
-
-    def close(self) -> None:
-        if self._unrounded:
-            self._unrounded.sameness.close()
-        if self._files:
-            self._files.close()
 
     def breaks(self, invariant: Invariant) -> Iterator[Break]:
         """Yields each pair that breaks the invariant. Raises Fault where the target fails."""
@@ -112,23 +105,21 @@ class Checker:
     def _weighed(self, seen: Compared, place: int) -> Break | None:
         """Weighs a pair whose bits differ on the target."""
         invariant, reference = seen.pair.invariant, self._reference
-        # Quantization widens the allowance, so a file's own fault is looked for where there is none.
-        unrounded = self._without_quantization()
-        exact = unrounded and self._elsewhere(unrounded.load, invariant, place)
-        if unrounded and exact and (wrong := self._wrong(unrounded.sameness, exact)):
-            why = f"it does the same on {reference.target.name}, even with its activations left unquantized"
-            return Break(_verdict(exact, wrong, "model", why), unrounded.load, exact, seen)
-        is_coupled = bool(unrounded and unrounded.coupling)
+        # Coarse arithmetic widens the allowance, so a file's own fault is looked for where there is none.
+        in_fp32, model = self._exact, self._spec.load.model
+        exact = in_fp32 and self._elsewhere(in_fp32.load, invariant, place)
+        if in_fp32 and exact and (wrong := self._wrong(in_fp32.sameness, exact)):
+            why = f"it does the same on {reference.target.name}, even with its activations in fp32"
+            return Break(_verdict(exact, wrong, "model", why), in_fp32.load, exact, seen)
+        is_coupled = any(name.startswith("DynamicQuantize") for name in model.facts.operators)
         wrong = () if is_coupled else self._wrong(self._sameness, seen, warns=not exact)
         if not (wrong or is_coupled):
             return None
         theirs = self._elsewhere(reference, invariant, place)
         does_so_too = theirs.error * _ALIKE >= seen.error if theirs else None
-        if unrounded and is_coupled:
-            wrong = self._wrong(self._sameness, seen, warns=False) if does_so_too is False else ()
-            if not wrong:
-                self.warnings.append(_by_design(invariant, unrounded.coupling, is_proved=exact is not None))
-                return None
+        if is_coupled and not (wrong := self._wrong(self._sameness, seen, warns=False) if does_so_too is False else ()):
+            self.warnings.append(_by_design(invariant, model, is_proved=exact is not None))
+            return None
         if not does_so_too and self._sameness.suite_allows(seen.predicted, seen.second, wrong):
             return None
         verdict = _verdict(seen, wrong, *by_the_reference(reference.target.name, does_so_too))
@@ -140,20 +131,22 @@ class Checker:
             self.warnings.append(difference.warning)
         return difference.wrong
 
-    def _without_quantization(self) -> Unrounded | None:
-        model = self._spec.load.model
-        if self._files is None and any(name.startswith(_ROUNDING_ACTIVATIONS) for name in model.facts.operators):
-            self._files = DerivedModels(model, self._slot.cache)
-            self._unrounded = self._make_unrounded(model, self._files)
-        return self._unrounded
+    @functools.cached_property
+    def _exact(self) -> Exact | None:
+        """The tested file as it computes in fp32, if the target computes it more coarsely than that."""
+        model, stack = self._spec.load.model, self._stack
+        if model.facts.narrow:
+            from suiterun.conversion import narrow_weights, undoing  # They import onnx.
 
-    def _make_unrounded(self, model: Model, files: DerivedModels) -> Unrounded | None:
-        from suiterun.conversion.activations import with_exact_activations  # It imports onnx.
-
-        if not (exact := with_exact_activations(model, files, self._slot.cache)):
+            try:
+                files = stack.enter_context(closing(DerivedModels(model, self._slot.cache)))
+                model = undoing.with_exact_activations(model, files, self._slot.cache)
+            except narrow_weights.CannotUndo:
+                return None
+        elif self._spec.rounding.precision == "fp32":
             return None
-        sameness = Sameness(self._spec, self._slot, model=exact.model)
-        return Unrounded(replace(self._reference, model=exact.model), sameness, exact.first_dynamic)
+        sameness = stack.enter_context(closing(Sameness(self._spec, self._slot, model=model)))
+        return Exact(replace(self._reference, model=model), sameness)
 
 
 def _verdict(seen: Compared, wrong: tuple[str, ...], blame: Blame | None, why: str) -> Verdict:
@@ -161,7 +154,10 @@ def _verdict(seen: Compared, wrong: tuple[str, ...], blame: Blame | None, why: s
     return replace(broken(seen.pair.invariant, [symptom], blame, why), wrong=wrong)
 
 
-def _by_design(invariant: Invariant, node: str, is_proved: bool) -> TypedWarning:
+def _by_design(invariant: Invariant, model: Model, is_proved: bool) -> TypedWarning:
+    from suiterun.conversion.undoing import first_dynamic_quantization  # It imports onnx.
+
+    node = first_dynamic_quantization(model)
     what = {"batch": "the other rows of its batch", "padding": "its padding"}.get(invariant, "how it is decoded")
     words = f"an answer depends on {what}, because {node} takes one scale from a whole tensor"
     if is_proved:

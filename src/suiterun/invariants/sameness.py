@@ -39,7 +39,8 @@ class Sameness:
         rounding = spec.rounding
         if model or spec.variant or spec.changed_since_recording:  # The model's `precision` is about two files.
             precision = "fp32" if model else spec.load.target.precision
-            rounding, at_hand = replace(rounding, model=model or spec.load.model, precision=precision), None
+            rounding = replace(rounding, model=model or spec.load.model, precision=precision)
+        at_hand = at_hand if at_hand and at_hand.measures(rounding) else None
         self._spec, self._default = spec, Tolerance.for_precisions(rounding.precision)
         self._measurer, self._is_borrowed = at_hand or Measurer(rounding, spec.load, slot), at_hand is not None
 

@@ -17,12 +17,14 @@ from suiterun.checks.other_targets import OtherTargets
 from suiterun.checks.runner import RecoveringRunner, Runner
 from suiterun.checks.second_opinion import BlamesFiles, Parties, SecondOpinion
 from suiterun.checks.stability import SessionGrowth, with_reruns
+from suiterun.compare.tolerance import LOSS_KEYS
 from suiterun.feeds import feeds_of
 from suiterun.inputs.coverage import Coverage
 from suiterun.inputs.edge_values_judge import ByKindOfDraw, EdgeValuesJudge
 from suiterun.invariants.job import check_invariants
 from suiterun.invariants.sameness import Sameness
 from suiterun.invariants.shapes import HasDeclaredShapes
+from suiterun.jobs.new_file import OnNewFile
 from suiterun.jobs.result import result_of
 from suiterun.jobs.streaming import Advanced, StreamedJob
 from suiterun.latency.profiles import Remark, Trace, collect_profile
@@ -31,7 +33,8 @@ from suiterun.references.store import ReferenceOutputs, ReferenceReader, Referen
 from suiterun.results.records import ANSWERED, Result
 from suiterun.rounding.judge import WithinRounding
 from suiterun.rounding.measurer import Measurer
-from suiterun.samples.ranking import Ranked
+from suiterun.samples.loss import Loss, loss_for
+from suiterun.samples.ranking import Ranked, ranked_for
 from suiterun.spec.job import Batch, Case, JobSpec
 from suiterun.spec.loading import LoadSpec, on_another
 from suiterun.workers.session import RemoteSession
@@ -60,7 +63,7 @@ class BatchChecks:
         )
         self.work, self.spec, self.slot, self.emit = work, work.batch.spec, slot, emit
         spec, rounding = self.spec, self.spec.rounding
-        is_watched = work.profile or spec.load.limits.memory or spec.stable
+        is_watched = work.profile or spec.load.limits.memory or spec.stable or spec.conversion
         self.runs_once = len(work.batch.cases) * spec.inputs.draws == 1 and not is_watched
         self.references = ReferenceReader(work.references, slot.cache)
         if self.references.has_stand_in:
@@ -70,11 +73,18 @@ class BatchChecks:
         self.coverage = Coverage(spec, self.other_targets, slot.cache)
         self.live = LiveReference(spec, slot) if spec.reference and spec.inputs.is_streamed else None
         self._shapes = [HasDeclaredShapes(spec, self.other_targets)] if "shapes" in spec.invariants.checked else []
+        is_own_reference = spec.reference and spec.reference.target.name == spec.load.target.name
+        self._on_new_file = (
+            OnNewFile(spec, slot, self.other_targets) if spec.conversion and not is_own_reference else None
+        )
+        self._counting: dict[str, list[Ranked | Loss]] = {}  # By case, until it has its result.
         self._as_judged: dict[bool, JobSpec] = {}  # By whether a case has stored outputs.
 
     def close(self) -> None:
         if self.live:
             self.live.close()
+        if self._on_new_file:
+            self._on_new_file.close()
         self.measurer.close()
         self.coverage.close()
         self.slot.close_companions(keep=self.spec.rounding.runtimes)  # The others may hold a GPU's memory.
@@ -88,14 +98,26 @@ class BatchChecks:
         batch, faults = self.work.batch, set[str | None]()
         for result in self._results(runner, usual := batch.usual_cases):
             faults.add(result.cause if result.status == "error" else None)
-            yield result
+            yield self._with_loss(result)
         for case in batch.cases[len(usual) :]:
             yield self._invariants(case, runner, faults - {None})
+
+    def _with_loss(self, result: Result) -> Result:
+        counting = self._counting.pop(result.case, ())
+        if (
+            not (loss := tuple([measure for judge in counting for measure in judge.measured()]))
+            or result.status == "error"
+        ):
+            return result
+        figures = {own.name: own.value for own in loss if own.name in LOSS_KEYS}
+        return replace(result, loss=loss, samples=result.samples and replace(result.samples, **figures))
 
     def _invariants(self, case: Case, runner: Runner, faults: set[str | None]) -> Result:
         """Runs the invariants' job. It is skipped where it would only repeat the error of another job."""
         batch = self.work.batch
-        with closing(Sameness(self.spec, self.slot, self.measurer)) as sameness:
+        with closing(
+            Sameness(self.spec, self.slot, self._on_new_file.measurer if self._on_new_file else self.measurer)
+        ) as sameness:
             outcome = check_invariants(self.spec, case, runner, sameness, [*self._observers(case), *self._shapes])
         result = result_of(outcome, batch, case, self.slot, "")
         is_unasked = result.cause == "run" and (self.spec.inputs.samples or self.spec.unsized)
@@ -139,7 +161,7 @@ class BatchChecks:
         other_step = None if has_no_others else lambda draw: feeds.step(spec.inputs.draws + draw)
         rounding = WithinRounding(fixed, self.measurer, other_step)
         properties: list[Judge] = [HasProperties(spec.checks)] if spec.checks else []
-        judges = [*self._observers(case), *self._judges(feeds, oracle, rounding, properties)]
+        judges = [*self._observers(case), *self._judges(case, feeds, oracle, rounding, properties)]
         judges += () if case.has_outputs else self._shapes
         check = Check(feeds, oracle, judges, range(spec.inputs.draws))
         if not spec.stable:
@@ -155,7 +177,7 @@ class BatchChecks:
         yield Observer(self.coverage.see)
 
     def _judges(
-        self, feeds: Feeds, oracle: Oracle, rounding: WithinRounding, properties: Sequence[Judge]
+        self, case: Case, feeds: Feeds, oracle: Oracle, rounding: WithinRounding, properties: Sequence[Judge]
     ) -> list[Judge]:
         spec, fixed = self.spec, rounding.fixed
         parties = Parties(
@@ -168,15 +190,17 @@ class BatchChecks:
             new_file=self._new_file(oracle.load) if spec.files else None,
         )
         second_opinion = SecondOpinion(rounding, fixed, parties)
-        ranked = None
-        if spec.ranked and (spec.inputs.samples or spec.tolerances[spec.ranked].by_rank):
-            ranked = Ranked(spec.ranked, spec.tolerances[spec.ranked], spec.inputs)
+        ranked, loss = ranked_for(spec), loss_for(spec)
+        if counting := [judge for judge in (ranked, loss) if judge]:
+            self._counting[case.name] = counting
+        # The loss sees every answer first, so that it is reported whichever judge objects.
+        first: list[Judge] = [*([Observer(loss.see)] if loss else []), *filter(None, [self._on_new_file])]
+        last = [BlamesFiles(loss, second_opinion)] if loss else []
         if isinstance(feeds, StreamedJob):
-            return [
-                *(BlamesFiles(judge, second_opinion) for judge in feeds.judges(rounding, parties, ranked)),
-                *properties,
-            ]
-        judges: list[Judge] = [second_opinion, *([BlamesFiles(ranked, second_opinion)] if ranked else []), *properties]
+            streamed = [BlamesFiles(judge, second_opinion) for judge in feeds.judges(rounding, parties, ranked)]
+            return [*first, *streamed, *last, *properties]
+        counted = [BlamesFiles(ranked, second_opinion)] if ranked else []
+        judges: list[Judge] = [*first, second_opinion, *counted, *last, *properties]
         if not spec.inputs.further:
             return judges
         further = SecondOpinion(EdgeValuesJudge(rounding, parties, spec.inputs.in_fp16), fixed, parties)
@@ -236,6 +260,11 @@ BatchEvent = Result | Trace | Remark | Shown | Advanced
 
 def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], None]) -> None:
     spec = work.batch.spec
+    if work.batch.is_conversion:
+        from suiterun.conversion.job import check_conversion  # It imports onnx.
+
+        emit(check_conversion(work.batch, slot))
+        return
     if spec.inputs.is_streamed and slot.current and slot.current.served:
         slot.drop_worker()  # Otherwise a crash would be confirmed in a fresh one, by running all draws again.
     session = RemoteSession(slot, spec.load, spec.name, work.profile, shares_cores=spec.inputs.is_streamed)

@@ -15,12 +15,13 @@ from suiterun.graph.facts import Facts, Model
 from suiterun.inputs.feeds import uses_of
 from suiterun.invariants.planning import case_for, plan_invariants
 from suiterun.plan.context import Context
+from suiterun.plan.conversions import conversion_of, without_element_tests
 from suiterun.plan.model_files import ModelFiles
 from suiterun.plan.tolerances import JobTolerances, checks_for, tolerances_for
 from suiterun.plan.unused import unused_keys
 from suiterun.results.warnings import of_kind
 from suiterun.rounding.precision import coarser
-from suiterun.samples.text import read_labels
+from suiterun.samples.labels import read_labels
 from suiterun.spec.inputs import InputSpec
 from suiterun.spec.invariants import Invariants
 from suiterun.spec.job import ALWAYS_RETRIED, Batch, Benchmark, Case, JobSpec, RoundingSpec, Stability
@@ -40,6 +41,9 @@ def build_batch(name: str, model_files: ModelFiles, target: Target, context: Con
     expanded = cases.expand()
     reference = _reference(name, model_files, target, context)
     tolerances = _tolerances(model_files, target, context)
+    conversion = None if context.recording or not reference else conversion_of(model_files, tolerances)
+    if conversion or tolerances.by_rank:
+        tolerances = without_element_tests(tolerances, model_files, conversion is not None)
     load = _load_spec(model_files.model, target, model_files)
     unused = unused_keys(cases, model_files.recording, bool(load.ranges), tolerances)
     spec = JobSpec(
@@ -60,6 +64,7 @@ def build_batch(name: str, model_files: ModelFiles, target: Target, context: Con
         benchmark=_benchmark(model_files, target, context),
         stable=Stability(**given_keys(settings.stable)) if settings.stable and settings.stable.runs != 0 else None,
         invariants=_invariants(model_files, context),
+        conversion=conversion,
         stand_in=_stand_in(reference, context),
         opinions=_opinions(settings, context),
         retries=settings.retries or 0,
@@ -100,7 +105,7 @@ def _inputs(model_files: ModelFiles, target: Target, tolerances: JobTolerances, 
     cases = model_files.cases
     if context.recording:
         return replace(cases.inputs, further=())
-    if tolerances.by_rank and cases.inputs.further:  # Such values make ties, and a tie counts against the target.
+    if tolerances.is_counted and cases.inputs.further:  # Such values make ties, and were never calibrated for.
         return replace(cases.inputs, further=())
     fp16 = "fp16" in (target.precision, model_files.settings.precision)
     if model_files.reference_model and cases.inputs.further:
@@ -230,15 +235,21 @@ def shape_mode(
 def mistakes_in(spec: JobSpec, first_case: Case) -> Iterator[tuple[str, str]]:
     """Yields the mistakes in `agree`, `accuracy` and `steps` that show only in a whole job, each with its key."""
     inputs, steps = spec.inputs, spec.inputs.steps
-    has_labels = inputs.samples is not None and inputs.samples.labels is not None
+    has_labels = inputs.samples is not None and inputs.samples.has_labels
     if spec.ranked and spec.tolerances[spec.ranked].accuracy and not has_labels:
         yield "tolerance", "`accuracy` needs `samples` with `labels`"
     if spec.ranked and spec.tolerances[spec.ranked].by_rank and not (spec.reference or first_case.has_outputs):
-        yield "tolerance", "`agree` and `accuracy` need a reference"
+        yield "tolerance", "`agree`, `kl` and the like need a reference"
     if spec.ranked and inputs.samples and inputs.samples.labels:
         classes, path = (inputs.facts.outputs[spec.ranked].shape or (None,))[-1], inputs.samples.labels.path
-        if isinstance(classes, int) and classes > 1 and (largest := max(read_labels(path))) >= classes:
+        if (
+            isinstance(classes, int)
+            and classes > 1
+            and (largest := max(read_labels(path, inputs.samples.classes))) >= classes
+        ):
             yield "samples", f"{path} has the label {largest}, but {spec.ranked} has the classes 0 to {classes - 1}"
+    if spec.ranked and spec.tolerances[spec.ranked].perplexity and not inputs.samples:
+        yield "tolerance", "`perplexity` needs `samples`, whose own next tokens it goes by"
     if not steps:
         return
     if has_labels:

@@ -85,7 +85,7 @@ class Selection:
         chosen: list[Batch | WorkerlessJob] = []
         for unit in units:
             if isinstance(unit, Batch):
-                if self.keeps(unit.target.name, unit.spec.tags):
+                if self.keeps(unit.target_name, unit.spec.tags):
                     chosen += _cut(unit, wanted)
             elif self.keeps(unit.target, unit.tags) and (wanted is None or wanted(unit.id)):
                 chosen.append(unit)

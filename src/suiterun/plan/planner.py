@@ -6,19 +6,22 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from suiterun import limits
 from suiterun.backends.registry import DEFAULT_TARGET
 from suiterun.errors import COMMAND_LINE, InputError, Problem, SuiteError, count
 from suiterun.graph.facts import Model
 from suiterun.history.thresholds import standard_of
 from suiterun.plan.context import Context
+from suiterun.plan.conversions import conversion_batch, gate_of
 from suiterun.plan.identities import identity_of
 from suiterun.plan.job_specs import build_batch
 from suiterun.plan.jobs import Plan, Selection, in_shard, job_ids
 from suiterun.plan.model_files import ModelFiles, data_folder, gather_files, layers_by_member, members_of
 from suiterun.plan.unused import idle_devices, idle_known_failures
-from suiterun.plan.validation import STRUCTURE_TARGET, all_layers, check_names
-from suiterun.results.records import ModelInfo, WarningKind
+from suiterun.plan.validation import all_layers, check_names
+from suiterun.results.records import GRAPH_TARGET, ModelInfo, WarningKind
 from suiterun.results.warnings import of_kind
 from suiterun.sources.local import Member
 from suiterun.spec.job import Batch
@@ -81,7 +84,7 @@ class _Planner:
         whole = list(self._expanded())
         units = self.selection.apply(whole, self.suite.name)
         ids = list(job_ids(units))
-        tested = {unit.target.name if isinstance(unit, Batch) else unit.target for unit in units}
+        tested = {unit.target_name if isinstance(unit, Batch) else unit.target for unit in units}
         self._check_jobs(ids, tested)
         if self.selection.shard:
             units = in_shard(units, self.selection.shard)
@@ -208,7 +211,7 @@ class _Planner:
         self.diagnostics.excuse(FLAGS)
         message = str(error).encode(errors="backslashreplace").decode()
         self.unreadable.append(Problem(model.settings.place_of("path"), f"{model.name}: {message}"))
-        for target, case in [(target, "default") for target in targets] or [(STRUCTURE_TARGET, on_graph)]:
+        for target, case in [(target, "default") for target in targets] or [(GRAPH_TARGET, on_graph)]:
             self.drafts.append(WorkerlessJob(model.name, target, case, model.settings.tags, unreadable=message))
 
     def _add_graph_check(
@@ -223,8 +226,8 @@ class _Planner:
         except Reported:
             self.diagnostics.excuse(model.entry)
         else:
-            self.fail_on[model.name, STRUCTURE_TARGET] = model.settings.fail_on or ()
-            self.drafts.append(WorkerlessJob(model.name, STRUCTURE_TARGET, case, model.settings.tags, check))
+            self.fail_on[model.name, GRAPH_TARGET] = model.settings.fail_on or ()
+            self.drafts.append(WorkerlessJob(model.name, GRAPH_TARGET, case, model.settings.tags, check))
 
     def _structure_check(self, model: _Model, opened: Model) -> StructureCheck:
         wanted = model.settings.structure
@@ -240,12 +243,20 @@ class _Planner:
         return InterfaceCheck(opened, previous)
 
     def _expanded(self) -> Iterator[Batch | WorkerlessJob]:
+        compared: set[str] = set()
         for draft in self.drafts:
             if isinstance(draft, WorkerlessJob):
                 yield draft
                 continue
             with suppress(Reported):
-                yield self._batch(draft)
+                batch = self._batch(draft)
+                if draft.model.name not in compared and (
+                    own := conversion_batch(batch, draft.model_files, self.context)
+                ):
+                    compared.add(draft.model.name)
+                    self.fail_on[draft.model.name, GRAPH_TARGET] = draft.model.settings.fail_on or ()
+                    yield own
+                yield batch
 
     def _batch(self, draft: _Draft) -> Batch:
         model_files = draft.model_files
@@ -256,6 +267,8 @@ class _Planner:
         files = [self.context.cache.contents.digest(path) for path in batch.spec.inputs.paths()]
         self._describe(draft.model, model_files.model, model_files.settings, targets, judged_by, files)
         self.models[batch.spec.name].standards[draft.target.name] = standard_of(batch.spec, model_files.settings)
+        if gate := gate_of(model_files):
+            self.models[batch.spec.name] = replace(self.models[batch.spec.name], gate=gate)
         return batch
 
     def _describe(self, model: _Model, opened: Model, settings: ModelSettings, *more: object) -> None:
@@ -269,6 +282,7 @@ class _Planner:
             version=opened.facts.version,
             producer=opened.facts.producer,
             standards=earlier.standards if earlier else {},
+            gate=earlier.gate if earlier else None,
         )
 
     def _check_jobs(self, ids: list[str], tested: set[str]) -> None:
@@ -288,5 +302,5 @@ class _Planner:
         tested = {id(unit.spec) for unit in chosen if isinstance(unit, Batch)}
         for batch in whole:
             if isinstance(batch, Batch) and id(batch.spec) in tested:
-                model, target = batch.spec.name, batch.target.name
+                model, target = batch.spec.name, batch.target_name
                 self.models[model].identities[target] = identity_of(batch, self.context.cache.contents)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from suiterun import globs
 from suiterun.compare.properties import AxisBounds, Properties
-from suiterun.compare.tolerance import RANK_KEYS, Tolerance
+from suiterun.compare.tolerance import COUNTED_KEYS, Tolerance, main_output
 from suiterun.errors import InputError, some
 from suiterun.graph.facts import Facts
 from suiterun.plan.cases import Cases
@@ -17,7 +17,7 @@ from suiterun.suite.key_table import Placed, given_keys
 from suiterun.suite.keys import EVERY_MODEL, ModelSettings, ToleranceKeys
 from suiterun.suite.targets import Target
 
-_FIGURES = ("rtol", "atol", "cosine", "snr_db", *RANK_KEYS)
+_FIGURES = ("rtol", "atol", "cosine", "snr_db", *COUNTED_KEYS)
 
 
 class JobTolerances(NamedTuple):
@@ -33,6 +33,11 @@ class JobTolerances(NamedTuple):
     @property
     def by_rank(self) -> bool:
         return self.ranked is not None and self.by_output[self.ranked].by_rank
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether some output is judged over all of a job's answers, and not value by value."""
+        return self.by_rank or any(own.is_unjudged for own in self.by_output.values())
 
 
 def tolerances_for(
@@ -64,11 +69,12 @@ def _for_each_output(
     facts: Facts, settings: ModelSettings, layers: list[ToleranceKeys], target: Target, diagnostics: Diagnostics
 ) -> JobTolerances:
     precisions = settings.precision or "fp32", target.precision
-    has_labels = settings.samples is not None and "labels" in settings.samples.paths
+    has_labels = settings.samples is not None and settings.samples.has_labels
     ranks = has_labels or any(_counts_ranks(given_keys(layer)) for layer in layers)
     if not ranks and not any(layer.outputs or layer.mask for layer in layers):
         return JobTolerances.alike(resolve(None, layers, *precisions), facts)
-    unranked = [dataclasses.replace(layer, agree=None, accuracy=None, top=None) for layer in layers]
+    absent: dict[str, Any] = dict.fromkeys(COUNTED_KEYS)
+    unranked = [dataclasses.replace(layer, **absent) for layer in layers]
     general = resolve(None, unranked, *precisions)
     by_output = {name: resolve(name, unranked, *precisions) for name in facts.outputs}
     try:
@@ -122,7 +128,7 @@ def _layers_naming(output: str, layers: Sequence[ToleranceKeys]) -> list[Toleran
 
 def _with_keys(tolerance: Tolerance, keys: ToleranceKeys, is_floored: bool) -> Tolerance:
     figures = _figures_in(keys)
-    bounds, by_rank = figures.keys() & {"rtol", "atol"}, "agree" in figures or "accuracy" in figures
+    bounds, by_rank = figures.keys() & {"rtol", "atol"}, not figures.keys().isdisjoint({*COUNTED_KEYS} - {"top"})
     if bounds:
         floored = {*tolerance.floored, *bounds} if is_floored else set(tolerance.floored) - bounds
         tolerance = replace(tolerance, elementwise=True, measured=keys.measured, floored=tuple(sorted(floored)))
@@ -137,7 +143,7 @@ def _figures_in(keys: ToleranceKeys) -> dict[str, Any]:
 
 
 def _counts_ranks(figures: Container[str]) -> bool:
-    return any(name in figures for name in RANK_KEYS)
+    return any(name in figures for name in COUNTED_KEYS)
 
 
 def _ranked_output(by_output: dict[str, Tolerance], is_wanted: bool) -> str | None:
@@ -145,14 +151,14 @@ def _ranked_output(by_output: dict[str, Tolerance], is_wanted: bool) -> str | No
     compared = [name for name, own in by_output.items() if own.mode == "values"]
     named = [name for name in compared if _counts_ranks(by_output[name].by_name)]
     if len(named) > 1:
-        raise InputError(f"`agree`, `accuracy` and `top` hold for one output, but are given for {some(named)}")
+        raise InputError(f"`agree`, `kl` and the like hold for one output, but are given for {some(named)}")
     if named or not is_wanted:
         return named[0] if named else None
-    if len(compared) == 1 or "logits" in compared:
-        return "logits" if "logits" in compared else compared[0]
+    if main := main_output(compared):
+        return main
     raise InputError(
-        f"which output holds the classes' scores ({some(compared) or 'none is compared'})? "
-        "Give it `agree`, `accuracy` or `top` under the tolerance's `outputs`"
+        f"which output holds the classes' scores, or is to be measured ({some(compared) or 'none is compared'})? "
+        "Give it `agree`, `kl` or the like under the tolerance's `outputs`"
     )
 
 

@@ -49,8 +49,8 @@ def _why_no_values(cases: Cases, tolerances: JobTolerances) -> str | None:
         return "the stored data gives the inputs"
     if cases.inputs.is_streamed:
         return "the samples give the inputs" if cases.inputs.samples else "each step follows from the last"
-    if tolerances.by_rank:
-        return "such values make ties, which count against `agree`"
+    if tolerances.is_counted:
+        return "such values make ties, which count against `agree`, and a conversion is not calibrated for them"
     if not any(draw.style for draw in cases.inputs.further):
         return "every input has a rule, or must keep usual values"
     return None

@@ -7,16 +7,16 @@ from suiterun.graph.facts import Model
 from suiterun.graph.opening import outline_of
 from suiterun.plan.context import Context
 from suiterun.plan.jobs import Plan, Selection
+from suiterun.results.records import GRAPH_TARGET
 from suiterun.spec.job import Batch
 from suiterun.suite.keys import NO_REFERENCE, ModelKeys
 from suiterun.suite.loader import Suite
 from suiterun.suite.targets import unchecked_keys
 
-STRUCTURE_TARGET = "graph"
 _TREE_KEYS = ("exclude", "each", "min_models", "operators")
 _NOT_INSIDE = {
     "each": (*_TREE_KEYS, "path"),
-    "overrides": (*_TREE_KEYS, "targets", "overrides", "structure", "previous"),
+    "overrides": (*_TREE_KEYS, "targets", "overrides", "structure", "previous", "conversion"),
 }
 
 
@@ -35,7 +35,7 @@ def check_names(selection: Selection, context: Context) -> None:
         for key in keys.places.keys() & _NOT_INSIDE.get(within, ()):
             context.diagnostics.add(keys.places[key], f"`{key}` has no meaning inside `{within}`")
     for name in (*selection.targets, *selection.required):
-        context.target(name, COMMAND_LINE, also=(STRUCTURE_TARGET,))
+        context.target(name, COMMAND_LINE, also=(GRAPH_TARGET,))
     for tag in set(selection.tags) - tags:
         context.diagnostics.add(COMMAND_LINE, unknown("tag", tag, tags))
 

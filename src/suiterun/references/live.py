@@ -24,9 +24,9 @@ _SHARE_OF_CACHE = 8  # A long job fills at most one part in so many, or it would
 class LiveReference(Oracle):
     load: LoadSpec
 
-    def __init__(self, spec: JobSpec, slot: WorkerSlot) -> None:
+    def __init__(self, spec: JobSpec, slot: WorkerSlot, role: str = "reference") -> None:
         assert spec.reference
-        self._spec, self._slot = spec, slot
+        self._spec, self._slot, self._role = spec, slot, role
         self._room = 0 if slot.cache.temporary else slot.cache.size // _SHARE_OF_CACHE
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[Values] | None = None
@@ -35,7 +35,7 @@ class LiveReference(Oracle):
 
     def _use(self, load: LoadSpec) -> None:
         self.name, self.load, self._prefix = load.target.name, load, ""
-        slot = self._slot.companion(load.target, "reference")
+        slot = self._slot.companion(load.target, self._role)
         self._session = RemoteSession(slot, load, self._spec.name, shares_cores=True)
 
     def close(self) -> None:

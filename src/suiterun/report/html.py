@@ -13,6 +13,7 @@ from markupsafe import Markup
 from suiterun.history.thresholds import tolerance_in_words
 from suiterun.report import charts, coverage, layout, overview
 from suiterun.report import charts as error_charts
+from suiterun.report.gates import gate_tables
 from suiterun.report.layout import GROUPS_ON_INDEX, Cell, Section, SiteLayout, chunks
 from suiterun.report.news import news
 from suiterun.report.reproducers import read_reproducer
@@ -157,6 +158,7 @@ class _Site:
                 self.shared,
                 most_rows=_ROWS_ON_INDEX,
                 untested=self.untested,
+                gates=gate_tables(run),
                 covers=coverage.coverage(run),
                 news=list(news(run)),
                 has_history=run.changes is not None or any(job.change for job in run.jobs),

@@ -6,6 +6,7 @@ from urllib.parse import quote
 from suiterun.errors import count
 from suiterun.report import overview
 from suiterun.report.coverage import coverage
+from suiterun.report.gates import GateTable, gate_tables
 from suiterun.report.layout import SiteLayout
 from suiterun.report.news import news
 from suiterun.text import first_line, prose
@@ -23,9 +24,9 @@ def render(site: SiteLayout) -> str:
         "Since the last run": [_short(item.sentence, 200) for item in news(run)],
         "What it covers": [f"{line.label}: {_short(line.text, 260)}" for line in coverage(run)],
     }
-    is_cut = False
+    gates, is_cut = [_as_table(gate) for gate in gate_tables(run)], False
     while True:
-        blocks = [heading, overview.totals_as_sentence(run) + (f" {bugs}." if bugs else "")]
+        blocks = [heading, overview.totals_as_sentence(run) + (f" {bugs}." if bugs else ""), *gates]
         for title, lines in parts.items():
             blocks += [f"**{title}**"] * bool(title and lines) + ["\n".join(f"- {line}" for line in lines)] * bool(
                 lines
@@ -33,14 +34,20 @@ def render(site: SiteLayout) -> str:
         ending = "The report has more." if is_cut else ""
         blocks += filter(None, [" ".join(filter(None, [ending, _link(site, "Open the report", "index.html")]))])
         text = "\n\n".join(blocks) + "\n"
-        if len(text) <= _MOST_CHARACTERS or not any(parts.values()):
+        if len(text) <= _MOST_CHARACTERS or not (gates or any(parts.values())):
             return text
-        max(parts.values(), key=lambda lines: sum(map(len, lines))).pop()
+        is_gates_turn = sum(map(len, gates)) > _MOST_CHARACTERS / 2 or not any(parts.values())
+        (gates if is_gates_turn else max(parts.values(), key=lambda lines: sum(map(len, lines)))).pop()
         is_cut = True
 
 
 def render_refusal(suite: str, message: str) -> str:
     return f"### ❌ {_short(suite, 80)} did not run\n\n{_short(message, 1000)}\n"
+
+
+def _as_table(gate: GateTable) -> str:
+    heading, *rows = (f"| {' | '.join(_short(cell, 80) for cell in row)} |" for row in gate.cells())
+    return "\n".join([f"**{_short(gate.title, 200)}**", "", heading, "|---|---|---|---|---|", *rows])
 
 
 def _short(text: str, most: int) -> str:

@@ -7,11 +7,13 @@ from msgspec.structs import replace
 
 FORMAT = 1
 NOTHING_RAN = "nothing ran"
-INVARIANTS_JOB = "invariants"  # The last part of its id.
+INVARIANTS_JOB, CONVERSION_JOB = "invariants", "conversion"  # The last parts of their ids.
+GRAPH_TARGET = "graph"  # It stands in the id of a job that is about the file, and about no runtime.
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed"]
 Cause = Literal[
-    "mismatch", "check", "unstable", "invariant", "structure", "slow", "fallback", "unexpected-pass", "warning",
+    "mismatch", "check", "unstable", "invariant", "conversion", "structure", "slow", "fallback", "unexpected-pass",
+    "warning",
     "unsupported", "load", "run", "crash", "timeout", "memory", "unavailable", "cancelled", "input", "reference",
     "known", "no-baseline",
 ]  # fmt: skip
@@ -24,7 +26,18 @@ Invariant = Literal["shapes", "batch", "padding", "cache", "memory"]
 Blame = Literal["model", "runtime"]
 Change = Literal["new", "fixed", "relaxed", "known", "same"]
 
-_FAILED = {"mismatch", "check", "unstable", "invariant", "structure", "slow", "fallback", "unexpected-pass", "warning"}
+_FAILED = {
+    "mismatch",
+    "check",
+    "unstable",
+    "invariant",
+    "conversion",
+    "structure",
+    "slow",
+    "fallback",
+    "unexpected-pass",
+    "warning",
+}
 #: The causes of jobs whose target gave outputs.
 ANSWERED = (None, "mismatch", "check", "unstable", "invariant", "unexpected-pass", "warning")
 #: The causes that can be traced to a node.
@@ -239,6 +252,30 @@ class Samples(Record, frozen=True):
     reference_accuracy: float | None
     worst: tuple[WorstSample, ...]
     top: int = 1
+    kl: float | None = None
+    perplexity: float | None = None
+    mean_cosine: float | None = None
+    rank_correlation: float | None = None
+
+
+class Measure(Record, frozen=True):
+    """One measure of a loss, under its key in `tolerance`. `low` and `high` bound it, with 95% confidence."""
+
+    name: str
+    output: str
+    value: float
+    low: float | None = None
+    high: float | None = None
+    limit: float | None = None
+
+    @property
+    def is_ceiling(self) -> bool:
+        return self.name in ("kl", "perplexity")
+
+    @property
+    def is_met(self) -> bool:
+        excess = 0 if self.limit is None else self.value - self.limit
+        return (excess if self.is_ceiling else -excess) <= 1e-9  # So that 98 of 100 meets 0.98.
 
 
 class Stepped(Record, frozen=True):
@@ -297,6 +334,7 @@ class Result(Figures, frozen=True, gc=False):
     draw: int | None = None
     gaps: tuple[str, ...] = ()
     samples: Samples | None = None
+    loss: tuple[Measure, ...] = ()
     steps: Stepped | None = None
     phase: Literal["start", "load", "run"] | None = None
     signal: str | None = None
@@ -371,6 +409,10 @@ class Allowed(Record, frozen=True):
     agree: float | None = None
     accuracy: float | None = None
     top: int | None = None
+    kl: float | None = None
+    perplexity: float | None = None
+    mean_cosine: float | None = None
+    rank_correlation: float | None = None
     mask: str | None = None
 
 
@@ -400,6 +442,15 @@ class Identity(Record, frozen=True):
     helpers: tuple[str, ...] = ()
 
 
+class Gate(Record, frozen=True):
+    """The file that is to be released, and the `previous` one. Their sizes include external weights."""
+
+    new: str
+    old: str
+    new_bytes: int
+    old_bytes: int
+
+
 class ModelInfo(Record, frozen=True):
     """One model of a run. `identities` and `standards` are by target.
 
@@ -414,6 +465,7 @@ class ModelInfo(Record, frozen=True):
     producer: str = ""
     identities: dict[str, Identity] = {}
     standards: dict[str, Standard] = {}
+    gate: Gate | None = None
 
 
 class OperatorCost(Record, frozen=True):

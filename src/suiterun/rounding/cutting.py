@@ -3,9 +3,7 @@
 The pieces stay in one model: a tensor at a cut becomes an output, and its readers get a new input in its place.
 """
 
-import itertools
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import onnx
 
@@ -36,7 +34,7 @@ def cut_points(graph: onnx.GraphProto, traits: Traits, precision: str) -> list[s
     looked_up = _looked_up(graph, traits)
     made, points = made.union(looked_up), dict.fromkeys(looked_up + precision_changes(graph, traits)) | points
     is_quantized = any(operators.quantizes(node) and jumps(node, traits) for node in graph.node)
-    if precision == "int8" and not is_quantized:  # Where the tested file will have its own steps.
+    if precision == "int8" and not is_quantized:  # Where a runtime that quantizes will have its steps.
         products = [node for node in graph.node if node.op_type in operators.MATRIX_PRODUCTS]
         points |= {name: None for node in products for name in node.input[:2] if traits.get(name, UNKNOWN).can_round}
     elif not is_quantized:
@@ -105,26 +103,3 @@ def cut_open(model: onnx.ModelProto, tensors: Mapping[str, tuple[int, int]]) -> 
         model,
         [onnx.helper.make_tensor_value_info(name, dtype, [None] * rank) for name, (dtype, rank) in tensors.items()],
     )
-
-
-def round_as_read(graph: onnx.GraphProto, names: Collection[str]) -> None:
-    """Makes a cut graph give each output that is only ever quantized as its readers see it.
-
-    A quantizer keeps a Relu's name for the layer before it, and leaves the Relu's work to the quantization.
-    """
-    readers = defaultdict(list)
-    for node in graph.node:
-        for name in reads_of(node):
-            readers[name].append(node)
-    producers = {name: node for node in graph.node for name in node.output}
-    for name in names:
-        if [reader.op_type for reader in readers[given_name(name)]] != ["QuantizeLinear"]:
-            continue
-        [quantize] = readers[given_name(name)]
-        if (dequantize := next(iter(readers[quantize.output[0]]), None)) and dequantize.op_type == "DequantizeLinear":
-            stages = f"{name}/computed", f"{name}/quantized", name
-            producers[name].output[list(producers[name].output).index(name)] = stages[0]
-            for original, (source, result) in zip((quantize, dequantize), itertools.pairwise(stages), strict=True):
-                copy = graph.node.add()
-                copy.CopyFrom(original)
-                copy.name, copy.input[0], copy.output[0] = "", source, result

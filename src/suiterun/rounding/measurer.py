@@ -81,6 +81,10 @@ class Measurer:
         for variants in self._variants.values():
             variants.close()
 
+    def measures(self, spec: RoundingSpec) -> bool:
+        """Whether it measures that file, at that precision."""
+        return self._spec.model is spec.model and self.precision == spec.precision
+
     def whole(self, step: Step, expected: Values, closer: bool) -> Measurement:
         reusable = expected if self._spec.gives_expected else None
         compute = functools.partial(self._measure, step, {}, reusable, closer)
@@ -154,7 +158,7 @@ class Measurer:
         shapes = "static" if tested.target.runtime_spec.compiles(tested.target) else tested.shapes
         load = replace(
             tested,
-            model=self._variants_of(tested.model).cut_open(pieces.at_cuts, self._spec.precision),
+            model=self._variants_of(tested.model).cut_open(pieces.at_cuts),
             shapes=shapes,
             ranges={},
         )

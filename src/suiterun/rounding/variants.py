@@ -72,8 +72,8 @@ class Variants:
     def exposing_cut_points(self, feeds: Values, precision: str) -> tuple[Model, list[str]]:
         return self._exposed(_Fed.of(feeds), precision)
 
-    def cut_open(self, at_cuts: Values, precision: str) -> Model:
-        return self._cut(self._cuts_for(at_cuts), precision)
+    def cut_open(self, at_cuts: Values) -> Model:
+        return self._cut(self._cuts_for(at_cuts))
 
     def has(self, name: str, value: object) -> bool:
         """Whether this graph makes a tensor of that name and kind, as a changed file may not."""
@@ -124,10 +124,8 @@ class Variants:
         cutting.cut_open(proto, {name: (dtype, rank) for name, dtype, rank in cuts})
         return proto
 
-    def _make_cut(self, cuts: _Cuts, precision: str) -> Model:
-        proto = self._cut_proto(cuts)
-        cutting.round_as_read(proto.graph, [name for name, _, _ in cuts] if precision == "int8" else ())
-        return self._save(proto)
+    def _make_cut(self, cuts: _Cuts) -> Model:
+        return self._save(self._cut_proto(cuts))
 
     def _make_exposed(self, fed: _Fed, precision: str) -> tuple[Model, list[str]]:
         inlined = _guarded(lambda: _inlined(self._copy()))
@@ -226,11 +224,12 @@ def keep_weights_outside(model: onnx.ModelProto, folder: Path) -> None:
             if math.prod(tensor.dims) <= SMALL:
                 embed(tensor, str(folder))
             elif tensor.data_type != onnx.TensorProto.STRING:
-                _move_out(tensor, stream)
+                move_out(tensor, stream)
                 tensor.doc_string = WHOLE if _holds_whole_floats(tensor, folder) else ""
 
 
-def _move_out(tensor: onnx.TensorProto, stream: BinaryIO) -> None:
+def move_out(tensor: onnx.TensorProto, stream: BinaryIO) -> None:
+    """Appends a tensor's values to a file of weights, unless they are external already."""
     if external_place(tensor):
         return
     if not tensor.HasField("raw_data"):

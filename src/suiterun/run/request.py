@@ -39,6 +39,7 @@ class Request(NamedTuple):
     publish_samples: bool = False
     profile: bool = False
     debug: bool = False
+    previous: str | None = None
     force: bool = False
     as_json: bool = False
     by_bug: bool = False

@@ -22,7 +22,7 @@ from suiterun.suite.targets import Target
 
 def needs_reference(batch: Batch) -> tuple[Case, ...]:
     """The cases whose outputs the reference target computes beforehand."""
-    if batch.latency or not batch.spec.reference or batch.spec.inputs.is_streamed:
+    if batch.latency or batch.is_conversion or not batch.spec.reference or batch.spec.inputs.is_streamed:
         return ()
     return tuple([case for case in batch.usual_cases if not case.has_outputs])
 

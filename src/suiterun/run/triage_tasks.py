@@ -45,7 +45,7 @@ class TriageTasks:
         self._deadline = time.monotonic() + max(_WHOLE_BUDGET, self._budget or 0)
         self._may_share = groups > _GROUPS_WITH_OWN_REPRODUCERS
         for batch in self._coordinator.plan.batches:
-            if not batch.latency:
+            if not (batch.latency or batch.is_conversion):
                 self._batches.setdefault((batch.spec.name, batch.target.name), []).append(batch)
 
     def narrowing(self, jobs: list[Result], position: int) -> Task:

@@ -13,7 +13,7 @@ import numpy as np
 
 from suiterun.compare.rows import Tag
 from suiterun.errors import InputError, some
-from suiterun.samples.text import read_labels
+from suiterun.samples.labels import read_labels
 from suiterun.spec.inputs import Padding, Sample, SampleSet
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of, own_build
@@ -37,13 +37,17 @@ def read_batches(samples: SampleSet, start: int = 0, stop: int | None = None) ->
     """Yields the batches of the samples from `start` to `stop`, counted from 0. Raises InputError."""
     stop = samples.count if stop is None else stop
     stream = samples.source.read(start)
-    labels = itertools.islice(read_labels(samples.labels.path), start, None) if samples.labels else iter(())
+    labels = (
+        itertools.islice(read_labels(samples.labels.path, samples.classes), start, None) if samples.labels else iter(())
+    )
     for first in range(start, stop, samples.batch):
         numbers = range(first + 1, min(first + samples.batch, stop) + 1)
         taken = list(itertools.islice(stream, len(numbers)))
         if len(taken) < len(numbers):
             raise InputError(f"{samples.source.files[0].path} has fewer samples than when this run began")
-        tags = [Tag(number, sample.name, next(labels, None)) for number, sample in zip(numbers, taken, strict=True)]
+        tags = [
+            Tag(number, sample.name, next(labels, sample.label)) for number, sample in zip(numbers, taken, strict=True)
+        ]
         yield _stacked(samples, tags, taken)
 
 

@@ -136,7 +136,7 @@ def _about(rows: Rows, verdict: Verdict) -> Verdict:
 def _note(tag: Tag, badness: _Badness, picks: Picks | None) -> str:
     if picks and (picks.disagreeing or picks.is_lost):
         own = "ties it" if picks.disagreeing and not picks.gap else picks.target_entry
-        label = "" if tag.label is None else f"; the label is {tag.label}"
+        label = f"; the label is {tag.label}" if isinstance(tag.label, int) else ""
         return f"the reference picks {picks.reference_entry}, and the target {own}{label}"
     if 0 < badness.margin < 1e99:
         return f"{badness.margin:.3g} times what the tolerance allows"

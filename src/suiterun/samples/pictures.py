@@ -10,7 +10,7 @@ from suiterun import globs
 from suiterun.errors import InputError
 from suiterun.spec.inputs import Sample, SampleSource
 from suiterun.storage.files import File, unreadable_folders
-from suiterun.tensors.images import ImageFormat, image_tensor
+from suiterun.tensors.images import ImageFormat, Resizing, image_tensor
 from suiterun.tensors.types import dtype_named
 
 SUFFIXES = (
@@ -40,6 +40,12 @@ class Pictures(SampleSource, frozen=True):
     size: tuple[int, int] | None  # Height and width. None leaves each image its own.
     shorter_side: int | None
     wanted: ImageFormat
+    resizing: Resizing | None = None  # A preprocessor's, in place of `shorter_side`.
+    labels: tuple[int, ...] = ()
+
+    @property
+    def gives_labels(self) -> bool:
+        return bool(self.labels)
 
     def total(self) -> int:
         return len(self.files)
@@ -47,12 +53,14 @@ class Pictures(SampleSource, frozen=True):
     def read(self, start: int) -> Iterator[Sample]:
         for index in range(start, len(self.files)):
             path = self.files[index].path
-            pixels = image_tensor(path, self.channels, self.size, self.dtype, self.wanted, self.shorter_side)
+            pixels = image_tensor(
+                path, self.channels, self.size, self.dtype, self.wanted, self.resizing or Resizing(self.shorter_side)
+            )
             tensor = pixels.astype(dtype_named(self.dtype)).reshape((1,) * (self.rank - 3) + pixels.shape)
-            yield Sample(self.names[index], {self.input: tensor})
+            yield Sample(self.names[index], {self.input: tensor}, self.labels[index] if self.labels else None)
 
     def first(self, count: int) -> "Pictures":
-        return replace(self, files=self.files[:count], names=self.names[:count])
+        return replace(self, files=self.files[:count], names=self.names[:count], labels=self.labels[:count])
 
     def files_behind(self, start: int, stop: int) -> tuple[File, ...]:
         return self.files[start:stop]

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from suiterun import globs, limits
 from suiterun.errors import InputError, count, some, unknown
 from suiterun.graph.decoders import PACKING_ATTENTION, POSITIONS
@@ -14,7 +16,10 @@ from suiterun.results.warnings import TypedWarning, of_kind
 from suiterun.samples import pictures
 from suiterun.samples.arrays import Arrays, SavedInputs
 from suiterun.samples.batches import PADDING_MASK, Survey, survey
-from suiterun.samples.text import TABLE_SUFFIXES, Text, find_tokenizer, hides_padding, read_labels, text_inputs
+from suiterun.samples.labels import Classes, classes_in, read_labels
+from suiterun.samples.preprocessor import FILE_NAME, read_preprocessor
+from suiterun.samples.table_text import TableText
+from suiterun.samples.text import TABLE_SUFFIXES, Text, find_tokenizer, hides_padding, text_inputs
 from suiterun.samples.tokenizer import Truncation, read_settings
 from suiterun.sources.datasets import natural_key
 from suiterun.sources.downloads import from_hub
@@ -26,7 +31,7 @@ from suiterun.suite import scalars
 from suiterun.suite.diagnostics import Diagnostics, Reported
 from suiterun.suite.keys import EVERY_MODEL, ModelSettings, SampleKeys
 
-_KINDS = ("file", "images", "text")
+_KINDS = ("file", "images", "text", "table")
 _CACHES_DIFFER = f"only one of the two files has {PACKING_ATTENTION}, so no padding suits both of their caches"
 
 
@@ -83,6 +88,8 @@ class _Sampling:
         self.packing = [PACKING_ATTENTION in facts.operators for facts in inputs.models]
         self.caches_differ = inputs.decodes and len(set(self.packing)) > 1
         self.padding: Padding | None = None
+        self.end_tokens: tuple[int, ...] = ()
+        self.classes = classes_in(self.paths["classes"]) if "classes" in self.paths else keys.class_names
         self.warnings: list[TypedWarning] = []
 
     def _path(self, key: str) -> str:
@@ -113,6 +120,8 @@ class _Sampling:
             batch=batch,
             fills_batch=fixed is not None,
             padding=self.padding,
+            classes=self.classes,
+            end_tokens=self.end_tokens if self.inputs.decodes else (),
         )
         if max(value.nbytes for value in first.values()) * min(samples.batch, fixed or taken) > limits.INPUT_BYTES:
             raise InputError(
@@ -133,7 +142,7 @@ class _Sampling:
                 yield f"`dims` has no effect on {name}, which the samples and their `batch` make {found.high:,}"
 
     def _source(self) -> SampleSource:
-        keys, paths = self.keys, self.paths
+        paths = self.paths
         if bare := paths.get("samples"):
             if bare.lower().endswith(TABLE_SUFFIXES) and not _is_array_file(bare):
                 raise InputError(_about_table(bare))
@@ -144,16 +153,33 @@ class _Sampling:
             is_images = bare.lower().endswith(pictures.SUFFIXES) or not (os.path.isfile(bare) or _is_array_file(bare))
             paths["images" if is_images else "file"] = bare
         if len(kinds := [kind for kind in _KINDS if kind in paths]) != 1:
-            raise InputError(f"give one of {' and '.join(kinds) or 'file, images and text'}")
-        if ("text" in paths) != ("tokenizer" in paths):
-            raise InputError("`text` and `tokenizer` go together")
-        if "text" not in paths and keys.pad_token is not None:
-            raise InputError("`pad_token` is for `text`")
-        if "images" not in paths and (keys.mean, keys.std, keys.layout, keys.resize) != (None,) * 4:
-            raise InputError("`mean`, `std`, `layout` and `resize` are for `images`")
+            raise InputError(f"give one of {' and '.join(kinds) or 'file, images, text and table'}")
+        if mistake := next(self._misplaced_keys(kinds[0]), None):
+            raise InputError(mistake)
         if "file" in paths:
             return self._arrays(paths["file"])
-        return self._pictures(paths["images"]) if "images" in paths else self._text(paths["text"], paths["tokenizer"])
+        return self._pictures(paths["images"]) if "images" in paths else self._text(paths[kinds[0]], paths["tokenizer"])
+
+    def _misplaced_keys(self, kind: str) -> Iterator[str]:
+        keys, paths, is_text = self.keys, self.paths, kind in ("text", "table")
+        if kind == "table" and not keys.columns:
+            yield "a `table` needs `text`, which names its column of text, or two for pairs"
+        if kind != "table" and (keys.columns or keys.label is not None):
+            yield "`label`, and a list under `text`, name the columns of a `table`"
+        if is_text != ("tokenizer" in paths):
+            yield "`text` and `tokenizer` go together"
+        if not is_text and keys.pad_token is not None:
+            yield "`pad_token` is for `text`"
+        if kind != "images" and (keys.mean, keys.std, keys.layout, keys.resize) != (None,) * 4:
+            yield "`mean`, `std`, `layout` and `resize` are for `images`"
+        if kind != "images" and (keys.labels_by_folder or "preprocessor" in paths):
+            yield "`preprocessor` and `labels: folders` are for `images`"
+        if "preprocessor" in paths and (keys.mean, keys.std, keys.resize) != (None,) * 3:
+            yield "`preprocessor` gives `mean`, `std` and `resize`, so leave those out"
+        if keys.label is not None and "labels" in paths:
+            yield "give one of label and labels"
+        if self.classes and not keys.has_labels:
+            yield "`classes` orders the names of labels, but there are no labels"
 
     def _unruled(self) -> list[str]:
         return [name for name in self.facts.required if not self.rules[name].given and name not in self.inputs.carried]
@@ -181,7 +207,14 @@ class _Sampling:
         wanted = image_format(keys, axes, dtype)
         order = (-3, -2, -1) if wanted.layout == "NCHW" else (-1, -3, -2)
         channels, height, width = (self._one_size([name], axis % len(axes)) for axis in order)
-        height, width = height or keys.resize, width or keys.resize
+        height, width, resizing = height or keys.resize, width or keys.resize, None
+        if path := self.paths.get("preprocessor"):
+            own = read_preprocessor(f"{path}/{FILE_NAME}" if os.path.isdir(path) else path)
+            if (height or own.size[0], width or own.size[1]) != own.size:
+                raise InputError(
+                    f"{path} makes images of {own.size[0]} by {own.size[1]}, but {name} takes {height} by {width}"
+                )
+            (height, width), resizing, wanted = own.size, own.resizing, wanted._replace(mean=own.mean, std=own.std)
         if not wanted.fits(channels or 3) or bool(height) != bool(width):
             raise InputError(
                 f"an image, with its `mean` and `std`, does not fit {name} ({rules[name].type}) as {wanted.layout}"
@@ -192,7 +225,19 @@ class _Sampling:
             )
         size = (height, width) if height and width else None
         files = tuple(map(File, found.values()))
-        return pictures.Pictures(files, tuple(found), name, dtype, len(axes), channels or 3, size, keys.resize, wanted)
+        source = pictures.Pictures(
+            files, tuple(found), name, dtype, len(axes), channels or 3, size, keys.resize, wanted
+        )
+        return replace(source, resizing=resizing, labels=self._by_folder(found) if keys.labels_by_folder else ())
+
+    def _by_folder(self, images: dict[str, str]) -> tuple[int, ...]:
+        """Labels each image by its folder. With no `classes`, numbers count as such, and names go in name order."""
+        if loose := next((name for name in images if "/" not in name), None):
+            raise InputError(f"the image {loose} lies in no folder of a class")
+        folders = [name.split("/")[-2] for name in images]
+        are_numbers = all(folder.isdecimal() for folder in folders)
+        classes = Classes(self.classes or (() if are_numbers else sorted(set(folders))))
+        return tuple(classes.number(folder, f"the folder {folder}") for folder in folders)
 
     def _image_files(self, location: str) -> dict[str, str]:
         place = self.settings.place_of("samples")
@@ -212,7 +257,7 @@ class _Sampling:
         return found
 
     def _text(self, path: str, tokenizer: str) -> SampleSource:
-        if path.lower().endswith(TABLE_SUFFIXES):
+        if path.lower().endswith(TABLE_SUFFIXES) and not self.keys.columns:
             raise InputError(_about_table(path))
         tokenizer, beside = find_tokenizer(tokenizer, self.cache)
         own = read_settings(tokenizer, beside, self.keys.pad_token)
@@ -224,7 +269,10 @@ class _Sampling:
         on_left = (self.inputs.decodes or own.pads_on_left) and not any(self.packing)
         self.padding = Padding(values if is_known else None, None if self.caches_differ else length, on_left)
         truncation = Truncation(most, own.truncation_direction) if most else None
-        return Text((File(path), File(tokenizer)), *taking, truncation, self.is_published)
+        files, self.end_tokens, keys = (File(path), File(tokenizer)), own.end_tokens, self.keys
+        if keys.columns:
+            return TableText(files, *taking, truncation, self.is_published, keys.columns, keys.label, self.classes)
+        return Text(files, *taking, truncation, self.is_published)
 
     def _fixed_size(self, names: list[str], axis: int) -> int | None:
         """Returns the size of an axis that either file fixes, or that a `shape` does."""
@@ -252,7 +300,7 @@ class _Sampling:
     def _labels(self, total: int, taken: int) -> File | None:
         if not (path := self.paths.get("labels")):
             return None
-        if (found := sum(1 for _ in read_labels(path))) not in (total, taken):
+        if (found := sum(1 for _ in read_labels(path, self.classes))) not in (total, taken):
             raise InputError(
                 f"{path} has {count(found, 'label')} for {count(total, 'sample')}; blank lines do not count"
             )
@@ -301,7 +349,7 @@ class _Sampling:
 def _about_table(path: str) -> str:
     return (
         f"{path} is a table, whose header, quotes and labels would be taken for text; "
-        "save its column of text as a .txt file, with one sample a line"
+        "give it as `samples: {table: FILE, text: COLUMN, tokenizer: tokenizer.json}`"
     )
 
 

@@ -1,21 +1,20 @@
-"""Samples that are lines of text, and labels, which are one a line too. Blank lines do not count."""
+"""Samples that are lines of text. Blank lines do not count."""
 
 import itertools
 import os
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from suiterun import limits
 from suiterun.errors import InputError, some
 from suiterun.graph.facts import Facts
+from suiterun.samples.lines import read_lines
 from suiterun.samples.tokenizer import FILE_NAME, Beside, Truncation, load_tokenizer
 from suiterun.sources.downloads import from_hub, if_present
 from suiterun.spec.inputs import InputRule, Sample, SampleSource
 from suiterun.storage.cache import Cache
-from suiterun.storage.files import lfs_hint
 from suiterun.tensors.types import is_integer
 
 #: Files whose lines are records, with headers, quotes and labels among the text.
@@ -39,17 +38,25 @@ class Text(SampleSource, frozen=True):
     def read(self, start: int) -> Iterator[Sample]:
         path, tokenizer = self.files[0].path, load_tokenizer(self.files[1].path, self.truncation)
         for number, line in itertools.islice(read_lines(path), start, None):
-            try:
-                encoded = tokenizer.encode(line)
-            except Exception as error:  # It raises the base class.
-                raise InputError(f"{path}:{number} cannot be tokenized: {error}") from None
-            ids = np.array(encoded.ids, np.int64, ndmin=2)
-            if not ids.size:
-                raise InputError(f"{path}:{number} gives no token")
-            parts = {self.ids: ids, self.mask: np.ones_like(ids), self.types: np.array(encoded.type_ids, ndmin=2)}
-            quoted = f": {line[:_QUOTED_CHARACTERS]}" if self.quotes_lines else ""
-            values = {name: value for name, value in parts.items() if name}
-            yield Sample(f"{os.path.basename(path)}:{number}{quoted}", values)
+            encoded = self.encoded(tokenizer, [line], f"{path}:{number}")
+            yield self.sample(f"{os.path.basename(path)}:{number}", [line], encoded)
+
+    @staticmethod
+    def encoded(tokenizer: Any, texts: list[str], where: str) -> Any:
+        """Tokenizes one text, or a pair."""
+        try:
+            encoded = tokenizer.encode(*texts)
+        except Exception as error:  # It raises the base class.
+            raise InputError(f"{where} cannot be tokenized: {error}") from None
+        if not len(encoded.ids):
+            raise InputError(f"{where} gives no token")
+        return encoded
+
+    def sample(self, name: str, texts: list[str], encoded: Any) -> Sample:
+        ids = np.array(encoded.ids, np.int64, ndmin=2)
+        parts = {self.ids: ids, self.mask: np.ones_like(ids), self.types: np.array(encoded.type_ids, ndmin=2)}
+        quoted = f": {' | '.join(texts)[:_QUOTED_CHARACTERS]}" if self.quotes_lines else ""
+        return Sample(name + quoted, {own: value for own, value in parts.items() if own})
 
 
 class TextInputs(NamedTuple):
@@ -98,31 +105,3 @@ def hides_padding(inputs: TextInputs, facts: Facts, decodes: bool) -> bool:
         token_axis in (kind.shape or ()) for name, kind in facts.outputs.items() if not name.startswith("present")
     )
     return (decodes or is_per_token) and inputs.mask is not None
-
-
-def read_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Yields each line that is not blank, with its number."""
-    if hint := lfs_hint(path):
-        raise InputError(f"cannot read {path}{hint}")
-    try:
-        with open(path, encoding="utf-8-sig") as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(limits.LINE_CHARACTERS + 1), ""), 1):
-                if len(text := line.removesuffix("\n")) > limits.LINE_CHARACTERS:
-                    raise InputError(f"{path}:{number} is over the limit of {limits.LINE_CHARACTERS:,} characters")
-                if text.strip():
-                    yield number, text
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it with that encoding") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
-def read_labels(path: str) -> Iterator[int]:
-    for number, line in read_lines(path):
-        try:
-            label = float(line)  # NumPy saves 3 as 3.000e+00.
-        except ValueError:
-            label = -1.0
-        if not (label >= 0 and label.is_integer()):
-            raise InputError(f"{path}:{number}: expected one class number, from 0, and nothing else")
-        yield int(label)

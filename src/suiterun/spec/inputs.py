@@ -15,7 +15,7 @@ from suiterun.spec.uses import Uses
 from suiterun.storage.files import File, digest_of, digest_of_file
 from suiterun.suite.keys import Kind
 from suiterun.tensors.raw import Values
-from suiterun.tensors.types import ValueType
+from suiterun.tensors.types import Array, ValueType
 
 Style = Literal["large", "tiny", "large mean", "padding on the left", "zeros and ties", "NaN and infinities"]
 
@@ -71,12 +71,17 @@ class Steps(Struct, frozen=True):
 class Sample(NamedTuple):
     name: str
     values: Values  # The inputs as a batch of this one sample would have them.
+    label: int | Array | None = None  # Where its source gives one.
 
 
 class SampleSource(Struct, frozen=True):
     """One kind of file that holds samples. Its methods raise InputError."""
 
     files: tuple[File, ...]
+
+    @property
+    def gives_labels(self) -> bool:
+        return False
 
     def total(self) -> int:
         raise NotImplementedError
@@ -109,6 +114,12 @@ class SampleSet(Struct, frozen=True):
     batch: int
     fills_batch: bool  # The model's batch is fixed, so a short one repeats its last sample.
     padding: Padding | None = None
+    classes: tuple[str, ...] = ()  # For labels that are names.
+    end_tokens: tuple[int, ...] = ()  # After one of them, a decoder's steps count for nothing.
+
+    @property
+    def has_labels(self) -> bool:
+        return self.labels is not None or self.source.gives_labels
 
     @property
     def batches(self) -> int:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from suiterun.compare.properties import Properties
 from suiterun.compare.tolerance import Tolerance
 from suiterun.graph.facts import Model
-from suiterun.results.records import INVARIANTS_JOB, Cause, Processor, Result, status_of
+from suiterun.results.records import GRAPH_TARGET, INVARIANTS_JOB, Cause, Processor, Result, status_of
 from suiterun.results.warnings import TypedWarning, warned
 from suiterun.sources.datasets import DataSet
 from suiterun.spec.inputs import InputSpec
@@ -67,6 +67,13 @@ class Stability(Struct, frozen=True):
     max_growth: int | None = None
 
 
+class Conversion(Struct, frozen=True):
+    """What is known of a file that holds narrower types than the one that it is compared with."""
+
+    has_limits: bool  # The suite limits its loss.
+    sizes: tuple[dict[str, int], ...] = ()  # Only in the job that compares the two networks: the sizes that it runs.
+
+
 class JobSpec(Struct, frozen=True):
     """What all the jobs of one model on one target share."""
 
@@ -87,6 +94,7 @@ class JobSpec(Struct, frozen=True):
     benchmark: Benchmark | None = None
     stable: Stability | None = None
     invariants: Invariants = Invariants()
+    conversion: Conversion | None = None
     stand_in: Target | None = None  # For a reference that cannot run the model.
     opinions: tuple[Target, ...] = ()  # The first that is neither side of a mismatch gives a second one.
     retries: int = 0
@@ -105,6 +113,24 @@ class JobSpec(Struct, frozen=True):
         tolerances = {name: own.measured_by_default() for name, own in self.tolerances.items()}
         return replace(self, tolerances=tolerances, general_tolerance=self.general_tolerance.measured_by_default())
 
+    def on_new_file(self) -> "JobSpec":
+        """Returns the spec of a conversion's job, as if the reference ran the new file too."""
+        assert self.reference
+        plain = Tolerance.for_precisions(self.load.target.precision)
+        return replace(
+            self,
+            reference=replace(self.reference, model=self.load.model),
+            tolerances={name: own.for_same_file(plain.base) for name, own in self.tolerances.items()},
+            general_tolerance=plain.measured_by_default(),
+            rounding=replace(
+                self.rounding, model=self.load.model, precision=self.load.target.precision, gives_expected=False
+            ),
+            variant=False,
+            files=(),
+            ranked=None,
+            conversion=None,
+        )
+
 
 class Batch(Struct, frozen=True):
     """Cases that run in this order, in one session."""
@@ -119,6 +145,16 @@ class Batch(Struct, frozen=True):
         return self.spec.load.target
 
     @property
+    def is_conversion(self) -> bool:
+        """Whether this is the one job that compares two networks. It runs on the reference, but is about the file."""
+        return self.spec.conversion is not None and bool(self.spec.conversion.sizes)
+
+    @property
+    def target_name(self) -> str:
+        """The target, as the jobs' ids have it."""
+        return GRAPH_TARGET if self.is_conversion else self.spec.load.target.name
+
+    @property
     def usual_cases(self) -> tuple[Case, ...]:
         """The cases, without that of the invariants."""
         return (
@@ -128,7 +164,7 @@ class Batch(Struct, frozen=True):
         )
 
     def job_id(self, case: Case) -> str:
-        return f"{self.spec.name}::{self.target.name}::{case.name}{'::latency' if self.latency else ''}"
+        return f"{self.spec.name}::{self.target_name}::{case.name}{'::latency' if self.latency else ''}"
 
     def only(self, wanted: Callable[[str], bool]) -> "Batch":
         cases = tuple([case for case in self.cases if wanted(self.job_id(case))])
@@ -136,7 +172,7 @@ class Batch(Struct, frozen=True):
 
     def result(self, case: Case, cause: Cause | None, message: str = "") -> Result:
         """Returns a case's result, with nothing yet of how it ran."""
-        names = self.job_id(case), self.spec.name, self.target.name, case.name
+        names = self.job_id(case), self.spec.name, self.target_name, case.name
         result = new_result(names, case.dims, cause, message, self.latency)
         return warned(result, *self.spec.warnings) if self.spec.warnings else result
 

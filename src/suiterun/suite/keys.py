@@ -44,6 +44,7 @@ EVERY_MODEL = "::"  # The scope of `defaults`. No model can have this name.
 FLAGS = "::flags"  # The scope of flags. A misspelt --dim is an error even where filters leave models unread.
 NO_REFERENCE = "none"
 _SECONDS, _BYTES = as_type(scalars.seconds), as_type(scalars.size)
+_SAMPLE_PATHS = ("file", "images", "text", "table", "tokenizer", "labels", "classes", "preprocessor")
 _NAMES = each_listed(TEXT)
 _FEWER_DRAWS = Limit(("mismatch", "check", "unstable", "run", "crash", "timeout"), looser=-1)
 _LONGER_WAIT = Limit(("timeout",), looser=1)
@@ -148,14 +149,33 @@ class SampleKeys:
     layout: ImageLayout | None = key(TEXT)
     pad_token: str | None = key(TEXT)
     publish: bool = key(PLAIN, default=False)
+    label: str | None = key(TEXT)
+    columns: tuple[str, ...] = ()  # What `text` says, beside a `table`.
+    class_names: tuple[str, ...] = ()  # What `classes` says, unless that is a path.
+    labels_by_folder: bool = False
+
+    @property
+    def has_labels(self) -> bool:
+        return "labels" in self.paths or self.label is not None or self.labels_by_folder
 
 
 def _samples(written: Placed[Any]) -> SampleKeys:
     if not isinstance(keys := written.value, Mapping):
         return SampleKeys({"samples": PLACED_TEXT(written)})
-    names = [name for name in ("file", "images", "text", "tokenizer", "labels") if name in keys]
-    paths = {name: PLACED_TEXT(written.inside(name)) for name in names}
-    return read_keys(SampleKeys, written, paths=paths, is_whole=keys.keys() == keys.places.keys())
+    others: dict[str, Any] = {}  # For the keys that hold something else than a path.
+    if "text" in keys and ("table" in keys.places or isinstance(keys["text"], list)):
+        others["text"] = {"columns": _texts(keys["text"])}
+    if isinstance(keys.get("classes"), list):
+        others["classes"] = {"class_names": _texts(keys["classes"])}
+    if keys.get("labels") == "folders":
+        others["labels"] = {"labels_by_folder": True}
+    paths = {name: PLACED_TEXT(written.inside(name)) for name in _SAMPLE_PATHS if name in keys and name not in others}
+    fields = {name: value for own in others.values() for name, value in own.items()}
+    return read_keys(SampleKeys, written, paths=paths, is_whole=keys.keys() == keys.places.keys(), **fields)
+
+
+def _texts(given: Any) -> tuple[str, ...]:
+    return tuple(map(text, given if isinstance(given, list) else [given]))
 
 
 @dataclass(frozen=True)
@@ -215,6 +235,10 @@ class ToleranceKeys:
     agree: float | None = key(PLAIN)
     accuracy: float | None = key(PLAIN)
     top: int | None = key(PLAIN)
+    kl: float | None = key(PLAIN)
+    perplexity: float | None = key(PLAIN)
+    mean_cosine: float | None = key(PLAIN)
+    rank_correlation: float | None = key(PLAIN)
     mask: Placed[str] | None = key(PLACED_TEXT)
     outputs: dict[str, Placed["ToleranceKeys"]] = key(each_named(_tolerance), default={})
     knows_target: bool = False  # It was written for one target, in the target itself or under `overrides`.
@@ -308,6 +332,7 @@ class ModelKeys:
     # The verdict.
     reference: ReferenceKeys | None = key(_reference)
     previous: FileKeys | None = key(_previous)
+    conversion: bool | None = key(PLAIN)
     second_opinion: Placed[str] | None = key(PLACED_TEXT)
     precision: str | None = key(TEXT)
     tolerance: ToleranceKeys | None = key(_tolerance)

@@ -1,5 +1,6 @@
 """Pictures as tensors."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -27,6 +28,17 @@ class ImageFormat(NamedTuple):
         return channels in (1, 3) and {np.size(self.mean), np.size(self.std)} <= {1, channels}
 
 
+class Resizing(NamedTuple):
+    """How a picture gets a tensor's size: it is scaled, and then that size is cut from its centre."""
+
+    scaled: int | tuple[int, int] | None = None  # Its shorter side, or its height and width. None is the tensor's.
+    resample: int = 2  # Pillow's number for the filter. This one is bilinear.
+    rounds_down: bool = False  # The crop's corner, as transformers does. torchvision rounds it to the nearest.
+
+
+_PLAIN_RESIZING = Resizing()
+
+
 def layout_of(shape: Shape) -> ImageLayout | None:
     """Returns where an image's channels are, if the model's fixed sizes or its names for them leave no doubt."""
     for channels in (3, 1):
@@ -40,7 +52,7 @@ def layout_of(shape: Shape) -> ImageLayout | None:
 
 
 def image_shape(path: str, layout: ImageLayout) -> tuple[int, int, int]:
-    height, width = _pixels(path, "RGB", None, None).shape[:2]
+    height, width = _pixels(path, "RGB", None, _PLAIN_RESIZING).shape[:2]
     return (3, height, width) if layout == "NCHW" else (height, width, 3)
 
 
@@ -57,10 +69,10 @@ def image_tensor(
     size: tuple[int, int] | None,
     dtype: str,
     wanted: ImageFormat,
-    shorter_side: int | None = None,
+    resizing: Resizing = _PLAIN_RESIZING,
 ) -> Array:
-    """Reads a picture as a tensor. With `shorter_side`, it keeps its proportions, and `size` is cut from its centre."""
-    pixels = np.atleast_3d(_pixels(path, "RGB" if channels == 3 else "L", size, shorter_side))
+    """Reads a picture as a tensor of this height and width."""
+    pixels = np.atleast_3d(_pixels(path, "RGB" if channels == 3 else "L", size, resizing))
     pixels = np.broadcast_to(pixels, (*pixels.shape[:2], channels))
     if is_float(dtype):
         pixels = (pixels.astype(np.float64) / 255 - np.asarray(wanted.mean)) / np.asarray(wanted.std)
@@ -69,7 +81,7 @@ def image_tensor(
     return pixels.transpose(2, 0, 1) if wanted.layout == "NCHW" else pixels
 
 
-def _pixels(path: str, mode: str, size: tuple[int, int] | None, shorter_side: int | None) -> Array:
+def _pixels(path: str, mode: str, size: tuple[int, int] | None, resizing: Resizing) -> Array:
     """Returns pixels from 0 to 255. A 16-bit grey image has one channel in any `mode`, and keeps its finer steps."""
     from PIL import Image, ImageOps
 
@@ -93,10 +105,9 @@ def _pixels(path: str, mode: str, size: tuple[int, int] | None, shorter_side: in
     if not size:
         return np.asarray(image)
     height, width = size
-    if not shorter_side:
-        return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
-    # Rounded as torchvision rounds, since most published accuracies were measured with it.
-    scaled = [shorter_side * side // min(image.size) for side in image.size]
-    left, top = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
-    image = image.resize((scaled[0], scaled[1]), Image.Resampling.BILINEAR)
+    wanted = resizing.scaled or size
+    scaled = [wanted * side // min(image.size) for side in image.size] if isinstance(wanted, int) else wanted[::-1]
+    corner = math.floor if resizing.rounds_down else round
+    left, top = corner((scaled[0] - width) / 2), corner((scaled[1] - height) / 2)
+    image = image.resize((scaled[0], scaled[1]), Image.Resampling(resizing.resample))
     return np.asarray(image.crop((left, top, left + width, top + height)))

@@ -1,6 +1,5 @@
 """The values of the tensors inside a graph, computed when a piece needs them. They are never all held at once."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,13 +12,10 @@ from msgspec.structs import replace
 from suiterun.checks.feeds import Step
 from suiterun.graph.cutting import Graph
 from suiterun.graph.facts import Model
-from suiterun.graph.opening import outline_of
 from suiterun.spec.loading import LoadSpec, Ranges
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import name_of
 from suiterun.triage.experiments import Experiments
-
-_VALUES_AT_ONCE = 1 << 24
 
 
 class NoValues(Exception):
@@ -67,21 +63,7 @@ class InnerTensors:
         raise NoValues(problem)
 
     def in_chunks(self, names: Sequence[str]) -> Iterator[Sequence[str]]:
-        """Yields groups of names that are small enough to hold. An unknown shape counts as the largest so far."""
-        shapes = outline_of(self.graph.model).shapes_for(self.steps[-1].feeds)
-        start, held, largest = (
-            0,
-            0,
-            max((np.size(value) for value in self.steps[-1].feeds.values() if hasattr(value, "size")), default=1),
-        )
-        for index, name in enumerate(names):
-            shape = shapes.get(name)
-            size = largest if shape is None or None in shape else math.prod(size or 0 for size in shape)
-            if held and held + size > _VALUES_AT_ONCE:
-                yield names[start:index]
-                start, held = index, 0
-            held, largest = held + size, max(largest, size)
-        yield names[start:]
+        return self.graph.in_chunks(names, self.steps[-1].feeds)
 
     def layouts(self) -> dict[str, TensorLayout | None]:
         """Returns every tensor's type and shape in the last step. A sequence or the like has None."""

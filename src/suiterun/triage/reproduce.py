@@ -33,7 +33,13 @@ def as_judged(batch: Batch, failure: Result) -> JobSpec:
     spec = batch.spec.as_judged(next(case for case in batch.cases if case.name == failure.case))
     if spec.reference and spec.stand_in and failure.reference == spec.stand_in.name:
         spec = replace(spec, reference=on_another(spec.reference, spec.stand_in))
-    if spec.ranked and spec.inputs.is_streamed and spec.tolerances[spec.ranked].by_rank:  # Any miss is a share of it.
+    if spec.conversion and failure.blame == "runtime" and failure.cause == "mismatch":
+        return spec.on_new_file()
+    # A loss is a mean over many answers, so any one that is off has its share in it.
+    lossy = [name for name, own in spec.tolerances.items() if own.by_rank and not own.counts_classes]
+    lossy = lossy or [name for name, own in spec.tolerances.items() if own.is_unjudged and not spec.ranked]
+    spec = replace(spec, tolerances=spec.tolerances | {name: spec.tolerances[name].default() for name in lossy})
+    if spec.ranked and spec.inputs.is_streamed and spec.tolerances[spec.ranked].by_rank:  # So has any miss.
         each = replace(spec.tolerances[spec.ranked], agree=1, accuracy=None)
         spec = replace(spec, tolerances=spec.tolerances | {spec.ranked: each})
     return spec

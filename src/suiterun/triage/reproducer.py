@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from suiterun.backends.weights import all_tensors, embed_external, external_place
 from suiterun.compare.measures import spread
-from suiterun.compare.tolerance import RANK_KEYS, Tolerance
+from suiterun.compare.tolerance import COUNTED_KEYS, Tolerance
 from suiterun.errors import UsageError
 from suiterun.graph.opening import open_model
 from suiterun.jobs.batch import BatchWork, run_batch
@@ -153,7 +153,7 @@ def _as_keys(tolerance: Tolerance, expected: Any, inputs: dict[str, Any]) -> Any
     ranks = {"agree": tolerance.agree, "top": tolerance.top} if tolerance.agree else {}
     tensor = expected[0] if isinstance(expected, list) and expected else expected
     if not isinstance(tensor, np.ndarray) or not is_float(name_of(tensor.dtype)):
-        given = {key: value for key, value in tolerance.by_name.items() if key not in RANK_KEYS}
+        given = {key: value for key, value in tolerance.by_name.items() if key not in COUNTED_KEYS}
         return given | ({"measured": tolerance.measured} if tolerance.measured else {}) | ranks
     with np.errstate(all="ignore"):
         rtol, atol = tolerance.for_floats([name_of(tensor.dtype)], spread(tensor).largest)
