@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import onnx
-import yaml
 from huggingface_hub import hf_hub_download
 from measuring import HERE, in_turn, jobs_in, measure, peak_of_all, run_chosen, suite, verdict
 
@@ -67,25 +66,16 @@ def memory(folder):
 
 
 def scales(folder):
-    [entry] = yaml.safe_load((SUITES / "release.yaml").read_text())["models"].values()
-    samples = entry["samples"] | {"text": str(SUITES / entry["samples"]["text"]), "tokenizer": TOKENIZER}
-    model, caught = onnx.load(INT8), []
+    model, named = onnx.load(INT8), []
     for tensor in [tensor for tensor in model.graph.initializer if tensor.name.endswith("_scale")]:
         right = onnx.numpy_helper.to_array(tensor).copy()
         tensor.CopyFrom(onnx.numpy_helper.from_array(right * np.float32(2), tensor.name))
         onnx.save(model, folder / "doubled.onnx")
         tensor.CopyFrom(onnx.numpy_helper.from_array(right, tensor.name))
-        keys = {"samples": samples, "tolerance": entry["tolerance"], "second_opinion": "none"}
-        measure(suite(folder, "doubled", triage=True, path="doubled.onnx", previous=FP32, **keys), statuses=(0, 1))
-        job = jobs_in(folder / "doubled")[-1]
-        layer = job["triage"]["jumps"][0]["node"] if job["cause"] == "mismatch" else None
-        caught.append((layer is not None, layer == _reader_of(tensor.name.removesuffix("_scale"))))
-    print(f"  of {len(caught)} scales, triage puts the right layer first for {sum(named for _, named in caught)}")
-    return [verdict("doubled scales that turn the gate red", sum(red for red, _ in caught), least=len(caught))]
-
-
-def _reader_of(weight):
-    return next(node.name for node in onnx.load(FP32).graph.node if weight in node.input)
+        measure([*suite(folder, "doubled", path="doubled.onnx", previous=FP32), "-k", "*::conversion"], statuses=(0, 1))
+        [job] = jobs_in(folder / "doubled")
+        named.append(job["cause"] == "conversion" and tensor.name.removesuffix("_scale") in job["message"])
+    return [verdict("doubled scales that are red, with their weight named", sum(named), least=len(named))]
 
 
 run_chosen(speed, memory, scales)

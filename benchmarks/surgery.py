@@ -41,7 +41,9 @@ class Surgery:
 
     def tail(self, change, shape=None):
         output = self.graph.output[0]
-        output.name = change(output.name)
+        for node in self.graph.node:
+            node.output[:] = ["unchanged" if name == output.name else name for name in node.output]
+        self.graph.node.append(helper.make_node("Identity", [change("unchanged")], [output.name]))
         if shape:
             output.CopyFrom(helper.make_tensor_value_info(output.name, onnx.TensorProto.FLOAT, shape))
 

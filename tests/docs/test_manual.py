@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import tutorial
+from onnxruntime.quantization import QuantType, quantize_dynamic
 from PIL import Image
 from release_models import RECURRENT, language, tokenizer, vision
 from support import DENSE, ROOT
@@ -61,7 +62,12 @@ def add_release_files(project):
     for name, model in {"vision": vision(), "language": language(), "recurrent": RECURRENT}.items():
         project.model(f"{name}.onnx", model)
     project.write("prompts.txt", "the cat sat\na dog\n")
+    project.write("pairs.csv", "question,answer\nthe cat,sat\na dog,sat on a mat\n")
     project.write("tokenizer.json", tokenizer())
+    shutil.copy(project.path / "language.onnx", project.path / "released")
+    quantize_dynamic(
+        project.path / "classifier.onnx", project.path / "classifier-int8.onnx", weight_type=QuantType.QUInt8
+    )
     (project.path / "photos").mkdir()
     Image.radial_gradient("L").save(project.path / "photos/glow.png")
 
@@ -77,7 +83,7 @@ def test_an_example_suite_is_green(project, name):
     project.model("decoder.onnx", decoder())
     for member in ("vision/a", "text/b", "text/c-draft"):
         project.model(f"zoo/{member}/model.onnx", DENSE)
-    if name.startswith("release"):
+    if name.startswith(("release", "samples", "conversions")):
         add_release_files(project)
     project.suite(EXAMPLES[name])
     if "data:" in EXAMPLES[name]:

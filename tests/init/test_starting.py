@@ -10,7 +10,7 @@ from suiterun.storage.cache import Cache
 pytestmark = pytest.mark.whole_run
 
 BAKED = "baked (float[batch, 2, 3] x) => (float[batch, 4] y) <int64[2] flat = {%s}> { [view] rows = Reshape (x, flat)\n y = MatMul (rows, w) }"
-BATCH, LENGTH = {"min": 1, "max": 4}, {"min": 1, "max": 32}
+BATCH, LENGTH = {"min": 1, "max": 4}, {"min": 1, "max": 512, "opt": 17}
 
 
 def uncarried():
@@ -25,7 +25,10 @@ def uncarried():
 MODELS = {
     "free-image": (
         vision("batch, channels, height, width"),
-        {"dims": {"batch": BATCH, "channels": 3, "height": 224, "width": 224}},
+        {
+            "dims": {"batch": BATCH, "channels": 3, "height": [97, 224], "width": [131, 224]},
+            "sweep": {"combine": "pairwise"},
+        },
     ),
     "flattened-image": (
         weighted(
@@ -40,22 +43,33 @@ MODELS = {
             "g (float[b1, t1, width] x, float[b2, t2, 1] gate) => (float[b1, t1, 2] y) { a = MatMul (x, m)\n y = Mul (a, gate) }",
             m=(5, 2),
         ),
-        {"dims": {"b1": BATCH, "b2": "b1", "t1": LENGTH, "t2": "t1", "width": 5}},
+        {
+            "dims": {"b1": BATCH, "b2": "b1", "t1": LENGTH, "t2": "t1", "width": 5},
+            "sweep": {"where": "t1 < 512 or b1 == 1"},
+        },
     ),
     "unnamed": (
         "g (float[?, 2] a, float[?, 3] b) => (float[?, 5] y) { y = Concat <axis = 1> (a, b) }",
         {"dims": {"a.0": BATCH, "b.0": "a.0"}},
     ),
-    "decoder": (language(merged=True), {"steps": 8, "dims": {"batch_size": BATCH, "sequence_length": LENGTH}}),
+    "decoder": (
+        language(merged=True),
+        {
+            "steps": 8,
+            "dims": {"batch_size": BATCH, "sequence_length": LENGTH | {"max": 57}},
+            "sweep": {"where": "sequence_length < 57 or batch_size == 1"},
+        },
+    ),
     "other-decoder": (
         uncarried(),
         {
             "dims": {
                 "batch_size": BATCH,
-                "sequence_length": LENGTH,
+                "sequence_length": LENGTH | {"max": 64},
                 "past_sequence_length": {"min": 0, "max": 16},
                 "total_length": "past_sequence_length + sequence_length",
             },
+            "sweep": {"where": "sequence_length < 64 or batch_size == 1 and past_sequence_length == 0"},
             "inputs": {"position_ids": {"arange": "past_sequence_length"}},
         },
     ),
@@ -100,3 +114,12 @@ def test_a_batch_size_that_is_baked_into_a_reshape_is_named(project):
         "a batch size of 2 is baked into the Reshape view"
     )
     assert "A batch size of 1 is baked into the Reshape view" in partly["triage"]["summary"]
+
+
+def test_init_names_a_model_for_its_folder_and_states_its_limits(project):
+    square = "g (float[n, 3, h, w] x) => (float[n, 3, h, w] y) { a = Conv (x, k)\n t = Transpose <perm = [0, 1, 3, 2]> (a)\n y = Add (a, t) }"
+    project.model("squares/onnx/model.onnx", weighted(square, k=(3, 3, 1, 1)))
+    project.model("tiny/model.onnx", language())
+    suite = project.command("init", "squares/onnx/model.onnx", "tiny/model.onnx").stdout
+    assert list(yaml.safe_load(suite)["models"]) == ["squares", "tiny"]
+    assert "takes only squares" in suite and "sequence_length up to 57, and refuses 58" in suite

@@ -153,3 +153,23 @@ def test_stable(project):
     assert {(job["status"], job["cause"]) for job in red.values()} == {("failed", "unstable")}
     assert red["stale"]["message"].startswith("in run 3 of 8 with the same inputs: y:")
     assert "bit for bit" in red["shaky-exact"]["message"] and "`max_growth` of 16.0 MiB" in red["leaky"]["message"]
+
+
+def test_stable_sees_memory_that_grows_with_each_shape_but_not_with_a_larger_one(project):
+    project.model("wide.onnx", "g (float[n, 40000] x) => (float[n, 40000] y) { y = Neg (x) }")
+    project.suite("""
+        targets: {cpu: {}, hoarding: {backend: rig, shapes: dynamic, options: {leak_by_shape: 1000000}}}
+        models:
+          m: {path: wide.onnx, reference: none, dims: {n: {min: 1, max: 40}}, sweep: {points: all}, stable: {runs: 2, max_growth: 16MiB}}
+    """)
+    [red] = [job for job in project.run().jobs.values() if job["cause"]]
+    assert (red["id"], red["cause"]) == ("m::hoarding::n=1", "unstable") and "over the 40 shapes" in red["message"]
+
+
+def test_a_fault_that_needs_padding_on_the_left_says_so(project):
+    graph = "g (int64[n, 6] attention_mask) => (int64[n] y) { y = %s }"
+    project.model("right.onnx", graph % "ReduceMax <axes = [1], keepdims = 0> (attention_mask)")
+    project.model("first.onnx", (graph % "Gather <axis = 1> (attention_mask, z)").replace(" {", " <int64 z = {0}> {"))
+    project.suite("models: {m: {path: first.onnx, reference: {path: right.onnx}, dims: {n: 8}, values: [wide]}}")
+    message = project.run().only["message"]
+    assert message.startswith("with padding on the left: ") and "only with padding on the left" in message

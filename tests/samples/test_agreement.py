@@ -41,7 +41,7 @@ def test_a_nan_counts_against_the_target():
 def test_an_accuracy_is_near_chance_if_shuffled_labels_would_give_it(labels, picks, near):
     tally = Tally(1)
     for label, pick in zip(labels, picks, strict=True):
-        tally.add(np.eye(3)[[pick]], np.eye(3)[[pick]], label)
+        tally.add(np.eye(3)[[pick]], np.eye(3)[[pick]], np.array([label]), None)
     assert tally.is_near_chance() == near
 
 

@@ -1,12 +1,15 @@
 """Jobs on real samples: agreement, accuracy, padding and the worst samples."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import yaml
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 from release_models import encoder, tokenizer
-from support import DENSE, DIVIDE, MINILM, ROOT, parse
+from support import DENSE, DIVIDE, ROOT, parse
 
 from suiterun.jobs.batch import BatchWork, run_batch
 from suiterun.jobs.streaming import Advanced
@@ -94,19 +97,18 @@ def test_a_quantized_classifier_is_gated_on_the_accuracies_that_numpy_gives(proj
 
 @pytest.mark.whole_run
 def test_the_shipped_gate_is_green_and_red_with_one_scale_doubled(project, hub):
-    text = (ROOT / "suites/release.yaml").read_text().replace("samples/", f"{ROOT}/suites/samples/")
-    int8 = MINILM.replace("model.onnx", "model_quantized.onnx")
-    with Cache(None) as cache:
-        with_scale_times(project, fetch(int8, None, cache), "onnx::MatMul_801_scale", 2)  # The one that shows least.
-    entry = text.partition("models:\n")[2].replace("minilm-int8:", "doubled:").replace(int8, "spoilt.onnx")
-    project.suite(f"{text}{entry}    second_opinion: none\n")
-    outcome = project.run(triage=True)
-    assert [job["cause"] for job in outcome.of("minilm-int8")] == [None, None, None]
-    failed = outcome.jobs["doubled::cpu::samples"]
-    assert (failed["cause"], failed["triage"]["jumps"][0]["node"]) == (
-        "mismatch",
-        "/encoder/layer.1/attention/self/key/MatMul",
+    text = (ROOT / "suites/release.yaml").read_text()
+    suite = yaml.safe_load(
+        text.replace(" samples/", f" {ROOT}/suites/samples/").replace(" models/", f" {ROOT}/suites/models/")
     )
+    with Cache(None) as cache:
+        int8 = fetch(suite["models"]["minilm-int8"]["path"], None, cache)
+        with_scale_times(project, int8, "onnx::MatMul_801_scale", 2)  # The one that shows least.
+    suite["models"]["doubled"] = suite["models"]["minilm-int8"] | {"path": "spoilt.onnx"}
+    project.suite(json.dumps(suite))
+    outcome = project.run("-k", "*-int8::*", "-k", "doubled::graph::*")
+    assert [job["id"] for job in outcome.jobs.values() if job["cause"]] == ["doubled::graph::conversion"]
+    assert "/encoder/layer.1/attention/self/key/MatMul" in outcome.jobs["doubled::graph::conversion"]["message"]
 
 
 @pytest.fixture
@@ -161,7 +163,7 @@ def test_the_other_outputs_keep_their_test_and_shuffled_labels_prove_nothing(pro
 def test_which_output_is_ranked_must_be_clear(project, scores):
     project.model("two.onnx", (PASSES_ON % "0, 0, 0").replace("logits", "first"))
     [(_, words)] = project.problems("models: {m: {path: two.onnx, tolerance: {agree: 0.9}}}")
-    assert "which output holds the classes' scores (first, doubled)" in words
+    assert "which output holds the classes' scores, or is to be measured (first, doubled)" in words
     [batch] = project.plan(
         "models: {m: {path: two.onnx, tolerance: {agree: 0.9, outputs: {doubled: {top: 2}}}}}"
     ).batches

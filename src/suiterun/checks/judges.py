@@ -14,7 +14,7 @@ from suiterun.checks.oracles import ReferenceFailed
 from suiterun.compare.outputs import Comparison, compare, shown_positions
 from suiterun.compare.positions import error_map
 from suiterun.compare.properties import Properties, broken_checks
-from suiterun.compare.rows import compare_rows
+from suiterun.compare.rows import Rows, compare_rows
 from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import InputError
 from suiterun.results.records import Cause, ErrorMap, Figures
@@ -45,7 +45,7 @@ class Verdict(Figures, frozen=True, gc=True):
     sizes: dict[str, tuple[float, float]] = msgspec.field(default_factory=dict)
     draw: int | None = None  # For a verdict on all the draws, the one to look at first.
     is_counted: bool = False  # It is about a share of many answers, and not about one.
-    ends_samples: bool = False  # It comes before all the samples have been counted.
+    rows: Rows | None = None  # The one batch of samples that it is about, where that is not the worst of them.
     unmeasured: str = ""  # Why the fixed default gave this objection, in place of a measurement.
     proves_nothing: bool = False  # That is because rounding explains too much.
 

@@ -103,7 +103,7 @@ class Dequantizer:
     def _replace(self, node: onnx.NodeProto, operands: list[str]) -> None:
         """Adds the nodes that stand for this one, if it is quantized."""
         op, given = node.op_type, attributes(node)
-        if op == "QuantizeLinear" and self._origin(operands[0]) is None:
+        if op == "QuantizeLinear" and operands[0] not in self._constants:
             self._quantize(operands[0], self._quantization(operands[1:3], given), node.output[0])
         elif op == "DequantizeLinear" and (operands[0] in self._real or self._origin(operands[0])):
             reader = next(iter(self._readers[node.output[0]]), None)
@@ -175,9 +175,7 @@ class Dequantizer:
         if self._origin(name) is None:
             raise CannotUndo(f"{name} holds quantized values that are neither weights nor rounded activations")
         if not self._restorer:
-            parts = [self._constant(own) for own in (quantization.scale, quantization.zero_point) if own is not None]
-            layout: dict[str, Any] = {"axis": quantization.axis, "block_size": quantization.block or None}
-            return self._add("DequantizeLinear", name, *parts, **(layout if quantization.scale.size > 1 else {}))
+            return self._decoded_in_each_run(name, quantization)
         if name not in self._constants and (node := self._producers[name]).op_type != "QuantizeLinear":
             if quantization.scale.size > 1:
                 raise CannotUndo(f"the weights of {name} are rearranged before their scales apply")
@@ -188,6 +186,20 @@ class Dequantizer:
         if key not in self._weights:
             self._weights[key] = self._restored(quantization.decoded(name, reader, self._stored(name)))
         return self._weights[key]
+
+    def _decoded_in_each_run(self, name: str, quantization: Quantization) -> str:
+        """Adds the arithmetic that decodes a weight. An old opset's DequantizeLinear takes only one scale."""
+        parts = [own for own in (quantization.zero_point, quantization.scale) if own is not None]
+        if quantization.block:
+            layout: dict[str, Any] = {"axis": quantization.axis, "block_size": quantization.block}
+            return self._add("DequantizeLinear", name, *map(self._constant, parts[::-1]), **layout)
+        shape, real = (
+            tuple(self._constants[self._origin(name) or ""].dims),
+            self._add("Cast", name, to=onnx.TensorProto.FLOAT),
+        )
+        for op, part in zip(("Sub", "Mul")[-len(parts) :], parts, strict=True):
+            real = self._add(op, real, self._constant(quantization.along(part, shape)))
+        return real
 
     def _stored(self, name: str) -> Array:
         """Returns a weight's quantized values. A file may hold them as floats, and round them when it is loaded."""

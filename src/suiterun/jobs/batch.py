@@ -194,8 +194,9 @@ class BatchChecks:
         if counting := [judge for judge in (ranked, loss) if judge]:
             self._counting[case.name] = counting
         # The loss sees every answer first, so that it is reported whichever judge objects.
-        first: list[Judge] = [*([Observer(loss.see)] if loss else []), *filter(None, [self._on_new_file])]
-        last = [BlamesFiles(loss, second_opinion)] if loss else []
+        first: list[Judge] = [Observer(loss.see)] if loss else []
+        last: list[Judge] = [BlamesFiles(loss, second_opinion)] if loss else []
+        last += [self._on_new_file] if self._on_new_file else []
         if isinstance(feeds, StreamedJob):
             streamed = [BlamesFiles(judge, second_opinion) for judge in feeds.judges(rounding, parties, ranked)]
             return [*first, *streamed, *last, *properties]

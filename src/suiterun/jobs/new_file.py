@@ -35,15 +35,25 @@ class OnNewFile:
         self._parties = Parties(
             own.load.target.name, self._reference, lambda: opinion, other_targets, self.measurer.noisy_outputs
         )
-        self._failure = ""
+        self._failure, self._objection = "", NO_OBJECTION
 
     def close(self) -> None:
         self._reference.close()
         self.measurer.close()
 
     def judge(self, answer: Answer) -> Verdict:
+        """Holds its first objection back until the last draw, so that the loss is still measured on all of them."""
         if answer.expected is None or self._spec.inputs.further_at(answer.draw):
             return NO_OBJECTION
+        if answer.draw == 0:
+            self._objection = NO_OBJECTION
+        if not self._objection.cause:
+            if not (verdict := self._judged(answer)).cause:
+                return verdict
+            self._objection = replace(verdict, draw=answer.draw, rows=answer.step.rows)
+        return self._objection if answer.draw == self._spec.inputs.draws - 1 else NO_OBJECTION
+
+    def _judged(self, answer: Answer) -> Verdict:
         step = answer.step._replace(for_reference=None)  # Both get the target's own state.
         try:
             expected = None if self._failure else self._reference.outputs_for(step)
@@ -61,7 +71,7 @@ class OnNewFile:
             return replace(verdict, message="", margin=None)
         verdict = SecondOpinion(self._rounding, self._rounding.fixed, self._parties).judge(own)
         words = f"that is against {self._reference.name} on the same file, {self._name}"
-        return replace(verdict, message=f"{verdict.message}\n{words}", ends_samples=True) if verdict.cause else verdict
+        return replace(verdict, message=f"{verdict.message}\n{words}") if verdict.cause else verdict
 
     @staticmethod
     def _loses_no_more(answer: Answer, own: Answer, verdict: Verdict) -> bool:

@@ -92,9 +92,7 @@ class StreamedJob:
         never_ran = draw == 0 and outcome.fault is not None and outcome.fault.phase != "run"
         is_at_a_draw = result.cause not in (None, "input") and draw >= 0 and not never_ran
         if self._samples:
-            failing = (
-                self._rows if is_at_a_draw and (result.cause != "mismatch" or outcome.verdict.ends_samples) else None
-            )
+            failing = self._rows if is_at_a_draw and result.cause != "mismatch" else outcome.verdict.rows
             message = f"{result.message}\nit was at {failing}" if failing else result.message
             result = replace(result, message=message, samples=self._samples.summary(failing))
         if not steps:

@@ -103,3 +103,13 @@ def cut_open(model: onnx.ModelProto, tensors: Mapping[str, tuple[int, int]]) -> 
         model,
         [onnx.helper.make_tensor_value_info(name, dtype, [None] * rank) for name, (dtype, rank) in tensors.items()],
     )
+
+
+def without_idle_casts(graph: onnx.GraphProto, traits: Traits) -> None:
+    """Leads readers past each Cast to a float's own type. With a cut behind one, ONNX Runtime may not load a graph."""
+    sources: dict[str, str] = {}
+    for node in graph.node:
+        node.input[:] = [sources.get(name, name) for name in node.input]
+        types = {traits.get(name, UNKNOWN).dtype for name in (*node.input, *node.output)}
+        if node.op_type == "Cast" and len(types) == 1 and types <= FLOAT_BITS.keys():
+            sources[node.output[0]] = node.input[0]

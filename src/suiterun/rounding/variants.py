@@ -125,7 +125,9 @@ class Variants:
         return proto
 
     def _make_cut(self, cuts: _Cuts) -> Model:
-        return self._save(self._cut_proto(cuts))
+        proto = self._cut_proto(cuts)
+        cutting.without_idle_casts(proto.graph, self._made)
+        return self._save(proto)
 
     def _make_exposed(self, fed: _Fed, precision: str) -> tuple[Model, list[str]]:
         inlined = _guarded(lambda: _inlined(self._copy()))

@@ -40,31 +40,38 @@ class TableText(Text, frozen=True):
             sample = self.sample(f"{os.path.basename(path)}[{number - 1}]", texts, encoded)
             label = classes.of_cell(row[-1], where) if self.label else None
             if isinstance(label, np.ndarray):
-                label = self._for_tokens(label, row[0], encoded, where)
+                words = [str(word) for word in row[0]] if isinstance(row[0], list) else texts[0].split()
+                label = _for_tokens(label, words, list(encoded.ids), tokenizer, where)
             yield sample._replace(label=label)
 
-    def _for_tokens(self, labels: Array, cell: Any, encoded: Any, where: str) -> Array:
-        """Returns a label for each token. A word's label goes to its first token."""
-        words = [str(word) for word in cell] if isinstance(cell, list) else str(cell).split()
-        tokens, is_text = np.full(len(encoded.ids), NO_LABEL), np.array(encoded.special_tokens_mask) == 0
-        is_cut = self.truncation is not None and len(tokens) == self.truncation.max_length
-        if len(labels) == len(words) and len(self.columns) == 1:
-            ends = np.array([end for _, end in encoded.offsets])
-            text, position, owners = _text_in(cell, "", where), 0, np.full(len(tokens), -1)
-            for place, word in enumerate(words):
-                position = text.index(word, position) + len(word)
-                owners[is_text & (owners < 0) & (ends <= position)] = place
-            is_first = (owners >= 0) & (owners != np.roll(owners, 1))
-            is_first[0] = owners[0] >= 0
-            tokens[is_first] = labels[owners[is_first]]
-        elif len(labels) == len(tokens) and not is_cut:
-            tokens[:] = labels
-        elif len(labels) == is_text.sum():
-            tokens[is_text] = labels
-        else:
-            has = f"{count(len(words), 'word')} and {count(int(is_text.sum()), 'token')}"
-            raise InputError(f"{where} has {count(len(labels), 'label')}, but {has}")
-        return tokens
+
+def _for_tokens(labels: Array, words: list[str], ids: list[int], tokenizer: Any, where: str) -> Array:
+    """Returns a label for each token. The `labels` are for the words, the tokens, or those that are not special."""
+
+    def plain(*texts: str) -> list[int]:
+        return list(tokenizer.encode(" ".join(texts), add_special_tokens=False).ids)
+
+    length = len(ids) - len(tokenizer.encode(words[0]).ids) + len(plain(words[0]))
+    text = plain(*words)[:length]
+    start = next((at for at in range(len(ids) - length + 1) if ids[at : at + length] == text), None)
+    found = np.full(len(ids), NO_LABEL)
+    if len(labels) == len(words) and start is not None:  # A word's label goes to its first token.
+        # After another word, a word may have other tokens than it has alone.
+        sizes = np.array(
+            [len(plain(words[0])), *(len(plain(*pair)) - len(plain(pair[0])) for pair in itertools.pairwise(words))]
+        )
+        firsts = np.cumsum(sizes) - sizes
+        is_kept = (sizes > 0) & (firsts < length)
+        found[start + firsts[is_kept]] = labels[is_kept]
+    elif len(labels) == len(ids):
+        found[:] = labels
+    elif len(labels) == length and start is not None:
+        found[start : start + length] = labels
+    else:
+        raise InputError(
+            f"{where} has {count(len(labels), 'label')}, but {count(len(words), 'word')} and {count(len(ids), 'token')}"
+        )
+    return found
 
 
 def _text_in(cell: Any, column: str, where: str) -> str:

@@ -89,7 +89,9 @@ def _from_csv(path: str, columns: Sequence[str]) -> Iterator[list[Any]]:
             pyarrow.csv.ReadOptions(
                 use_threads=False, skip_rows=header.lines, column_names=keys, block_size=4 * limits.LINE_CHARACTERS
             ),
-            pyarrow.csv.ParseOptions(header.delimiter, newlines_in_values=True, invalid_row_handler=short_row),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.delimiter, newlines_in_values=True, invalid_row_handler=short_row
+            ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pyarrow.string())),
         )
         for batch in reader:

@@ -45,7 +45,7 @@ class Text(SampleSource, frozen=True):
     def encoded(tokenizer: Any, texts: list[str], where: str) -> Any:
         """Tokenizes one text, or a pair."""
         try:
-            encoded = tokenizer.encode(*texts)
+            encoded = tokenizer.encode_batch([tuple(texts)])[0] if texts[1:] else tokenizer.encode(texts[0])
         except Exception as error:  # It raises the base class.
             raise InputError(f"{where} cannot be tokenized: {error}") from None
         if not len(encoded.ids):
