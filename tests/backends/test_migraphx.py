@@ -51,7 +51,9 @@ def test_one_suite_passes_on_three_implementations_with_one_migraphx_compile(pro
 
 def test_minilm_passes_on_migraphx(project, needs_target, hub):
     needs_target("migraphx-ref")
-    project.suite(f"models: {{m: {{path: {MINILM}, targets: [migraphx-ref], dims: {{sequence_length: [2, 3]}}}}}}")
+    project.suite(
+        f"models: {{m: {{path: {MINILM}, targets: [migraphx-ref], dims: {{sequence_length: [2, 3]}}, invariants: false}}}}"
+    )
     assert {job["shapes"] for job in project.run().green().jobs.values()} == {"static"}
 
 

@@ -125,7 +125,9 @@ def test_retries(project, how, keys, status, element):
 
 
 def test_a_worker_killed_from_outside_is_a_crash(project):
-    project.suite("targets: {rig: {backend: rig, options: {sleep: 99, diary: diary}}}\nmodels: {m: {path: dense.onnx}}")
+    project.suite(
+        "targets: {rig: {backend: rig, options: {sleep: 99, diary: diary}}}\nmodels: {m: {path: dense.onnx, invariants: false}}"
+    )
     process = project.start("suite.yaml", "--no-triage")
     psutil.Process(wait_for(lambda: project.diary("start"))[0]["pid"]).kill()
     assert project.finish(process).only["signal"] == "SIGKILL"

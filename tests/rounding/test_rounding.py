@@ -172,7 +172,8 @@ def test_a_huge_factor_proves_nothing(project):
 
 def test_a_changed_file_is_held_to_the_reference_unless_its_precision_is_given(project):
     pair(project, layers(start=models.ONE_CAST), layers())
-    assert project.run().only["cause"] == "mismatch"
+    job = project.run().only
+    assert job["cause"] == "mismatch" and "give that file as `previous`" in job["message"]
     pair(project, layers(start=models.ONE_CAST), layers(), "tolerance: measured, precision: fp16")
     project.run().green()
 
@@ -288,4 +289,4 @@ def test_int8_minilm_passes_against_itself_and_against_its_source(project, hub):
           itself: {{repeats: 3}}
           source: {{reference: {{path: "{MINILM}"}}, precision: int8, tolerance: measured}}
     """)
-    assert "pieces" in project.run().green().of("source")[0]["message"]
+    assert [job["case"] for job in project.run().green().of("source")][0] == "conversion"

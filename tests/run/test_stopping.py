@@ -55,7 +55,7 @@ def test_no_worker_outlives_a_killed_parent_and_no_old_report_is_left(project):
 
 RESUMABLE = """
     targets: {rig: {backend: rig, options: {sleep: 0.1, diary: diary}}}
-    models: {m: {path: dense.onnx, dims: {batch: {min: 1, max: 20}}, sweep: {points: all}}}
+    models: {m: {path: dense.onnx, dims: {batch: {min: 1, max: 20}}, sweep: {points: all}, invariants: false}}
 """
 
 

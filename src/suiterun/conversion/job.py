@@ -40,6 +40,7 @@ from suiterun.workers.slot import WorkerSlot
 
 _MOST_BATCHES, _MOST_STEPS, _ROWS = 4, 3, 3
 _MOST_SHOWN = 3
+_SECONDS_FOR_A_NODE = 300
 _NOTABLE, _HARMFUL = 0.001, 0.01  # Shares of an activation's values that are clipped.
 
 
@@ -59,6 +60,7 @@ class _Conversion:
         self._plan, self._source = self._spec.conversion, self._spec.reference.model
         self._new, self._old = self._spec.files or ("the file", "its source")
         self._session: RemoteSession | None = None
+        self._deadline: float | None = None
 
     def result(self) -> Result:
         case = self._batch.cases[0]
@@ -180,10 +182,11 @@ class _Conversion:
     def _run(self, model: Model, step: Step) -> Values:
         if self._session is None or self._session.spec.model is not model:
             self._session = RemoteSession(self._slot, self._load(model), self._spec.name, may_fall_back=True)
+            self._session.deadline = self._deadline
         return outputs_of(self._session, step)
 
     def _differs(self, undone: Model, step: Step, verdict: Verdict) -> Result:
-        node = None
+        node, self._deadline = None, time.monotonic() + _SECONDS_FOR_A_NODE
         with suppress(Fault, InputError):
             node = first_differing(undone, self._source, verdict.wrong[0], step, self._run, self._slot.cache)
         where = f"; the first node that differs is {node.label} ({node.op})" if node else ""

@@ -108,7 +108,8 @@ class Graph:
             if held and held + size > _VALUES_AT_ONCE:
                 yield names[start:index]
                 start, held = index, 0
-            held, largest = held + size, max(largest, size)
+            held += size
+            largest = largest if name in self.fixed else max(largest, size)  # A weight says nothing of the others.
         yield names[start:]
 
     def entering(self, nodes: Collection[int]) -> list[str]:

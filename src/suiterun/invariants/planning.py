@@ -81,8 +81,8 @@ def _mask(given: Placed[str] | bool | None, facts: Facts, diagnostics: Diagnosti
     masks = [name for name, kind in kinds.items() if len(kind.shape or ()) in (1, 2) and kind.dtype != "string"]
     if isinstance(given, Placed):
         diagnostics.expect("input with one or two axes", given, masks)
-    wanted = given.value if isinstance(given, Placed) else MASK
-    return next((name for name in masks if name == wanted or globs.matches(name, wanted)), None)
+        return next((name for name in masks if name == given.value or globs.matches(name, given.value)), None)
+    return MASK if MASK in masks else None
 
 
 def _can_decode_in_one_pass(inputs: InputSpec) -> bool:

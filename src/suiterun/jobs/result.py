@@ -58,6 +58,8 @@ def _message(outcome: Outcome, spec: JobSpec) -> str:
         message += "\nthe model file has changed since this data was recorded; `suiterun record --force` accepts that"
     if outcome.cause == "mismatch" and spec.recorded_on and (words := cpu_difference(spec.recorded_on, processor())):
         message += f"\n{words}"
+    if outcome.verdict.blame == "model" and outcome.cause == "mismatch" and _is_undeclared_conversion(spec):
+        message += "\nif it is a conversion of that file, give that file as `previous`"
     if draw < 0 and spec.stable:
         return f"{describe_run(draw, spec.stable)}: {message}"
     if further := inputs.further_at(draw):
@@ -67,6 +69,11 @@ def _message(outcome: Outcome, spec: JobSpec) -> str:
     if inputs.repeats == 1 or outcome.fault or (outcome.verdict.draw is not None and not inputs.steps):
         return message
     return f"{message} (draw {draw // (inputs.steps.count if inputs.steps else 1) + 1} of {inputs.repeats})"
+
+
+def _is_undeclared_conversion(spec: JobSpec) -> bool:
+    old = spec.reference.model.facts if spec.reference and not spec.conversion else None
+    return old is not None and not set(spec.load.model.facts.narrow) <= set(old.narrow)
 
 
 def _checkers_word(outcome: Outcome, spec: JobSpec, slot: WorkerSlot) -> str:

@@ -19,13 +19,15 @@ from suiterun.storage.cache import Cache
 def conversion_of(model_files: ModelFiles, tolerances: JobTolerances) -> Conversion | None:
     """Returns the conversion, if the model holds narrower types than `previous`.
 
-    A reference's file counts as `previous` where the suite gives no numbers, since none could then be measured.
+    A reference's file counts only where the suite says `precision: int8` and gives no numbers. Otherwise a Cast that
+    has crept into a file would excuse itself.
     """
     new, old = model_files.model, model_files.reference_model
     if old is None or model_files.cases.data or set(new.facts.narrow) <= set(old.facts.narrow):
         return None
     has_limits = any(own.has_numbers for own in tolerances.by_output.values())
-    return Conversion(has_limits) if model_files.settings.previous or not has_limits else None
+    is_declared = model_files.settings.precision == "int8" and not has_limits
+    return Conversion(has_limits) if model_files.settings.previous or is_declared else None
 
 
 def without_element_tests(tolerances: JobTolerances, model_files: ModelFiles, is_conversion: bool) -> JobTolerances:

@@ -12,7 +12,7 @@ from suiterun.results.records import Run
 #: The fields of `results` that may quote a runtime, an address or a setting.
 FREE_TEXT = frozenset({
     "message", "log", "warnings", "reason", "summary", "differences", "kind", "place", "shapes_reason",
-    "source", "reference_file", "command", "url", "runtime", "binding", "devices", "driver", "files",
+    "source", "reference_file", "command", "url", "runtime", "binding", "devices", "driver", "files", "new", "old",
 })  # fmt: skip
 _Value = TypeVar("_Value")
 
