@@ -166,7 +166,7 @@ def cost(folder):
 
         return run
 
-    taken = every_round(3, checked=night("checked", "{}"), unchecked=night("unchecked", "false"))
+    taken = every_round(2, checked=night("checked", "{}"), unchecked=night("unchecked", "false"))
     return [verdict("the nightly suite's time, against that without them", ratio(*taken.values()), most=1.15)]
 
 

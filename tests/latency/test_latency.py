@@ -17,7 +17,7 @@ def dense(project):
 def timed(project, sleep, keys, *flags):
     project.suite(f"""
         targets: {{rig: {{backend: rig, options: {{sleep: {sleep}}}}}, quick: {{backend: rig, options: {{sleep: 0.02}}}}}}
-        models: {{m: {{path: dense.onnx, targets: [rig], benchmark: {{runs: 9, warmup: 1, {keys}}}}}}}
+        models: {{m: {{path: dense.onnx, targets: [rig], invariants: false, benchmark: {{runs: 9, warmup: 1, {keys}}}}}}}
     """)
     return project.run(*flags).jobs["m::rig::batch=1::latency"]
 

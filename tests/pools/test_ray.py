@@ -80,7 +80,7 @@ def cluster(tmp_path_factory):
         "suite-folder/slow.yaml",
         f"""
         targets: {{gpu: {{backend: rig, vendor: nvidia, options: {{sleep: 1, diary: {project.path}/diary}}}}}}
-        defaults: {{path: dense.onnx, dims: {{batch: 30000}}}}  # Outputs of this size stay on their node, and go with it.
+        defaults: {{path: dense.onnx, dims: {{batch: 30000}}, invariants: false}}  # Outputs of this size stay on their node, and go with it.
         models: {{a: {{}}, b: {{}}, c: {{}}, d: {{}}, e: {{}}, f: {{}}, g: {{path: altered.onnx, dims: {{batch: 1}}, reference: {{path: dense.onnx}}}}}}
     """,
     )

@@ -289,4 +289,4 @@ def test_int8_minilm_passes_against_itself_and_against_its_source(project, hub):
           itself: {{repeats: 3}}
           source: {{reference: {{path: "{MINILM}"}}, precision: int8, tolerance: measured}}
     """)
-    assert [job["case"] for job in project.run().green().of("source")][0] == "conversion"
+    assert project.run().green().of("source")[0]["case"] == "conversion"

@@ -14,19 +14,30 @@ from suiterun.tensors import wire
 from suiterun.tensors.raw import Values
 
 
-def changed_by_runs(session: Session, first: Values, second: Values) -> dict[str, list[str]]:
-    """Makes two runs. Returns the inputs that the first one changes, and its outputs that change afterwards."""
-    memory = bytearray(b"".join(wire.encode({}, first)))
-    lent = np.frombuffer(memory, np.uint8)
-    in_use, feeds = weakref.ref(lent), wire.decode(lent.data)[1]
-    outputs = session.run(dict(feeds))
-    as_given = _contents(outputs)
-    inputs = _differing(_contents(first), _contents(feeds))
-    del lent, feeds
-    if in_use() is None:  # Nothing holds the inputs any more, so their memory would soon be used for others.
-        np.frombuffer(memory, np.uint8)[:] ^= 0xFF
-    session.run(second)
-    return {"inputs": inputs, "outputs": _differing(as_given, _contents(outputs))}
+class MemoryWatch:
+    """Watches the runs of one session for changes to their inputs, and to the outputs of the run before."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._earlier: tuple[Values, dict[str, bytes]] | None = None  # Outputs, and what they held at first.
+        self._memory = bytearray()  # Of their inputs, into which they may point.
+
+    def run(self, given: Values) -> tuple[dict[str, list[str] | None], Values]:
+        """Returns the names of what has changed, and a copy of the outputs. A first run has no earlier ones."""
+        memory = bytearray(b"".join(wire.encode({}, given)))
+        lent = np.frombuffer(memory, np.uint8)
+        in_use, feeds = weakref.ref(lent), wire.decode(lent.data)[1]
+        outputs = self._session.run(dict(feeds))
+        copies, earlier = copy.deepcopy(outputs), self._earlier
+        changed = {
+            "inputs": _differing(_contents(given), _contents(feeds)),
+            "outputs": _differing(earlier[1], _contents(earlier[0])) if earlier else None,
+        }
+        self._earlier, self._memory = (outputs, _contents(copies)), memory
+        del lent, feeds
+        if in_use() is None:  # Nothing holds the inputs any more, so their memory would soon be used for others.
+            np.frombuffer(memory, np.uint8)[:] ^= 0xFF
+        return changed, copies
 
 
 def _contents(values: Values) -> dict[str, bytes]:

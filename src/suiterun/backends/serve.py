@@ -36,6 +36,7 @@ class Server:
         self.backends: list[Backend] = []
         self.targets: list[dict[str, Any]] = []  # For each backend.
         self.session: Session | None = None
+        self.watch: callers.MemoryWatch | None = None
         self.session_target: dict[str, Any] = {}
         self.buffers: shared.SharedBuffers | None = None
         self.copier = Copier()
@@ -57,7 +58,7 @@ class Server:
         return {"runtime": runtime}, {}
 
     def load(self, request: dict[str, Any], _: Values) -> Reply:
-        self.session = None  # First, so that two models never share the device's memory.
+        self.watch = self.session = None  # First, so that two models never share the device's memory.
         self.session = session = self.backends[request["backend"]].load(LoadRequest(**request["model"]))
         self.session_target = self.targets[request["backend"]]
         reply: dict[str, Any] = {"warnings": list(session.warnings)}
@@ -68,8 +69,12 @@ class Server:
                 reply["left"] = [node for node in session.placement if node[0] != session.provider]
         return reply, {}
 
-    def run(self, _: dict[str, Any], feeds: Values) -> Reply:
+    def run(self, request: dict[str, Any], feeds: Values) -> Reply:
         assert self.session
+        if "watch" in request:
+            self.watch = self.watch or callers.MemoryWatch(self.session)
+            changed, outputs = self.watch.run(feeds)
+            return {"changed": changed}, outputs
         outputs, target = self.session.run(feeds), self.session_target
         return {"unread": target.unread_keys()} if isinstance(target, PluginTarget) else {}, outputs
 
@@ -94,10 +99,6 @@ class Server:
             with futures.ThreadPoolExecutor(threads) as pool:
                 samples = [sample for share in pool.map(timed, shares) for sample in share]
         return {"samples": samples, "wall": time.perf_counter() - start}, {}
-
-    def watch_memory(self, _: dict[str, Any], runs: Values) -> Reply:
-        assert self.session
-        return {"changed": callers.changed_by_runs(self.session, runs["first"], runs["second"])}, {}
 
     def call_together(self, request: dict[str, Any], values: Values) -> Reply:
         assert self.session

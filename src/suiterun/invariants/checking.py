@@ -1,7 +1,6 @@
 """Runs the pairs of one invariant, and decides whether a difference is the file's, the runtime's, or no fault."""
 
 import functools
-from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
@@ -66,25 +65,29 @@ class Checker:
         self.warnings: list[TypedWarning] = []
         self.held: list[Invariant] = []
 
-    def breaks(self, invariant: Invariant) -> Iterator[Break]:
-        """Yields each pair that breaks the invariant. Raises Fault where the target fails."""
-        has_held, problem = False, "no output follows it"
+    def breaks(self, invariant: Invariant) -> list[Break]:
+        """Returns the pairs that break the invariant, the plainest first. Raises Fault where the target fails."""
+        found: list[Break] = []
+        compared, outputs, problem = set[str](), set[str](), "no output follows it"
         try:
             for place, pair in enumerate(self._pairs.of(invariant, self._on_target)):
+                if pair.is_spare and compared and compared == outputs and not found:
+                    continue
                 try:
                     seen = self._compared(pair, self._on_target)
                 except CannotCheck as refusal:
                     problem = str(refusal)
                     continue
-                has_held |= bool(seen.predicted)
-                if seen.error and (found := self._weighed(seen, place)):
-                    yield found
+                compared, outputs = compared | seen.predicted.keys(), set(seen.second)
+                if seen.error and (own := self._weighed(seen, place)):
+                    found.append(own)
         except CannotCheck as reason:
-            has_held, problem = False, str(reason)
-        if has_held:
-            self.held.append(invariant)
-        else:
+            compared, problem = set(), str(reason)
+        if not (compared or found):
             self.warnings.append(TypedWarning("coverage", f"the invariant `{invariant}` was not checked: {problem}"))
+        elif not found:
+            self.held.append(invariant)
+        return sorted(found, key=lambda own: own.seen.pair.kind != "changed")
 
     def _compared(self, pair: Pair, run: Run) -> Compared:
         first, second = run(pair.first), run(pair.second)

@@ -1,7 +1,7 @@
 """The job `MODEL::TARGET::invariants`. It runs in the session of the model's other jobs, after them."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 from msgspec.structs import replace
@@ -25,7 +25,7 @@ from suiterun.storage.contents import Contents
 from suiterun.tensors.raw import Values
 from suiterun.text import agreeing, first_line, joined, shortened
 from suiterun.workers.faults import Fault
-from suiterun.workers.session import RemoteSession
+from suiterun.workers.session import Changed, RemoteSession
 
 
 class FirstInputs:
@@ -55,8 +55,9 @@ class TargetRuns:
         self._latest: list[tuple[Values, Values]] = []
         self.start: Step | None = None
         self.seconds = 0.0
+        self.changes: list[Changed] = []
 
-    def runner_for(self, step: Step) -> Runner:
+    def _runner_for(self, step: Step) -> Runner:
         """Returns the job's own runner, unless its model was compiled for ranges that leave out these shapes."""
         load, session = self._spec.load, self._runner.session
         shapes = {name: np.shape(value) for name, value in step.feeds.items() if name in load.ranges}
@@ -95,7 +96,9 @@ class TargetRuns:
             self._latest = [*self._latest[-3:], (step.feeds, answer.outputs)]
 
         check = Check(GivenFeeds([step]), judges=[Observer(keep), *judges])
-        [outcome] = run_checks([check], self.runner_for(step), self._retries)
+        runner = self._runner_for(step)
+        runner.session.changes = self.changes if "memory" in self._spec.invariants.checked else None
+        [outcome] = run_checks([check], runner, self._retries)
         self.seconds += outcome.seconds
         return outcome
 
@@ -121,24 +124,29 @@ def check_invariants(spec: JobSpec, case: Case, runner: Runner, sameness: Samene
 
 
 def _first_break(spec: JobSpec, checker: Checker, runs: TargetRuns) -> Verdict | None:
-    assert runs.start
-    if "memory" in spec.invariants.checked:  # First, while the model is loaded for these inputs.
-        if verdict := _misused_memory(runs.start, runs.runner_for(runs.start).session):
-            return verdict
-        checker.held.append("memory")
     for invariant in spec.invariants.checked:
         if invariant in ("shapes", "memory") or (invariant == "batch" and spec.invariants.has_one_row):
             continue
-        if found := next(checker.breaks(invariant), None):
-            return found.verdict
-    return None
+        if found := checker.breaks(invariant):
+            return _misused_memory(runs.changes) or found[0].verdict
+    if "memory" not in spec.invariants.checked:
+        return None
+    assert runs.start
+    for distance in (1, 2):  # It takes two runs in one session, which those so far may not have been.
+        if all(own.outputs is None for own in runs.changes):
+            with suppress(CannotCheck):
+                runs(other_values(runs.start, distance))
+    if not (verdict := _misused_memory(runs.changes)):
+        checker.held.append("memory")
+    return verdict
 
 
-def _misused_memory(start: Step, session: RemoteSession) -> Verdict | None:
-    changed = session.watch_memory(start.feeds, other_values(start).feeds, start.dims)
-    symptoms = [f"a run changes its own input {some(changed.inputs)}"] if changed.inputs else []
-    if changed.outputs:
-        symptoms.append(f"the output {some(changed.outputs)} of one run changes when the next one is made")
+def _misused_memory(changes: list[Changed]) -> Verdict | None:
+    inputs = dict.fromkeys(name for own in changes for name in own.inputs)
+    outputs = dict.fromkeys(name for own in changes for name in own.outputs or ())
+    symptoms = [f"a run changes its own input {some(inputs)}"] if inputs else []
+    if outputs:
+        symptoms.append(f"the output {some(outputs)} of one run changes when the next one is made")
     return broken("memory", symptoms, "runtime", "no file can do this") if symptoms else None
 
 

@@ -42,6 +42,7 @@ class Pair(NamedTuple):
     length: int
     span: slice
     rows: int = 1
+    is_spare: bool = False  # It runs only where the others leave an output out, or to word their break more plainly.
 
 
 class Pairs:
@@ -77,13 +78,13 @@ class Pairs:
             raise CannotCheck("its inputs have only one row")
         for dimension in batches:
             rows = sizes[dimension]
-            copies = self._step(self._taking(dimension, [rows - 1] * rows), f"row {rows} beside copies of itself")
-            words = f"row {rows} changes when its neighbours do"
-            yield Pair("batch", words, start, copies, "changed", dimension, rows, slice(rows - 1, rows))
             for row in (rows - 1, 0):
                 alone = self._step(self._taking(dimension, [row]), f"row {row + 1} alone")
                 words = f"row {row + 1} is not the same alone as in a batch of {rows}"
                 yield Pair("batch", words, start, alone, "cut", dimension, rows, slice(row, row + 1))
+            copies = self._step(self._taking(dimension, [rows - 1] * rows), f"row {rows} beside copies of itself")
+            words, last = f"row {rows} changes when its neighbours do", slice(rows - 1, rows)
+            yield Pair("batch", words, start, copies, "changed", dimension, rows, last, is_spare=True)
             if same_bits(copies.feeds, start.feeds):
                 raise CannotCheck("all the rows of its inputs are alike")
 
@@ -106,20 +107,27 @@ class Pairs:
             raise CannotCheck(f"{name} is not as long as {TOKENS}; give a decoder `steps`")
         if length < 2:
             raise CannotCheck("its inputs have only one position")
-        shown, rows = max(length * 5 // 8, 1), len(mask) if mask.ndim > 1 else 1
-        feeds = feeds | {name: np.broadcast_to(np.arange(length) < shown, mask.shape).astype(mask.dtype)}
-        others = {own: axis for own, axis in axes.items() if own != name}
-        padded = feeds | {own: _no_larger_than_shown(feeds[own], axis, shown) for own, axis in others.items()}
-        first, span = self._step(padded, f"{shown} positions, padded to {length}"), slice(shown)
-        changed = feeds | _taken(feeds, others, [*range(shown), *[0] * (length - shown)])
-        words = f"the answer changes when the positions that {name} hides do"
-        yield Pair(
-            "padding", words, first, self._step(changed, "other padding"), "changed", dimension, length, span, rows
-        )
         if isinstance(dimension, str):
-            cut = self._step(feeds | _taken(feeds, axes, list(range(shown))), f"{shown} positions, with no padding")
+            yield self._padded(axes, "cut")
+        yield self._padded(axes, "changed")._replace(is_spare=True)
+
+    def _padded(self, axes: dict[str, int], kind: Literal["changed", "cut"]) -> Pair:
+        name, feeds = self._spec.invariants.mask or "", self._start.feeds
+        mask, others = feeds[name], {own: axis for own, axis in axes.items() if own != name}
+        length, rows = mask.shape[-1], len(mask) if mask.ndim > 1 else 1
+        shown = max(length * 5 // 8, 1)
+        feeds = feeds | {name: np.broadcast_to(np.arange(length) < shown, mask.shape).astype(mask.dtype)}
+        padded = feeds | {own: _no_larger_than_shown(feeds[own], axis, shown) for own, axis in others.items()}
+        if kind == "cut":
+            second = self._step(feeds | _taken(feeds, axes, list(range(shown))), f"{shown} positions, with no padding")
             words = f"the answer for {shown} positions changes when they are padded to {length}"
-            yield Pair("padding", words, first, cut, "cut", dimension, length, span, rows)
+        else:
+            second = self._step(
+                feeds | _taken(feeds, others, [*range(shown), *[0] * (length - shown)]), "other padding"
+            )
+            words = f"the answer changes when the positions that {name} hides do"
+        first = self._step(padded, f"{shown} positions, padded to {length}")
+        return Pair("padding", words, first, second, kind, self._axes[name][-1], length, slice(shown), rows)
 
     def _token_axes(self, mask: str) -> dict[str, int]:
         """Finds the axis of positions in each input that has one: by its name, or else by its place and size."""

@@ -28,10 +28,10 @@ class Timing(NamedTuple):
 
 
 class Changed(NamedTuple):
-    """The inputs that a run has changed, and its outputs that changed after it."""
+    """The inputs that a run has changed, and the outputs of the run before, if there was one."""
 
     inputs: list[str]
-    outputs: list[str]
+    outputs: list[str] | None
 
 
 class RemoteSession:
@@ -51,6 +51,7 @@ class RemoteSession:
         self.earlier_models: list[str] = []  # What the worker had loaded before this session.
         self.deadline: float | None = None  # On the monotonic clock. It cuts every limit short.
         self.confirms_memory = False  # Its runner tries again in a fresh worker, if a used one goes over the limit.
+        self.changes: list[Changed] | None = None  # Given a list, it has its runs watched, and adds to that.
         self.least_threads = 1
         self.loads = 0
         self.placement = Placement()  # Of the last load.
@@ -127,13 +128,16 @@ class RemoteSession:
         if self.ahead and self.ahead[0][0] is feeds:
             self._running = self.ahead.popleft()[1]
         else:
-            self._running = self._send("run", {"op": "run"}, self.spec.limits.timeout, cast_for(self.spec, feeds))
+            request = {"op": "run"} if self.changes is None else {"op": "run", "watch": True}
+            self._running = self._send("run", request, self.spec.limits.timeout, cast_for(self.spec, feeds))
 
     def receive(self) -> Values:
         ticket, self._running = self._running, None
         assert ticket
         reply, outputs = self._receive(ticket)
         self.run_seconds, self.run_bytes, self._unread = reply["seconds"], ticket.size, reply.get("unread", ())
+        if self.changes is not None and "changed" in reply:
+            self.changes.append(Changed(**reply["changed"]))
         self._confirm_weights()
         return outputs
 
@@ -147,13 +151,6 @@ class RemoteSession:
         timeout = self.spec.limits.timeout + (runs + warmup) * self.run_seconds * 10 * threads
         reply, _ = self._receive(self._send("run", request, timeout, cast_for(self.spec, feeds)))
         return Timing(reply["samples"], reply["wall"], reply["peak"])
-
-    def watch_memory(self, first: Values, second: Values, dims: dict[str, int]) -> Changed:
-        """Makes two runs of one shape, and says what they have changed that they should not."""
-        self.load(first, dims)
-        runs = {"first": cast_for(self.spec, first), "second": cast_for(self.spec, second)}
-        reply, _ = self._receive(self._send("run", {"op": "watch_memory"}, 2 * self.spec.limits.timeout, runs))
-        return Changed(**reply["changed"])
 
     def call_together(self, feeds: list[Values], runs: int) -> list[list[Values]]:
         """Has one thread for each of the feeds make so many runs, all at once. Returns each thread's answers."""

@@ -94,7 +94,7 @@ class _Search:
             closing(Sameness(spec, slot, measurer)) as sameness,
             closing(Checker(spec, start, TargetRuns(spec, Runner(session)), sameness, slot)) as checker,
         ):
-            if not (breaks := list(checker.breaks(invariant))):
+            if not (breaks := checker.breaks(invariant)):
                 return None
             # Where one run is a part of the other, their sizes tell which values inside the graph belong together.
             found = next((own for own in breaks if own.seen.pair.kind == "cut"), breaks[0])
