@@ -27,13 +27,13 @@ lint: $(VENV)/with-dev
 	$(VENV)/bin/lint-imports --no-cache --no-logo
 
 benchmarks: $(VENV)/with-dev $(VENV)/with-bench
-	status=0; for name in verdicts inputs hunt release speed scaling noise; do $(VENV)/bin/python benchmarks/$$name.py || status=1; done; exit $$status
+	status=0; for name in verdicts inputs invariants conversions hunt upgrades release speed scaling noise; do $(VENV)/bin/python benchmarks/$$name.py || status=1; done; exit $$status
 
 environment: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --editable '.[text,tables,webgpu,openvino$(CUDA)]'
+	$(VENV)/bin/pip install --quiet --editable '.[text,tables,packages,webgpu,openvino$(CUDA)]'
 	touch $@
 
 $(VENV)/with-%: $(VENV)/installed

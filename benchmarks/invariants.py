@@ -131,7 +131,7 @@ def _planted(folder, faults, keys_for):
     for fault, names in faults.items():
         for name, kind in [(own, kind) for own in names for kind in kinds_of(own)]:
             fault(surgery := Surgery(converted(name, kind)))
-            path = converted(name, kind).with_name("faulty.onnx")
+            path = converted(name, kind).with_name("planted.onnx")
             surgery.save(path)
             failed = [job for job in _jobs(folder, name, path, keys_for(name)) if job["cause"] == "invariant"]
             path.unlink()

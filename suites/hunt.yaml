@@ -6,6 +6,7 @@ targets:
   cpu: {}
   migraphx-ref: {optional: true}
   webgpu: {optional: true}
+  openvino-cpu: {optional: true}
 
 models:
   hunt:
@@ -20,4 +21,5 @@ known_failures:
   - known-failures/hunt.yaml
   # What a runtime says that it cannot do misleads nobody. The hunt is for wrong answers and crashes.
   - {match: "hunt/*::migraphx-ref::*", cause: [unsupported, load, run], strict: false, reason: refused with an error}
+  - {match: "hunt/*::openvino-cpu::*", cause: [unsupported, load, run], strict: false, reason: refused with an error}
   - {match: "hunt/*::webgpu::*", cause: [unsupported, load, run, fallback], strict: false, reason: refused or left to the CPU}

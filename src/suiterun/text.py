@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_DIAGNOSTIC = re.compile(r"(error|exception)\b[^:\s]*: *\S", re.IGNORECASE)
+_ONLY_FAILED = re.compile(r"^error\b|\b(failed|failure|errors?|exit (code|status) -?\d+)\W*$|^failed\b", re.IGNORECASE)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -25,6 +27,22 @@ def shortened(text: str, most: int) -> str:
 
 def first_line(text: str, most: int = 300) -> str:
     return shortened(text.partition("\n")[0], most)
+
+
+def telling_line(message: str, most: int = 300) -> str:
+    """Returns the line of a message that gives its reason. A compiler's first line often says only that it failed."""
+    lines = [line.strip() for line in message.splitlines() if line.strip()] or [""]
+    if any(line.startswith("Traceback (most recent call last)") for line in lines):
+        return shortened(lines[-1], most)
+    if _says_little(lines[0]):
+        diagnostics = (line for line in lines[1:] if _DIAGNOSTIC.search(line))
+        wordy = (line for line in lines[1:] if not _says_little(line))
+        return shortened(next(diagnostics, None) or next(wordy, None) or " ".join(lines), most)
+    return shortened(lines[0], most)
+
+
+def _says_little(line: str) -> bool:
+    return line.endswith(":") or len(line.split()) < 3 or (_ONLY_FAILED.search(line) is not None and ": " not in line)
 
 
 def duration(seconds: float) -> str:

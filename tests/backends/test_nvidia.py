@@ -26,7 +26,6 @@ from suiterun.triage.upstream.script import write_script
 from suiterun.workers import probe, spawn
 from suiterun.workers.devices import Device
 from suiterun.workers.faults import Fault
-from suiterun.workers.scripts import run_script
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
@@ -317,5 +316,5 @@ def test_a_reproducers_script_gives_a_plugin_the_same_gpu(machine, rtx):
     assert "ort_plugins.py" in write_script(evidence, binding, 1).files
     confirm(evidence, machine.slot, 60)
     machine.slot.device = replace(machine.slot.device, bus_id="0000:ff:00.0")
-    ending = run_script(machine.slot, session.spec.target, (str(evidence.folder / "reproduce.py"),), 60, {})
+    ending = machine.slot.run_script(session.spec.target, (str(evidence.folder / "reproduce.py"),), 60, {})
     assert "is this worker's GPU, at 0000:ff:00.0" in ending.printed

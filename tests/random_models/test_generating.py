@@ -13,7 +13,7 @@ import pytest
 from suiterun.random_models import export
 from suiterun.random_models.export import grow_graph, make_model, to_model
 from suiterun.random_models.source import OPERATORS
-from suiterun.random_models.values import FREE
+from suiterun.random_models.values import FREE, FREE_SIZES
 
 pytestmark = pytest.mark.xdist_group("generating")  # So that the graphs are grown once.
 
@@ -35,7 +35,7 @@ def test_graphs_pass_the_strict_checker_at_the_first_attempt(graphs):
     for graph in graphs:
         model = to_model(graph)
         onnx.checker.check_model(model, full_check=True)
-        assert model.ir_version <= 10
+        assert model.ir_version <= 13
 
 
 def test_every_operator_appears(graphs):
@@ -48,7 +48,7 @@ def test_graphs_vary_in_length_opset_and_free_size(graphs):
     assert set(range(1, 13)) <= set(lengths) <= set(range(1, 14))
     assert 0.28 < (lengths[1] + lengths[2] + lengths[3]) / len(graphs) < 0.4
     assert 0.15 < sum(map(has_free_size, graphs)) / len(graphs) < 0.25
-    assert {graph.opset for graph in graphs} == set(range(13, 22))
+    assert {graph.opset for graph in graphs} == set(range(13, 27))
 
 
 def test_nothing_is_dead_or_constant(graphs):
@@ -56,8 +56,8 @@ def test_nothing_is_dead_or_constant(graphs):
         needed = {value.name for value in graph.outputs}
         for node in reversed(graph.nodes):
             assert needed & set(node.outputs), node
-            assert set(node.inputs) - {"", *graph.constants}, node
-            needed.update(node.inputs)
+            assert set(node.reads) - {"", *graph.constants}, node
+            needed.update(node.reads)
         assert {*graph.constants, *(value.name for value in graph.inputs)} <= needed
         assert len({node.name for node in graph.nodes}) == len(graph.nodes)
 
@@ -140,9 +140,26 @@ def test_a_runtime_gives_the_declared_shapes_and_stays_within_the_spans(graphs):
 
     for graph in graphs[:400]:
         session = onnxruntime.InferenceSession(to_model(graph).SerializeToString(), options)
-        for free_size in range(1, 9) if has_free_size(graph) else [1]:
+        for free_size in FREE_SIZES[not graph.may_be_empty :] if has_free_size(graph) else [1]:
             results = session.run(None, {value.name: draw(value, free_size) for value in graph.inputs})
             for value, result in zip(graph.outputs, results, strict=True):
                 assert (result.dtype.name, result.shape) == (value.dtype, shape_at(value, free_size))
                 slack = 0.01 * (1 + value.span.magnitude)
-                assert value.span.low - slack <= float(result.min()) <= float(result.max()) <= value.span.high + slack
+                assert (
+                    (value.span.low - slack <= result.astype(float)) & (result.astype(float) <= value.span.high + slack)
+                ).all()
+
+
+def test_graphs_have_loops_with_no_trips_computed_shapes_tiles_and_empty_sizes(graphs):
+    loops = [(graph, node) for graph in graphs for node in graph.nodes if node.operator == "Loop"]
+    assert {0, 1, 4} <= {int(graph.constants[node.inputs[0]]) for graph, node in loops}
+    computed = [
+        node
+        for graph in graphs
+        for node in graph.nodes
+        if node.operator == "Reshape" and node.inputs[1] not in graph.constants
+    ]
+    assert len(computed) >= 3
+    assert {127, 128, 129, 257} <= {size for graph in graphs for value in graph.inputs for size in value.shape}
+    free = [graph for graph in graphs if has_free_size(graph)]
+    assert 0.5 < sum(graph.may_be_empty for graph in free) / len(free) < 0.95

@@ -2,6 +2,8 @@
 
 sleep          seconds that a run takes
 load_sleep     seconds that each load but the first takes
+load_takes     seconds that every load takes
+holds          bytes that a session holds
 leaves_all     every node is said to be left on the CPU
 trace          the text of its profile
 stretch        a factor by which each run is drawn out, with the processor kept busy
@@ -94,6 +96,8 @@ class RigSession(Session):
         if self.options.get("blurts") == "load":
             raise RuntimeError(blurted(options))
         self.warnings = [blurted(options)] if self.options.get("blurts") == "remark" else []
+        time.sleep(self.options.get("load_takes", 0))
+        self.held = b"x" * self.options.get("holds", 0)
         if "load_sleep" in self.options:
             time.sleep(self.options["load_sleep"] if loaded else 0)
             loaded.append(self.graph)

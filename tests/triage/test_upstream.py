@@ -20,7 +20,7 @@ from suiterun.triage.upstream import Evidence, write_report
 from suiterun.triage.upstream.report import shows
 from suiterun.triage.upstream.tolerances import script_tolerances
 from suiterun.workers.faults import Aborted
-from suiterun.workers.scripts import Ending, run_script
+from suiterun.workers.programs import Ending
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
@@ -74,7 +74,7 @@ def rerun(evidence, slot, **values):
     """The script's ending, with some of its values replaced."""
     path = evidence.folder / "values.npz"
     np.savez(path, **(dict(np.load(path)) | values))
-    return run_script(slot, evidence.load.target, (str(evidence.folder / "reproduce.py"),), 30, {})
+    return slot.run_script(evidence.load.target, (str(evidence.folder / "reproduce.py"),), 30, {})
 
 
 def imported(folder):
@@ -242,11 +242,11 @@ def test_a_script_ends_with_its_time_or_its_slot(project, slot):
     target = project.plan("models: {m: {path: m.onnx}}").batches[0].target
     note = project.path / "pid"
     sleeper = ("-c", f"import os, time; print(os.getpid(), file=open({str(note)!r}, 'w'), flush=True); time.sleep(60)")
-    assert run_script(slot, target, ("-c", "import time; time.sleep(60)"), 0.1, {}).status is None
+    assert slot.run_script(target, ("-c", "import time; time.sleep(60)"), 0.1, {}).status is None
     with closing(WorkerSlot(slot.cache)) as own:
         threading.Thread(target=lambda: (wait_for(lambda: note.exists() and note.read_text()), own.abort())).start()
         with pytest.raises(Aborted):
-            run_script(own, target, sleeper, 30, {})
+            own.run_script(target, sleeper, 30, {})
     assert not psutil.pid_exists(int(note.read_text()))
 
 

@@ -37,6 +37,15 @@ class Runtime:
 
 
 @dataclass(frozen=True)
+class Signature:
+    """An input or an output, as the model declares it."""
+
+    dtype: str | None  # NumPy's name for the type of its elements.
+    shape: Sequence[int | str | None] | None  # A free axis has its name, or None. It is None if the rank is unknown.
+    is_tensor: bool = True  # Otherwise it is a sequence, a map or an optional.
+
+
+@dataclass(frozen=True)
 class LoadRequest:
     path: str
     outputs: dict[str, int | None]  # Each output's rank, in the graph's order.
@@ -52,6 +61,9 @@ class LoadRequest:
     shares_cores: bool = False  # The reference computes at the same time, so idle threads should not spin.
     # Of those in `ranges`, the ones whose every size the model itself declares.
     fixed_inputs: Sequence[str] = field(default_factory=list)
+    # For plugins, in the graph's order. The inputs are those that a run feeds.
+    input_signatures: dict[str, Signature] = field(default_factory=dict)
+    output_signatures: dict[str, Signature] = field(default_factory=dict)
 
 
 class Session(ABC):

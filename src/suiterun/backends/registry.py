@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -74,7 +75,27 @@ def backend_names() -> list[str]:
     return [*BUILT_IN, *entry_points("suiterun.backends")]
 
 
+def plugin_file(backend: str) -> str:
+    """Returns the file of a backend that is named as `file.py:Class`, and an empty string for any other."""
+    file, _, name = backend.rpartition(":")
+    return file if file.endswith(".py") and name.isidentifier() else ""
+
+
+def _class_in(file: str, name: str) -> type[Backend]:
+    spec = importlib.util.spec_from_file_location("suiterun_plugin", file)
+    assert spec and spec.loader
+    sys.path.append(os.path.dirname(file))  # Last, so that a file named after its runtime does not hide that.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    found = getattr(module, name, None)
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise RuntimeError(f"{file} has no subclass of suiterun.backends.Backend that is called {name}")
+    return found
+
+
 def backend_class(name: str) -> type[Backend]:
+    if file := plugin_file(name):
+        return _class_in(file, name.rpartition(":")[2])
     if name in BUILT_IN:
         module, attribute = BUILT_IN[name].backend_class.split(":")
         return cast("type[Backend]", getattr(importlib.import_module(module), attribute))

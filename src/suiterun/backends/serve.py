@@ -19,7 +19,16 @@ from typing import Any
 import numpy as np
 
 from suiterun.backends import callers, registry
-from suiterun.backends.api import Backend, CannotCarry, LoadRequest, NoAdapter, NotInstalled, Session, Unsupported
+from suiterun.backends.api import (
+    Backend,
+    CannotCarry,
+    LoadRequest,
+    NoAdapter,
+    NotInstalled,
+    Session,
+    Signature,
+    Unsupported,
+)
 from suiterun.tensors import shared, wire
 from suiterun.tensors.copying import Copier
 from suiterun.tensors.raw import Values
@@ -59,7 +68,10 @@ class Server:
 
     def load(self, request: dict[str, Any], _: Values) -> Reply:
         self.watch = self.session = None  # First, so that two models never share the device's memory.
-        self.session = session = self.backends[request["backend"]].load(LoadRequest(**request["model"]))
+        fields = request["model"]
+        for side in fields.keys() & {"input_signatures", "output_signatures"}:
+            fields[side] = {name: Signature(*own) for name, own in fields[side].items()}
+        self.session = session = self.backends[request["backend"]].load(LoadRequest(**fields))
         self.session_target = self.targets[request["backend"]]
         reply: dict[str, Any] = {"warnings": list(session.warnings)}
         if session.placement is not None:
@@ -163,12 +175,14 @@ def _failure(error: Exception) -> dict[str, Any]:
     }
     kind = next((name for base, name in kinds.items() if isinstance(error, base)), "failed")
     text = str(error).strip() or type(error).__name__
+    if type(error) in (KeyError, AssertionError) and error.args:  # Their words alone may be just a name.
+        text = f"{type(error).__name__}: {text}"
     if error.__cause__ and str(error.__cause__) not in text:
         text += f": {error.__cause__}"
     return {
         "error": text.encode(errors="replace").decode(),
         "kind": kind,
-        "reason_in_log": getattr(error, "reason_in_log", False),
+        "reason_in_log": getattr(error, "reason_in_log", not str(error)),
     }
 
 

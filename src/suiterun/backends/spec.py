@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from types import MappingProxyType
 from typing import Any, Literal
@@ -10,6 +10,7 @@ from typing import Any, Literal
 from suiterun.backends.scripting import ScriptParts, ScriptRequest
 
 Vendor = Literal["nvidia", "amd", "any", "none"]
+PassesWith = Callable[..., bool]
 
 #: The keys of a target that only some runtimes take.
 RUNTIME_KEYS = ("device", "provider", "optimization", "session", "libraries", "engine_cache", "min_offload")
@@ -30,16 +31,18 @@ class TargetSettings:
     session: dict[str, Any] = field(default_factory=dict)
     libraries: tuple[str, ...] = ()
     python: str = ""
+    packages: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     engine_cache: bool = False
     vendor: Vendor = "none"
 
     def for_backend(self) -> dict[str, Any]:
         """All that decides its answers, as a `Backend` gets it. Two targets that are equal in this are one."""
-        return {name: getattr(self, name) for name in _BACKENDS_KEYS}
+        keys = {name: getattr(self, name) for name in _BACKENDS_KEYS}
+        return keys | {"packages": self.packages} if self.packages else keys
 
 
-_BACKENDS_KEYS = [key.name for key in fields(TargetSettings) if key.name not in ("engine_cache", "vendor")]
+_BACKENDS_KEYS = [key.name for key in fields(TargetSettings) if key.name not in ("engine_cache", "vendor", "packages")]
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Spec:
             "registered or supported",
         ),
     )
+    #: An expression for its error about a model whose opset or IR version is newer than itself.
+    too_new = "(?!)"
     #: An expression for the errors after which nothing works in that process again.
     device_errors = r"CUDA|CUDNN|CUBLAS|\bHIP|\bhip[A-Z]|rocblas|MIOpen|[Dd]evice.{0,10}lost|[Oo]ut of memory"
 
@@ -101,6 +106,16 @@ class Spec:
     def compiles(self, target: TargetSettings) -> bool:
         """Whether it is told the sizes to come."""
         return True
+
+    def needed_settings(
+        self, target: TargetSettings, threads: int, passes_with: PassesWith
+    ) -> Iterator[tuple[str, str]]:
+        """Yields the settings that a failure needs, each with its value. Triage tries `shapes` by itself.
+
+        `passes_with(key=value)` runs the failing model with other keys. The runtime was given so many `threads`.
+        """
+        if target.precision != "fp32" and "fp32" in (self.precisions(target) or ()) and passes_with(precision="fp32"):
+            yield "precision", target.precision
 
     def may_leave_nodes(self, target: TargetSettings) -> bool:
         """Whether it can hand some of a graph to the CPU, so that `min_offload` applies."""

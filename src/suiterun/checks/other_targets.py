@@ -79,7 +79,7 @@ class OtherTargets:
 
 
 def _is_plain_evaluator(target: Target) -> bool:
-    return target.backend == EVALUATOR and not target.python
+    return target.backend == EVALUATOR and not (target.python or target.packages)
 
 
 def _session(slot: WorkerSlot, load: LoadSpec) -> RemoteSession:

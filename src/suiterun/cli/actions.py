@@ -29,6 +29,8 @@ from suiterun.run.suites import SuiteRuns
 from suiterun.sources.finding import model_at
 from suiterun.suite.loader import suite_of_models
 
+_CANNOT_BE_TESTED = 125  # As `git bisect run` reads it.
+
 
 def perform(request: Request, signals: Signals) -> int:
     """Returns the exit status."""
@@ -36,6 +38,8 @@ def perform(request: Request, signals: Signals) -> int:
         return _run(request, signals)
     if request.command == "record":
         return _record(request, signals)
+    if request.command == "bisect":
+        return _bisect(request, signals)
     with signals.interrupting():
         return _ENDING_AT_ONCE[request.command](request) or 0
 
@@ -43,8 +47,28 @@ def perform(request: Request, signals: Signals) -> int:
 def _run(request: Request, signals: Signals) -> int:
     pools = PoolChoice(request.workers, request.ray, _wait_for_debugger if request.debug else None)
     with closing(Progress(request.verbose)) as progress:
-        green = SuiteRuns(request, pools, signals.stop, progress.show).run(signals.interrupting)
+        runs = SuiteRuns(request, pools, signals.stop, progress.show)
+        green = runs.run(signals.interrupting)
+    if request.skip_status and runs.unstarted:
+        say(f"{some(runs.unstarted)} did not start, so the exit status is {_CANNOT_BE_TESTED}", "yellow")
+        return signals.stop.exit_status(_CANNOT_BE_TESTED)
     return signals.stop.exit_status(0 if green else 1)
+
+
+def _bisect(request: Request, signals: Signals) -> int:
+    from suiterun.bisecting import Bisection, NotFound
+
+    with open_cache(request) as cache:
+        try:
+            found = Bisection(request, cache, signals.stop, say).first_bad()
+        except NotFound as reason:
+            say(str(reason), "red", error=True)
+            return 1
+    if found.passed_over:
+        say(f"It may have begun in {some(found.passed_over, 12)}, which could not be tested.", "yellow")
+    say(f"The last good release of {request.package} is {found.last_good}, and the first bad one is:")
+    deliver(found.version)
+    return 0
 
 
 def _wait_for_debugger(pid: int) -> None:
@@ -165,7 +189,8 @@ def _baseline(request: Request) -> None:
 
 def _report(request: Request) -> int:
     results = tuple(map(Path, request.results))
-    run = rewrite(results, as_path(request.out), as_path(request.history), request.strict, request.report_url)
+    against = read_results(Path(request.against)) if request.against else None
+    run = rewrite(results, as_path(request.out), as_path(request.history), request.strict, request.report_url, against)
     summarize(run)
     return 0 if run.green else 1
 

@@ -108,10 +108,24 @@ def baseline(results: str, **given: Any) -> Request:
 @flags.out
 @flags.history
 @flags.strict
+@flags.against
 @flags.report_url
 def report(**given: Any) -> Request:
     """Write the reports again, merging shards."""
     return Request("report", **given)
+
+
+@suiterun.command()
+@click.argument("source", metavar="SUITE.yaml | MODEL.onnx")
+@click.option("--package", required=True, metavar="NAME", help="The package whose releases are tried.")
+@click.option("--good", required=True, metavar="VERSION", help="A release on which the jobs pass.")
+@click.option("--bad", required=True, metavar="VERSION", help="A later one on which they fail.")
+@flags.choosing
+@flags.workers
+@flags.caching
+def bisect(source: str, **given: Any) -> Request:
+    """Find the first release of a package on which some jobs fail."""
+    return Request("bisect", sources=(source,), **given)
 
 
 def mistyped_command(arguments: list[str]) -> str | None:

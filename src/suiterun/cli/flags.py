@@ -106,6 +106,9 @@ tags = click.option("--tag", "tags", multiple=True, metavar="TAG", help="Only mo
 out = click.option("--out", type=PATH, metavar="DIR", help="Where the reports go. Default: reports/NAME.")
 history = click.option("--history", type=PATH, metavar="FILE", help="The history of runs, an SQLite file.")
 strict = click.option("--strict", is_flag=True, help="Every warning is a failure.")
+against = click.option(
+    "--against", type=PATH, metavar="RESULTS.json", help="Be red only for what is worse than in this earlier run."
+)
 report_url = click.option(
     "--report-url", metavar="URL", default="", help="Where the output folder is published, for links to it."
 )
@@ -141,6 +144,8 @@ running = _options(
     click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster; `local` starts one."),
     click.option("--fail-fast", is_flag=True, help="Stop at the first failure."),
     strict,
+    against,
+    click.option("--skip-status", is_flag=True, help="Exit with 125 if a target does not start, for `git bisect run`."),
     click.option("-v", "--verbose", is_flag=True, help="Print a line for each job."),
     click.option("--max-time", type=DURATION, help="Stop, and write the reports, after this long."),
     click.option("--no-triage", is_flag=True, help="Do not narrow failures."),

@@ -12,7 +12,7 @@ from suiterun.jobs.batch import Shown
 from suiterun.jobs.streaming import Advanced
 from suiterun.results.records import Result
 from suiterun.run.coordinator import Began, Ended, Narrowing, RunEvent, Unreported
-from suiterun.text import duration, first_line, printable
+from suiterun.text import duration, printable, telling_line
 
 _MOST_FAILURES = 300
 _FIRST_BEAT_SECONDS, _LONGEST_SILENCE = 10.0, 60.0
@@ -72,7 +72,7 @@ class Progress:
         is_news = job.red and job.cause not in ("unavailable", "cancelled") and self._failing <= _MOST_FAILURES
         if self._verbose or is_news:
             has_reason = job.cause not in (None, "unavailable")
-            why = f" ({job.cause}: {first_line(job.known or job.message, 160)})" if has_reason else ""
+            why = f" ({job.cause}: {telling_line(job.known or job.message, 160)})" if has_reason else ""
             self._line(f"[{self._done}/{self._total}] {job.status} {job.id}{why}", _COLOURS[job.status])
 
     def _beat(self, ended: threading.Event) -> None:

@@ -21,12 +21,16 @@ def explain(message: str) -> None:
     say(message, error=True)
 
 
+def _words(arguments: list[str]) -> list[str]:
+    return [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+
+
 def _split(arguments: list[str]) -> tuple[list[str], Path | None]:
     """The words that may name files, and --out. It works from the bare arguments, since the mistake may be in them."""
-    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    words = _words(arguments)
     flagged = {value: flag for flag, value in itertools.pairwise(words)}
     out = next((Path(value) for value, flag in flagged.items() if flag == "--out"), None)
-    files = [word for word in words if flagged.get(word) not in ("--out", "--history", "--cache-dir")]
+    files = [word for word in words if flagged.get(word) not in ("--out", "--history", "--cache-dir", "--against")]
     return [word for word in files if not word.startswith("-")], out
 
 
@@ -42,7 +46,17 @@ def refuse_run(arguments: list[str], message: str) -> None:
     for source in suites or models[:1]:
         name = _declared_name(source) if suites else Path(os.path.abspath(source)).stem
         folders[output_folder(name, out, several)] = name
-    _leave_refusals(folders, message)
+    _leave_refusals(folders, message, spared=_baselines(arguments))
+
+
+def _baselines(arguments: list[str]) -> set[str]:
+    """The file that --against names. It may be in the output folder, and must outlast a mistake in the command."""
+    named = [value for flag, value in itertools.pairwise(_words(arguments)) if flag == "--against"]
+    return {os.path.realpath(_results_in(path)) for path in named}
+
+
+def _results_in(source: str) -> Path:
+    return Path(source, "results.json") if os.path.isdir(source) else Path(source)
 
 
 def refuse_unknown_word(word: str, arguments: list[str], message: str) -> None:
@@ -58,7 +72,7 @@ class _Named(msgspec.Struct):
 def refuse_merge(arguments: list[str], message: str) -> None:
     files, out = _split(arguments)
     folders = {out: "suiterun"} if out else {}
-    inputs = {source: Path(source, "results.json") if os.path.isdir(source) else Path(source) for source in files}
+    inputs = {source: _results_in(source) for source in files}
     for source, results in () if out else inputs.items():
         folders |= {folder: folder.name for folder in made_from(source, ROOT.glob("*/"))}
         try:
@@ -67,7 +81,7 @@ def refuse_merge(arguments: list[str], message: str) -> None:
         except (OSError, ValueError, RecursionError):
             if results.name == "results.json" and results.parent.is_dir() and _in_default_place(results.parent):
                 folders[results.parent] = results.parent.name
-    _leave_refusals(folders, message, spared={os.path.realpath(results) for results in inputs.values()})
+    _leave_refusals(folders, message, spared={*map(os.path.realpath, inputs.values()), *_baselines(arguments)})
 
 
 def _in_default_place(folder: Path) -> bool:

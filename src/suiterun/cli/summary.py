@@ -8,6 +8,7 @@ from suiterun.report import overview
 from suiterun.report.coverage import coverage
 from suiterun.report.gates import gate_tables
 from suiterun.report.news import News, news
+from suiterun.report.upgrades import upgrades
 from suiterun.results.records import INVARIANTS_JOB, Run
 from suiterun.results.warnings import warnings_of
 from suiterun.text import duration, first_line, shortened
@@ -18,6 +19,11 @@ _WORST_SAMPLES = 5
 
 def summarize(run: Run) -> None:
     _gates(run)
+    compared = upgrades(run)
+    for upgrade in compared:
+        say(f"\n{upgrade.title}: {upgrade.counts}", "red" if upgrade.regressed else "green")
+        for remark in upgrade.remarks:
+            say(f"  {remark}.")
     groups = overview.failure_groups(run)
     for group in groups[:_MOST_LISTED]:
         job = group.lead
@@ -25,7 +31,7 @@ def summarize(run: Run) -> None:
         say(
             f"\n{job.status.upper()} {overview.title(group)}: {job.cause} ({count(len(group.jobs), 'job')}{new})", "red"
         )
-        lines = [job.triage.summary] if job.triage else []
+        lines = overview.against_others(run, group) + ([job.triage.summary] if job.triage else [])
         is_one_model = all(other.model == job.model for other in group.jobs)
         which = "" if job.samples and is_one_model else f"{job.case if is_one_model else job.id}: "
         lines.append(which + shortened(job.message, 1200))
@@ -37,6 +43,9 @@ def summarize(run: Run) -> None:
         say(textwrap.indent("\n".join(lines), "  "))
     if len(groups) > _MOST_LISTED:
         say(f"\n...and {len(groups) - _MOST_LISTED:,} more bugs or groups of failures, in the reports", "red")
+    for upgrade in [own for own in compared if own.fixed]:
+        where = f" on {upgrade.fixed[0].target}" if len(compared) > 1 else ""
+        say(f"\nFIXED{where}: {some(upgrade.fixed_lines(), _MOST_LISTED, '; ')}", "green")
     for error in run.errors:
         say(f"\nERROR {error.message}", "red")
     say("")

@@ -150,8 +150,12 @@ def is_sound(figure: object) -> bool:
 def add_latency(database: sqlite3.Connection, suite: str, job: Result) -> tuple[str, ...]:
     assert job.benchmark
     key = suite, job.id, job.benchmark.hardware, job.benchmark.measured
-    values = (*key, job.benchmark.median_ms, job.cause == "slow")
+    values = (*key, job.benchmark.median_ms, job.cause in ("slow", "memory"))
     database.execute("INSERT OR IGNORE INTO latencies VALUES (?, ?, ?, ?, ?, ?, 0)", values)
+    if own := job.benchmark.startup:
+        database.execute(
+            "INSERT OR IGNORE INTO startups VALUES (?, ?, ?, ?, ?, ?)", (*key, own.load_ms, own.peak_bytes)
+        )
     return key
 
 

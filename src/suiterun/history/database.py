@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from suiterun.history import changes
 from suiterun.history.changes import Trends, add_latency, is_sound
 from suiterun.history.nights import facts_of
 from suiterun.results.bug_signature import is_same_bug
-from suiterun.results.records import Bug, Origin, Result, Run
+from suiterun.results.records import Bug, Origin, Result, Run, Startup, Usual
 from suiterun.results.warnings import TypedWarning, warned
 
 FORMAT = 1
@@ -39,8 +40,13 @@ _MIGRATIONS = (
     """CREATE TABLE IF NOT EXISTS margins (
         suite TEXT, scope TEXT, model TEXT, target TEXT, run INTEGER, margin REAL,
         PRIMARY KEY (suite, scope, model, target, run)) WITHOUT ROWID""",
+    """CREATE TABLE IF NOT EXISTS startups (
+        suite TEXT, job TEXT, hardware TEXT, measured TEXT, load_ms REAL, peak_bytes REAL,
+        PRIMARY KEY (suite, job, hardware, measured)) WITHOUT ROWID""",
 )
-_NIGHTS = "SELECT hardware, median_ms, slow, accepted FROM latencies WHERE suite = ? AND job = ? ORDER BY measured"
+_NIGHTS = """
+    SELECT hardware, median_ms, slow, accepted, load_ms, peak_bytes FROM latencies
+    LEFT JOIN startups USING (suite, job, hardware, measured) WHERE suite = ? AND job = ? ORDER BY measured"""
 
 
 class HistoryError(UsageError):
@@ -107,7 +113,7 @@ def append_bugs(path: Path, run: Run, patience: float = 60) -> Run:
         return replace(run, bugs=with_changes(database, run, found[0])) if found else run
 
 
-def latency_baselines(path: Path, suite: str, jobs: Iterable[str]) -> dict[str, dict[str, float]]:
+def latency_baselines(path: Path, suite: str, jobs: Iterable[str]) -> dict[str, dict[str, Usual]]:
     """Returns a baseline for each job and hardware: the median of its first good nights since one was last accepted.
 
     The latest nights would not do, since a slowdown of a few percent a night would never be caught. Too few nights give
@@ -116,22 +122,34 @@ def latency_baselines(path: Path, suite: str, jobs: Iterable[str]) -> dict[str, 
     found = {}
     with _transaction(path) as database:
         for job in jobs:
-            nights: dict[str, list[float]] = {}
-            vouched_for = set()
-            for hardware, median, slow, accepted in database.execute(_NIGHTS, (suite, job)):
-                if not is_sound(median):
-                    continue
-                if accepted:
-                    nights[hardware] = [median]
-                    vouched_for.add(hardware)
-                elif not slow:
-                    nights.setdefault(hardware, []).append(median)
-            found[job] = {
-                hardware: statistics.median(ms[:_BASELINE_NIGHTS])
-                for hardware, ms in nights.items()
-                if len(ms) >= FEWEST_NIGHTS or hardware in vouched_for
-            }
+            nights: dict[str, list[_Night]] = {}
+            for hardware, median, slow, accepted, load, peak in database.execute(_NIGHTS, (suite, job)):
+                night = _Night(median, (load, peak) if is_sound(load) and is_sound(peak) else None, bool(accepted))
+                if is_sound(median) and accepted:
+                    nights[hardware] = [night]
+                elif is_sound(median) and not slow:
+                    nights.setdefault(hardware, []).append(night)
+            found[job] = {hardware: _usual(own) for hardware, own in nights.items() if _are_enough(own)}
     return found
+
+
+class _Night(NamedTuple):
+    median_ms: float
+    startup: tuple[float, float] | None
+    is_accepted: bool
+
+
+def _are_enough(nights: list[_Night]) -> bool:
+    return len(nights) >= FEWEST_NIGHTS or any(night.is_accepted for night in nights)
+
+
+def _usual(nights: list[_Night]) -> Usual:
+    usual = Usual("history", statistics.median(night.median_ms for night in nights[:_BASELINE_NIGHTS]))
+    started = [night for night in nights if night.startup][:_BASELINE_NIGHTS]
+    if not _are_enough(started):
+        return usual
+    load, peak = map(statistics.median, zip(*(night.startup or () for night in started), strict=True))
+    return replace(usual, startup=Startup(load, int(peak)))
 
 
 def accept_as_baseline(path: Path, suite: str, jobs: Iterable[Result]) -> None:
@@ -165,14 +183,14 @@ def with_changes(database: sqlite3.Connection, run: Run, number: int) -> list[Bu
     for bug in run.bugs or ():
         own = [(jobs[job], found.origin) for job in bug.jobs if (found := jobs[job].triage) and found.origin]
         is_known = any(
-            target == bug.target and is_same_bug(origin, other) for target, other in earlier for _, origin in own
+            target == job.target and is_same_bug(origin, other) for target, other in earlier for job, origin in own
         )
         # Where no earlier run was narrowed, only the jobs can tell.
         is_known |= not earlier and any(job.change == "same" for job, _ in own)
         bugs.append(replace(bug, change=("same" if is_known else "new") if has_past else None))
         for job, origin in own:
             model = run.models[job.model]
-            row = run.suite, bug.target, msgspec.json.encode(replace(origin, size=0)).decode(), number, job.id
+            row = run.suite, job.target, msgspec.json.encode(replace(origin, size=0)).decode(), number, job.id
             digest = model.digest if model.source.startswith("random://") else ""
             database.execute("INSERT OR IGNORE INTO bugs VALUES (?, ?, ?, ?, ?, ?)", (*row, digest))
     return bugs

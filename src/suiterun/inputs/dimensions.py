@@ -101,7 +101,7 @@ class Dimensions:
         if others and (shared := self.shared()):
             own[SHARED] = shared
         else:
-            own |= {name: Dimension.of([self.usual.get(name, 1)]) for name in others}
+            own |= {name: Dimension.of(self.usual.get(name, (1,))) for name in others}
             self.unbound, others = [name for name in others if name not in self.usual], []
         where = self.sweep.where.value if self.sweep.where else None
         applies = where is not None and self.used.issuperset(names_in(where))

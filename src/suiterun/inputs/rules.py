@@ -41,7 +41,7 @@ class InputRules:
         self.rules: dict[str, InputRule] = {}
         self.ranged: dict[str, Dimension] = {}  # By a `shape`.
         self.implied: dict[str, int] = {}  # By the size of a value, a file or an image.
-        self.usual: dict[str, int] = {}  # For a decoder's or a random model's, where the suite gives none.
+        self.usual: dict[str, tuple[int, ...]] = {}  # For a decoder or a random model, where the suite gives none.
         self.emptied: set[str] = set()  # Those of a decoder's cache, which starts at 0.
         self.superseded: set[str] = set()  # The model's names for axes that follow another.
         self.expressions: list[Placed[str]] = []

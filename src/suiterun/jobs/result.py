@@ -1,5 +1,6 @@
 """Turns a check's outcome into a job's result."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -27,6 +28,8 @@ def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stan
         draw=draw if draw is not None and spec.inputs.further_at(draw) else None,
         files=spec.files if outcome.verdict.blame == "model" and outcome.cause != "invariant" else (),
         log=outcome.log if outcome.cause else "",
+        wrong=outcome.verdict.wrong if outcome.cause else (),
+        threads=slot.threads if outcome.cause else None,
         retries=outcome.earlier_tries,
         flaky=bool(outcome.earlier_tries) and not outcome.cause,
         **(outcome.figures | {"judged": judged}),
@@ -35,6 +38,8 @@ def result_of(outcome: Outcome, batch: Batch, case: Case, slot: WorkerSlot, stan
         result = warned(result, *outcome.warnings, *of_kind("coverage", _left_out(outcome, spec, judged)))
     if (fault := outcome.fault) and fault.cause != "cancelled" and outcome.cause != "reference":
         result = replace(result, phase=fault.phase, signal=fault.signal)
+        if spec.is_random and re.search(spec.load.target.runtime_spec.too_new, fault.message):
+            return replace(result, status="skipped", message="the random model's opset is newer than the runtime")
     if outcome.placement is None:
         return result
     return replace(

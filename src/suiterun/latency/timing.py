@@ -21,9 +21,11 @@ from suiterun.errors import InputError
 from suiterun.feeds import feeds_of
 from suiterun.invariants.sameness import Sameness
 from suiterun.latency.callers import wrong_answers
-from suiterun.results.records import Cause, Latency, Result
+from suiterun.latency.startup import FEWEST_LOADS, MOST_LOADS, broken_limits, start_up, typical
+from suiterun.results.records import Cause, Latency, Result, Startup, Usual
 from suiterun.spec.job import Batch, Benchmark, Case
 from suiterun.tensors.raw import Values
+from suiterun.text import agreeing, joined
 from suiterun.workers.cpu import processor
 from suiterun.workers.faults import Fault
 from suiterun.workers.session import RemoteSession, Timing
@@ -37,7 +39,8 @@ _MEASUREMENTS = 3
 
 class LatencyWork(Struct, frozen=True):
     batch: Batch
-    baselines: dict[str, dict[str, float]]  # Job id to hardware to milliseconds.
+    baselines: dict[str, dict[str, Usual]]  # By job id, and then by hardware.
+    why_no_baseline: str = "the history has too few runs of this job on this hardware"
 
 
 class Interval(NamedTuple):
@@ -63,6 +66,7 @@ class _Samples(Struct):
 
 
 class _Limit(NamedTuple):
+    key: str
     measured: Interval
     most: float
     words: str
@@ -102,25 +106,26 @@ class _Timer:
 
     def job(self, case: Case) -> Result:
         batch, started = self.work.batch, time.monotonic()
-        baseline = None if self.rival else self.work.baselines.get(batch.job_id(case), {}).get(self.hardware)
+        usual = None if self.rival else self.work.baselines.get(batch.job_id(case), {}).get(self.hardware)
+        baseline = usual.median_ms if usual else None
         feeds = feeds_of(self.spec.inputs, case, self.slot.cache.contents)
         step = feeds.step(0)
+        startup, theirs, broken = self._startups(step, usual) if self.plan.limits_startup else (None, None, {})
         for measurement in range(_MEASUREMENTS):
             if measurement:  # Two processes can differ by luck, as can two moments.
                 self.slot.close()
             samples = self._measure(step, baseline)
-            broken = [limit.words for limit in self._limits(samples, baseline) if limit.measured.low > limit.most]
-            if not broken:
+            if not (slow := [limit for limit in self._limits(samples, baseline) if limit.measured.low > limit.most]):
                 break
-        figures = self._figures(samples, baseline)
+        broken |= {own.key: f"{own.words} (over the limit in {_MEASUREMENTS} measurements running)" for own in slow}
+        figures = replace(self._figures(samples, usual), startup=startup, baseline_startup=theirs, broken=tuple(broken))
         cause: Cause | None = None
         if message := self._wrong_answers(feeds):
             cause = "unstable"
         elif broken:
-            cause, message = "slow", f"{'; '.join(broken)} (over the limit in {_MEASUREMENTS} measurements running)"
-        elif self.plan.max_slowdown and not self.rival and baseline is None:
-            cause = "no-baseline"
-            message = "`max_slowdown` was not judged: the history has too few runs of this job on this hardware"
+            cause, message = "memory" if [*broken] == ["max_memory_ratio"] else "slow", "; ".join(broken.values())
+        elif unjudged := self._unjudged(figures):
+            cause, message = "no-baseline", f"{unjudged} not judged: {self.work.why_no_baseline}"
         device = self.slot.device
         return replace(
             batch.result(case, cause, message),
@@ -129,6 +134,28 @@ class _Timer:
             host=self.slot.host,
             device=device.label if device else None,
         )
+
+    def _unjudged(self, figures: Latency) -> str:
+        """Returns the ratios that lack a baseline, as the subject of a sentence."""
+        keys = [] if figures.baseline else ["max_slowdown"]
+        keys += [] if figures.baseline_startup else ["max_load_slowdown", "max_memory_ratio"]
+        given = [f"`{key}`" for key in keys if getattr(self.plan, key)]
+        return f"{joined(given)} {agreeing(len(given), 'was', 'were')}" if given else ""
+
+    def _startups(self, step: Step, usual: Usual | None) -> tuple[Startup, Startup | None, dict[str, str]]:
+        """Returns the typical start of each side, and the broken limits. The two sides take turns."""
+        ours, rivals, name = [], [], self.plan.rival_name if self.rival else "the baseline"
+        self.slot.close()
+        for number in range(1, MOST_LOADS + 1):
+            ours.append(start_up(self.own, step))
+            if self.rival:
+                with _as_baseline(name):
+                    rivals.append(start_up(self.rival, step))
+            theirs = typical(rivals) if rivals else usual.startup if usual else None
+            broken = dict(broken_limits(self.plan, ours, theirs, name)) if theirs else {}
+            if number >= FEWEST_LOADS and not broken:
+                break
+        return typical(ours), theirs, broken
 
     def _wrong_answers(self, feeds: Feeds) -> str:
         with closing(Sameness(self.spec, self.slot)) as sameness:
@@ -182,14 +209,18 @@ class _Timer:
         own, plan = median_interval(samples.own), self.plan
         median = f"the median is {own.median * 1000:.3g} ms"
         if plan.max_latency:
-            yield _Limit(own, plan.max_latency, f"{median}, over `max_latency` of {plan.max_latency * 1000:g} ms")
+            yield _Limit(
+                "max_latency", own, plan.max_latency, f"{median}, over `max_latency` of {plan.max_latency * 1000:g} ms"
+            )
         if plan.max_slowdown and (plan.against or baseline):
             ratio = median_interval(samples.ratios or [sample * 1000 / (baseline or 1) for sample in samples.own])
             other = f"{plan.rival_name}'s" if plan.against else f"the baseline of {baseline:.3g} ms"
             words = f"{median}, {ratio.median:.2f} times {other} ({ratio.low:.2f} to {ratio.high:.2f})"
-            yield _Limit(ratio, plan.max_slowdown, f"{words}, over `max_slowdown` of {plan.max_slowdown:g}")
+            yield _Limit(
+                "max_slowdown", ratio, plan.max_slowdown, f"{words}, over `max_slowdown` of {plan.max_slowdown:g}"
+            )
 
-    def _figures(self, samples: _Samples, baseline: float | None) -> Latency:
+    def _figures(self, samples: _Samples, usual: Usual | None) -> Latency:
         def ms(seconds: float) -> float:
             return round(float(seconds) * 1000, 5)
 
@@ -197,8 +228,8 @@ class _Timer:
         baseline_name, slowdown = None, None
         if against:
             baseline_name, slowdown = self.plan.rival_name, statistics.median(samples.ratios)
-        elif baseline:
-            baseline_name, slowdown = "history", ms(own.median) / baseline
+        elif usual:
+            baseline_name, slowdown = usual.name, ms(own.median) / usual.median_ms
         return Latency(
             runs=len(samples.own),
             threads=self.plan.threads,
@@ -216,7 +247,7 @@ class _Timer:
             hardware=self.hardware,
             measured=datetime.now(UTC).isoformat(),
             baseline=baseline_name,
-            baseline_ms=ms(statistics.median(samples.rival)) if against else baseline,
+            baseline_ms=ms(statistics.median(samples.rival)) if against else usual.median_ms if usual else None,
             slowdown=slowdown and round(slowdown, 4),
         )
 

@@ -42,7 +42,7 @@ class Cases:
         settings: ModelSettings,
         diagnostics: Diagnostics,
         contents: Contents,
-        usual_size: int | None = None,
+        usual_sizes: tuple[int, ...] = (),
     ) -> None:
         self.contents = contents
         self.data, self.settings, self.diagnostics = data, settings, diagnostics
@@ -52,8 +52,8 @@ class Cases:
             if settings.steps
             else None
         )
-        if usual_size:
-            rules.usual.update(dict.fromkeys(free_dimensions(facts), usual_size))
+        if usual_sizes:
+            rules.usual.update(dict.fromkeys(free_dimensions(facts), usual_sizes))
         self.dimensions = Dimensions(rules, settings, diagnostics)
         seed, sweep = DEFAULT_SEED if settings.seed is None else settings.seed, self.dimensions.sweep
         self.inputs = InputSpec(facts, rules.rules, seed, 1 if data else settings.repeats or 1, steps=steps)

@@ -70,6 +70,7 @@ def build_batch(name: str, model_files: ModelFiles, target: Target, context: Con
         retries=settings.retries or 0,
         retry_on=(*ALWAYS_RETRIED, *(settings.retry_on or ())),
         unsized=tuple(cases.dimensions.unbound),
+        is_random=model_files.is_random,
         tags=settings.tags,
         warnings=(*cases.warnings, *of_kind("unused", unused)),
     )
@@ -208,6 +209,10 @@ def _benchmark(model_files: ModelFiles, target: Target, context: Context) -> Ben
         return replace(
             benchmark, against=_load_spec(model_files.rival_model, target, model_files), against_previous=True
         )
+    if baseline := context.suite.targets.get(target.against):
+        return replace(benchmark, against=_load_spec(model_files.rival_model, baseline, model_files))
+    if any(own.against == target.name for own in context.suite.targets.values()):  # It is what the ratios go by.
+        return replace(benchmark, max_slowdown=None, max_load_slowdown=None, max_memory_ratio=None)
     return benchmark
 
 

@@ -15,6 +15,7 @@ from suiterun.spec.job import Batch, Case
 from suiterun.structure.checks import WorkerlessJob
 from suiterun.suite.keys import ModelKeys
 from suiterun.suite.known import KnownFailures
+from suiterun.suite.loader import Suite
 
 #: The most cases in a batch. It is fixed, so that the order inside each session never depends on the machine.
 BATCH_SIZE = 256
@@ -35,6 +36,7 @@ class Plan:
     is_whole: bool = True  # No filter or shard has left jobs out.
     fail_on: tuple[WarningKind, ...] = ()  # For the warnings of the run itself.
     jobs_fail_on: dict[tuple[str, str], tuple[WarningKind, ...]] = field(default_factory=dict)  # By model and target.
+    baselines: dict[str, str] = field(default_factory=dict)  # The target that each tested one is `against`.
 
     @property
     def batches(self) -> list[Batch]:
@@ -75,21 +77,36 @@ class Selection:
     def has_tag(self, tags: tuple[str, ...]) -> bool:
         return not self.tags or not set(tags).isdisjoint(self.tags)
 
-    def keeps(self, target: str, tags: tuple[str, ...]) -> bool:
-        return self.has_tag(tags) and (not self.targets or target in self.targets)
-
-    def apply(self, units: list[Batch | WorkerlessJob], suite: str) -> list[Batch | WorkerlessJob]:
+    def apply(self, units: list[Batch | WorkerlessJob], suite: Suite) -> list[Batch | WorkerlessJob]:
         """Filters the jobs, cuts the sweeps into batches, and adds the latency jobs."""
         models = (unit.spec.name if isinstance(unit, Batch) else unit.model for unit in units)
-        wanted = job_names.matcher(self.patterns, suite, set(models)) if self.patterns else None
+        wanted = job_names.matcher(self.patterns, suite.name, set(models)) if self.patterns else None
+        wanted = wanted and _with_baselines(wanted, suite)
+        targets = suite.with_baselines(self.targets)
         chosen: list[Batch | WorkerlessJob] = []
         for unit in units:
+            target, tags = (unit.target_name, unit.spec.tags) if isinstance(unit, Batch) else (unit.target, unit.tags)
+            if not self.has_tag(tags) or (targets and target not in targets):
+                continue
             if isinstance(unit, Batch):
-                if self.keeps(unit.target_name, unit.spec.tags):
-                    chosen += _cut(unit, wanted)
-            elif self.keeps(unit.target, unit.tags) and (wanted is None or wanted(unit.id)):
+                chosen += _cut(unit, wanted)
+            elif wanted is None or wanted(unit.id):
                 chosen.append(unit)
         return chosen
+
+
+def _with_baselines(wanted: Callable[[str], bool], suite: Suite) -> Callable[[str], bool]:
+    """Widens a choice of jobs to their baselines, without which they cannot be judged."""
+    needed_by: dict[str, list[str]] = {}
+    for name in suite.targets:
+        for baseline in suite.with_baselines([name])[1:]:
+            needed_by.setdefault(baseline, []).append(name)
+
+    def is_wanted(job: str) -> bool:
+        model, target, case = job.split("::", 2)
+        return any(wanted(f"{model}::{own}::{case}") for own in (target, *needed_by.get(target, ())))
+
+    return is_wanted if needed_by else wanted
 
 
 def _may_match(pattern: str, entry: str, suite: str) -> bool:

@@ -9,7 +9,7 @@ from suiterun.graph.facts import Model
 from suiterun.graph.opening import complaint_about
 from suiterun.plan.cases import DEFAULT_SEED, Cases
 from suiterun.plan.context import Context
-from suiterun.random_models.source import OPERATORS, SCHEME, count_in, find
+from suiterun.random_models.source import OPERATORS, SCHEME, count_in, find, free_sizes
 from suiterun.results.warnings import TypedWarning
 from suiterun.samples.planning import InputsToFill, plan_samples
 from suiterun.sources.data_notes import MODEL_COPY, RecordingNote, read_note, read_tolerances, tolerance_files
@@ -111,9 +111,8 @@ def gather_files(member: Member, settings: ModelSettings, context: Context) -> M
     data, stored = _stored_data(_unless_streamed(member, settings, context), folder, context)
     note = read_note(folder) if folder and data else None
     data = with_lost_outputs_as_problems(data, note.sets if note else ())
-    cases = Cases(
-        (reference or model).facts, data, settings, context.diagnostics, context.cache.contents, member.usual_size
-    )
+    usual = free_sizes(model.facts) if member.is_random else ()
+    cases = Cases((reference or model).facts, data, settings, context.diagnostics, context.cache.contents, usual)
     if settings.samples:
         inputs = _for_samples(cases, model)
         cases.take_samples(
@@ -134,9 +133,7 @@ def gather_files(member: Member, settings: ModelSettings, context: Context) -> M
     files = (
         () if is_same else _file_names(member, settings, is_recorded=expected_from is not reference or not reference)
     )
-    return ModelFiles(
-        model, reference, rival, cases, stored, settings, note, expected_from, files, member.usual_size is not None
-    )
+    return ModelFiles(model, reference, rival, cases, stored, settings, note, expected_from, files, member.is_random)
 
 
 def _file_names(member: Member, settings: ModelSettings, is_recorded: bool) -> tuple[str, ...]:

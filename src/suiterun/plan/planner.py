@@ -82,7 +82,7 @@ class _Planner:
         for name, settings in entries.items():
             self._add_entry(name, settings)
         whole = list(self._expanded())
-        units = self.selection.apply(whole, self.suite.name)
+        units = self.selection.apply(whole, self.suite)
         ids = list(job_ids(units))
         tested = {unit.target_name if isinstance(unit, Batch) else unit.target for unit in units}
         self._check_jobs(ids, tested)
@@ -108,6 +108,7 @@ class _Planner:
             is_whole=not (self.selection.narrows or self.selection.shard),
             fail_on=self._fail_on_of_run(),
             jobs_fail_on=self.fail_on,
+            baselines={name: own.against for name, own in self.suite.targets.items() if {name, own.against} <= tested},
         )
 
     def _fail_on_of_run(self) -> tuple[WarningKind, ...]:
@@ -126,7 +127,9 @@ class _Planner:
             names = [name for name in self.suite.declared if name != settings.reference_target] or [DEFAULT_TARGET]
         else:
             names = list(dict.fromkeys(target.value for target in settings.targets))
-        return [name for name in names + self.added_targets if name in self.suite.targets] if names else []
+        names = [name for name in names + self.added_targets if name in self.suite.targets] if names else []
+        baselines = self.suite.with_baselines(names)[len(names) :]
+        return [name for name in reversed(baselines) if name != settings.reference_target] + names
 
     def _add_entry(self, entry: str, settings: ModelSettings) -> None:
         if "path" not in settings.places:

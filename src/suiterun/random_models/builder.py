@@ -27,10 +27,21 @@ from suiterun.random_models.values import (
 )
 
 T = TypeVar("T")
-Attribute = int | float | str | Sequence[int] | Sequence[str]
+
+
+class Subgraph(Struct, frozen=True):
+    nodes: list["Node"]
+    inputs: list[Value]
+    outputs: list[Value]
+
+
+Attribute = int | float | str | Sequence[int] | Sequence[str] | Subgraph
 # None leaves an attribute out.
 Attributes = dict[str, Attribute | None]
 MOST_VALUES = 500
+_READS_NO_VALUES = ("Shape", "CastLike")  # Of the operands whose shape their result may lack.
+# For an empty operand of these, ONNX gives no answer, or the reference does not.
+_NEEDS_VALUES = ("Attention", "Einsum", "GRU", "GroupNormalization", "LSTM", "RNN", "ScatterElements")
 
 
 class Chance:
@@ -79,6 +90,12 @@ class Node(Struct, frozen=True):
     outputs: list[str]
     attributes: dict[str, Attribute]
 
+    @property
+    def reads(self) -> list[str]:
+        """Its inputs, and those of the nodes inside it."""
+        inner = (node for own in self.attributes.values() if isinstance(own, Subgraph) for node in own.nodes)
+        return [*self.inputs, *(name for node in inner for name in node.reads)]
+
 
 class Builder:
     def __init__(self, chance: Chance, opset: int, allowed: Sequence[str]) -> None:
@@ -90,7 +107,10 @@ class Builder:
         self.constants: dict[str, NDArray[Any]] = {}
         self.computed: list[Value] = []
         self.reusable: list[Value] = []
+        self.nodes_made = 0  # Those in subgraphs too.
+        self.may_be_empty = True  # ONNX says what the graph gives where its free dimension is 0.
         self._read: set[str] = set()
+        self._free_axes = 0  # The most that an operand of the latest node has.
 
     def is_read(self, value: Value) -> bool:
         return value.name in self._read
@@ -196,7 +216,12 @@ class Builder:
             names.pop()
         self._read.update(names)
         given = {key: value for key, value in (attributes or {}).items() if value is not None}
-        self.nodes.append(Node(f"{operator.lower()}_{len(self.nodes) + 1}", operator, names, [], given))
+        self.nodes_made += 1
+        self.nodes.append(Node(f"{operator.lower()}_{self.nodes_made}", operator, names, [], given))
+        self._free_axes = 0 if operator in _READS_NO_VALUES else max(own.shape.count(FREE) for own in operands if own)
+        has_free_channels = operator.endswith("Pool") and FREE in first.shape[1:]
+        if self._free_axes and (operator in _NEEDS_VALUES or has_free_channels or given.get("mode") == "wrap"):
+            self.may_be_empty = False
         return self.add_output(
             dtype or first.dtype, first.shape if shape is None else shape, span or first.span, traits
         )
@@ -207,6 +232,15 @@ class Builder:
         name = f"{node.name}_out{len(node.outputs) + 1 if node.outputs else ''}"
         node.outputs.append(name)
         value = Value(name, dtype, shape, span, traits if dtype in FLOATS else EXACT)
+        self.may_be_empty &= shape.count(FREE) >= self._free_axes  # Else it would be the largest of nothing, or such.
         self.computed.append(value)
         self.reusable.append(value)
         return value
+
+    def enclose(self, start: int, inputs: list[Value], outputs: list[Value]) -> Subgraph:
+        """Moves the nodes from `start` on into a subgraph."""
+        inner, self.nodes = self.nodes[start:], self.nodes[:start]
+        hidden = {name for node in inner for name in node.outputs}
+        self.computed = [value for value in self.computed if value.name not in hidden]
+        self.reusable = [value for value in self.reusable if value.name not in hidden]
+        return Subgraph(inner, inputs, outputs)

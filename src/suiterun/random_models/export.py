@@ -14,12 +14,13 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from suiterun.random_models.builder import Builder, Chance, Node
+from suiterun.random_models.builder import Builder, Chance, Node, Subgraph
 from suiterun.random_models.patterns import CHAINS, LAYERS, PatternStep
-from suiterun.random_models.source import BY_NAME, OPERATORS, VERSION
-from suiterun.random_models.values import TYPE_CODES, Value
+from suiterun.random_models.source import BY_NAME, MAY_BE_EMPTY, OPERATORS, VERSION
+from suiterun.random_models.values import FREE, TYPE_CODES, Value
 
-OPSETS = (13, 14, 15, 16, 17, 17, 17, 17, 18, 18, 18, 18, 19, 19, 19, 20, 20, 21, 21)
+# Up to the newest that the reference takes, in the oldest ONNX Runtime that suiterun installs with.
+OPSETS = (13, 14, 15, 16, 17, 17, 17, 18, 18, 18, 19, 19, 20, 20, 21, 21, 22, 22, 23, 23, 24, 24, 25, 26)
 FREE_SIZE_SHARE = 0.22
 PATTERN_SHARE = 0.25
 BRANCH_SHARE = 0.15
@@ -36,6 +37,7 @@ class GrownGraph:
     inputs: list[Value]
     outputs: list[Value]
     constants: dict[str, NDArray[Any]]
+    may_be_empty: bool
 
 
 @dataclass(frozen=True)
@@ -110,9 +112,9 @@ def _finish(graph: Builder) -> GrownGraph:
     # Now and then a value that a node reads is an output too, which a fusion must not swallow.
     outputs = [value for value in graph.computed if not graph.is_read(value) or graph.chance.happens(0.04)]
     inputs = [value for value in graph.inputs if graph.is_read(value)]
-    read = {name for node in graph.nodes for name in node.inputs}
+    read = {name for node in graph.nodes for name in node.reads}
     constants = {name: array for name, array in graph.constants.items() if name in read}
-    return GrownGraph(graph.opset, graph.nodes, inputs, outputs, constants)
+    return GrownGraph(graph.opset, graph.nodes, inputs, outputs, constants, graph.may_be_empty)
 
 
 def make_model(seed: int, number: int, operators: Sequence[str]) -> onnx.ModelProto:
@@ -132,14 +134,21 @@ def to_model(graph: GrownGraph) -> onnx.ModelProto:
     model = onnx.ModelProto(producer_name="suiterun", producer_version=f"generator {VERSION}")
     model.opset_import.add(domain="", version=graph.opset)
     model.ir_version = helper.find_min_ir_version_for(model.opset_import)
-    model.graph.name = "generated"
-    for node in graph.nodes:
-        added = model.graph.node.add(name=node.name, op_type=node.operator, input=node.inputs, output=node.outputs)
-        added.attribute.extend(helper.make_attribute(key, value) for key, value in node.attributes.items())
-    model.graph.input.extend(map(_declare, graph.inputs))
-    model.graph.output.extend(map(_declare, graph.outputs))
+    if graph.may_be_empty and any(FREE in value.shape for value in graph.inputs):
+        model.doc_string = MAY_BE_EMPTY
+    model.graph.CopyFrom(_as_graph("generated", Subgraph(graph.nodes, graph.inputs, graph.outputs)))
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in graph.constants.items())
     return model
+
+
+def _as_graph(name: str, graph: Subgraph) -> onnx.GraphProto:
+    proto = onnx.GraphProto(name=name, input=map(_declare, graph.inputs), output=map(_declare, graph.outputs))
+    for node in graph.nodes:
+        added = proto.node.add(name=node.name, op_type=node.operator, input=node.inputs, output=node.outputs)
+        for key, value in node.attributes.items():
+            written = _as_graph(f"{node.name}_{key}", value) if isinstance(value, Subgraph) else value
+            added.attribute.append(helper.make_attribute(key, written))
+    return proto
 
 
 def _declare(value: Value) -> onnx.ValueInfoProto:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from suiterun.random_models.builder import Builder
+from suiterun.random_models.builder import Attributes, Builder
 from suiterun.random_models.operators import Operator, fixed_from
 from suiterun.random_models.values import (
     ALL_TYPES,
@@ -22,7 +22,9 @@ from suiterun.random_models.values import (
 
 def indices_into(graph: Builder, length: int, shape: GrownShape) -> Value:
     dtype = graph.chance.one_of(("int64", "int64", "int32"))
-    if FREE in shape or graph.chance.happens(0.25):
+    # Shape inference loses the sizes behind a Loop, so suiterun would not know how far to draw the indices.
+    is_sized = all(node.operator != "Loop" for node in graph.nodes)
+    if is_sized and (FREE in shape or graph.chance.happens(0.25)):
         return graph.restricted_input(dtype, shape, Span(0, length - 1))
     return graph.random_constant(dtype, shape, Span(-length if graph.chance.happens() else 0, length - 1))
 
@@ -54,10 +56,9 @@ def gather(graph: Builder, name: str, x: Value) -> Value:
 def gather_elements(graph: Builder, name: str, x: Value) -> Value:
     axis = graph.chance.one_of(x.fixed_axes)
     shape = with_size(x.shape, axis, graph.chance.integer(1, x.size(axis) + 1))
-    operands = [x, indices_into(graph, x.size(axis), shape)]
-    return graph.add(
-        name, operands, {"axis": graph.chance.axis(axis, x.rank, default=0)}, shape=shape, traits=x.traits & EXACT
-    )
+    indices = indices_into(graph, x.size(axis), shape)
+    attributes: Attributes = {"axis": graph.chance.axis(axis, x.rank, default=0)}
+    return graph.add(name, [x, indices], attributes, shape=indices.shape, traits=x.traits & EXACT)
 
 
 def coordinates(graph: Builder, sizes: list[int], places: list[int], shape: GrownShape) -> Value:

@@ -239,7 +239,7 @@ def shape_of(graph: Builder, name: str, x: Value) -> Value:
         {"start": None if start is None else chance.either_end(start, x.rank), "end": end},
         dtype="int64",
         shape=(len(x.shape[start:end]),),
-        span=Span(1, max(LARGEST_FREE_SIZE if size == FREE else size for size in x.shape)),
+        span=Span(int(FREE not in x.shape), max(LARGEST_FREE_SIZE if size == FREE else size for size in x.shape)),
     )
 
 

@@ -7,6 +7,7 @@ from suiterun.random_models.operators import Operator, fixed_from
 from suiterun.random_models.values import (
     FLOAT32,
     FLOATS,
+    LARGEST_FREE_SIZE,
     SCATTERED,
     SHORT_FLOATS,
     GrownShape,
@@ -21,7 +22,7 @@ EPSILONS = (1e-5, 1e-3, 0.125)
 
 def standard_span(shape: GrownShape) -> Span:
     """Returns the range of this many numbers once they are standardized, and scaled and shifted by at most 1."""
-    return Span.up_to(math.sqrt(count(shape)) + 1)
+    return Span.up_to(math.sqrt(count(shape, LARGEST_FREE_SIZE)) + 1)
 
 
 def batch_norm(graph: Builder, name: str, x: Value) -> Value:
@@ -54,9 +55,10 @@ def layer_norm(graph: Builder, name: str, x: Value) -> Value:
         *(axis for axis in range(x.rank) if all(later in x.fixed_axes for later in range(axis, x.rank)))
     )
     shape = x.shape[-1 if axis is None else axis :]
+    has_bias = name == "LayerNormalization" and chance.happens(0.7)
     return graph.add(
         name,
-        [x, graph.weights(x.dtype, shape), graph.weights(x.dtype, shape) if chance.happens(0.7) else None],
+        [x, graph.weights(x.dtype, shape), graph.weights(x.dtype, shape) if has_bias else None],
         {"axis": None if axis is None else chance.either_end(axis, x.rank), "epsilon": chance.maybe(*EPSILONS)},
         span=standard_span(shape),
     )
@@ -103,6 +105,7 @@ OPERATORS = [
         "GroupNormalization", channel_norm, SHORT_FLOATS, (3, 4), with_channels, is_scattered, since=21, weight=12
     ),
     Operator("LayerNormalization", layer_norm, SHORT_FLOATS, (1, 4), LONG_LAST_AXIS, is_scattered, since=17, weight=6),
+    Operator("RMSNormalization", layer_norm, SHORT_FLOATS, (1, 4), LONG_LAST_AXIS, is_scattered, since=23, weight=12),
     Operator("MeanVarianceNormalization", mean_variance_norm, FLOAT32, (4, 4), with_channels, is_scattered),
     Operator("LpNormalization", lp_norm, FLOATS, (1, 4), LONG_LAST_AXIS, is_scattered),
     Operator("LRN", local_response_norm, SHORT_FLOATS, (4, 4), fixed_from(1), weight=3),

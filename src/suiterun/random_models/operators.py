@@ -15,7 +15,9 @@ TYPE_WEIGHTS = {"float32": 22, "float16": 4, "float64": 1, "int32": 3, "int64": 
 RANK_WEIGHTS = (1, 3, 7, 7, 7, 2)
 SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8)
 # Just under, at and over the widths of vectors and warps, where kernels have a loop for the remainder.
-LONG_SIZES = (9, 15, 16, 17, 31, 32, 33, 64, 65)
+LONG_SIZES = (9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
+# The same for tiles and blocks of threads. The other axes are then short.
+TILE_SIZES = (63, 65, 127, 128, 129, 255, 256, 257)
 
 
 class Operator(Struct, frozen=True):
@@ -65,6 +67,9 @@ class Operator(Struct, frozen=True):
         while count(tuple(sizes)) > min(self.most_values, MOST_VALUES // 2):
             axis = chance.integer(0, rank - 1)
             sizes[axis] = (sizes[axis] + 1) // 2
+        if rank and self.most_values >= MOST_VALUES // 2 and chance.happens(0.1):
+            sizes = [1 + chance.happens(1 / rank) for _ in sizes]
+            sizes[chance.one_of([rank - 1, chance.integer(0, rank - 1)])] = chance.one_of(TILE_SIZES)
         shape: list[Size] = list(sizes)
         if with_free_size:
             shape[0 if chance.happens(0.7) else chance.integer(0, rank - 1)] = FREE

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from suiterun.random_models import quantizing
+from suiterun.random_models import quantizing, shape_arithmetic
 from suiterun.random_models.binary import combine
 from suiterun.random_models.builder import Builder
 from suiterun.random_models.layout import pad_axes, permute
@@ -160,4 +160,5 @@ LAYERS: list[tuple[Operator, tuple[str, ...]]] = [
         ("Transpose", "MatMul", "Mul", "Softmax", "MatMul"),
     ),
     (replace(BY_NAME["QuantizeLinear"], grow=round_trip), ("QuantizeLinear", "DequantizeLinear")),
+    *shape_arithmetic.LAYERS,
 ]

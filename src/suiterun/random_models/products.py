@@ -22,7 +22,7 @@ from suiterun.random_models.values import (
     count,
 )
 
-WIDTHS = (1, 2, 3, 4, 4, 5, 8)
+WIDTHS = (1, 2, 3, 4, 4, 5, 8, 8, 15, 16, 17, 33)
 
 
 def factor(graph: Builder, x: Value, shape: GrownShape, inner: Size) -> Value:
@@ -150,6 +150,18 @@ def recur(graph: Builder, name: str, x: Value) -> Value:
     return sequence
 
 
+def attend(graph: Builder, name: str, query: Value) -> Value:
+    chance = graph.chance
+    batch, heads, _, width = query.shape
+    shared = chance.one_of([size for size in range(1, query.size(1) + 1) if query.size(1) % size == 0])
+    length, value_width = chance.one_of(WIDTHS), chance.one_of((width, chance.one_of(WIDTHS)))
+    keys, values = (graph.new_input(query.dtype, (batch, shared, length, own)) for own in (width, value_width))
+    attributes: Attributes = {"is_causal": chance.maybe(0, 1, 1), "scale": chance.maybe(0.25)}
+    return graph.add(
+        name, [query, keys, values], attributes, shape=(batch, heads, query.shape[2], value_width), span=Span(-1, 1)
+    )
+
+
 def is_modest(x: Value) -> bool:
     return x.span.magnitude <= 30
 
@@ -159,6 +171,9 @@ OPERATORS = [
     Operator("MatMulInteger", matmul_integer, BYTES, (2, 3), most_values=250, weight=3),
     Operator("Gemm", gemm, FLOATS, (2, 2), takes=is_modest, most_values=250, weight=10),
     Operator("Einsum", einsum, FLOATS, (1, 4), takes=is_modest, most_values=160, weight=3),
+    Operator(
+        "Attention", attend, SHORT_FLOATS, (4, 4), fixed_from(1), most_values=250, largest_float=5, since=23, weight=12
+    ),
     Operator("LSTM", recur, SHORT_FLOATS, (3, 3), fixed_from(2), most_values=120, largest_float=10, weight=3),
     Operator("GRU", recur, SHORT_FLOATS, (3, 3), fixed_from(2), most_values=120, largest_float=10),
     Operator("RNN", recur, FLOAT32, (3, 3), fixed_from(2), most_values=120, largest_float=10),

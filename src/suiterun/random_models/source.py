@@ -12,9 +12,11 @@ from pathlib import Path
 
 from suiterun import limits
 from suiterun.errors import InputError
+from suiterun.graph.facts import Facts
 from suiterun.installed import version
 from suiterun.random_models import (
     binary,
+    control_flow,
     indexing,
     layout,
     normalizing,
@@ -25,18 +27,37 @@ from suiterun.random_models import (
     unary,
     windows,
 )
+from suiterun.random_models.values import FREE_SIZES
 from suiterun.sources.datasets import natural_key
 from suiterun.sources.local import Found, Member
 from suiterun.storage.cache import Cache
 from suiterun.storage.files import digest_of, own_build
 
 SCHEME = "random://"
-_USUAL_SIZE = 3  # Of a free dimension. At 1, a wrong stride would not show.
+#: The description of a model that is tried on empty tensors too.
+MAY_BE_EMPTY = "n may be 0"
 # Raise this with any change that gives another model for the same seed, number and operators.
-VERSION = 1
-_FAMILIES = (binary, indexing, layout, normalizing, products, quantizing, reductions, resampling, unary, windows)
+VERSION = 2
+_FAMILIES = (
+    binary,
+    control_flow,
+    indexing,
+    layout,
+    normalizing,
+    products,
+    quantizing,
+    reductions,
+    resampling,
+    unary,
+    windows,
+)
 BY_NAME = {operator.name: operator for family in _FAMILIES for operator in family.OPERATORS}
 OPERATORS: tuple[str, ...] = tuple(sorted(BY_NAME))
+
+
+def free_sizes(facts: Facts) -> tuple[int, ...]:
+    """Returns the sizes of a random model's free dimension, where the suite gives none."""
+    return FREE_SIZES if facts.description == MAY_BE_EMPTY else FREE_SIZES[1:]
 
 
 def count_in(location: str) -> int:
@@ -57,6 +78,4 @@ def find(count: int, seed: int, operators: Sequence[str], cache: Cache) -> Found
 
     folder = cache.folder(digest_of(SCHEME, own_build(), version("onnx"), count, str(seed), operators), export)
     names = sorted(os.listdir(folder), key=natural_key)
-    return Found(
-        [Member(name.removesuffix(".onnx"), f"{folder}/{name}", [], usual_size=_USUAL_SIZE) for name in names], []
-    )
+    return Found([Member(name.removesuffix(".onnx"), f"{folder}/{name}", [], is_random=True) for name in names], [])

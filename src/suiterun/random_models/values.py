@@ -7,7 +7,9 @@ from typing import Final, Literal, NamedTuple
 from msgspec import Struct
 
 FREE: Final = "n"
-LARGEST_FREE_SIZE = 8
+#: What the free dimension is swept over: nothing, one, a few, and one more than two widths of vectors.
+FREE_SIZES = (0, 1, 3, 17, 65)
+LARGEST_FREE_SIZE = FREE_SIZES[-1]
 USUAL_FREE_SIZE = 3
 
 Size = int | Literal["n"]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from suiterun.backends.registry import BUILT_IN
 from suiterun.errors import count, some
-from suiterun.results.records import TRACEABLE, Bug, KnownAs, KnownBug, Result, Run
+from suiterun.results.records import ANY_OPERATOR, TRACEABLE, Bug, KnownAs, KnownBug, Result, Run
 from suiterun.text import shortened
 
 _NEVER_LISTED = {
@@ -26,21 +26,39 @@ _CAUSE_OF_UNRUN = "timeout"  # What `run: false` is for.
 
 
 def known_failures(jobs: list[Result], keep_patterns: bool = False) -> str:
-    listed = [job for job in jobs if (job.red or job.known) and job.cause not in _NEVER_LISTED]
+    listed = [job for job in jobs if _is_to_list(job) and job.cause not in _NEVER_LISTED]
     entries = [entry for job in listed for entry in _entries_for(job, keep_patterns)]
     return "\n".join(dict.fromkeys(entries)) or "[]"
+
+
+def _is_to_list(job: Result) -> bool:
+    """Whether a job needs an entry. One that fails as its baseline does is not red without one."""
+    return job.red or bool(job.known and not job.is_excused_by_baseline)
 
 
 def known_bugs(run: Run, jobs: list[Result]) -> str:
     """An entry with `op` for each bug. A failure that was traced to no operator gets one for its job."""
     chosen, entries = {job.id: job for job in jobs}, []
     for bug in run.bugs or ():
-        own = [chosen.pop(job) for job in bug.jobs if job in chosen] if bug.ops and bug.cause in TRACEABLE else []
-        if own:
-            entries.append(_entry_with_op(_as_known(bug, own, run)))
-            entries += [_entry_with_op(known) for job in own if job.proof for known in job.proof.bugs]
+        is_listable = (bug.ops or bug.when) and bug.cause in TRACEABLE
+        own = [chosen.pop(job) for job in bug.jobs if job in chosen] if is_listable else []
+        entries += [_entry_with_op(_as_known(part, alike, run)) for part, alike in _parts_of(bug, own)]
+        entries += [_entry_with_op(known) for job in own if job.proof for known in job.proof.bugs]
     rest = known_failures(list(chosen.values()), keep_patterns=True)
     return "\n".join(dict.fromkeys([*entries, *(rest.splitlines() if rest != "[]" else ())])) or "[]"
+
+
+def _parts_of(bug: Bug, jobs: list[Result]) -> Iterator[tuple[Bug, list[Result]]]:
+    """Splits a bug by target and by operators, since an entry is proved on just the nodes that it names."""
+    parts: dict[tuple[str, tuple[str, ...], bool], list[Result]] = {}
+    for job in jobs:
+        assert job.triage
+        origin = job.triage.origin
+        assert origin
+        has_twins = origin.size > len(origin.ops) > 0  # Two nodes of one operator, of which `when` may fit only one.
+        parts.setdefault((job.target, origin.ops, has_twins), []).append(job)
+    for (target, ops, has_twins), own in parts.items():
+        yield replace(bug, target=target, ops=ops, when={} if has_twins else bug.when), own
 
 
 def _as_known(bug: Bug, jobs: list[Result], run: Run) -> KnownBug:
@@ -49,7 +67,7 @@ def _as_known(bug: Bug, jobs: list[Result], run: Run) -> KnownBug:
     version = run.targets[bug.target].version if bug.target in run.targets else ""
     return KnownBug(
         match=f"*::{glob.escape(bug.target)}::*",
-        ops=bug.ops,
+        ops=bug.ops or (ANY_OPERATOR,),
         causes=tuple(causes),
         reason=bug.kind if bug.cause == "mismatch" or lead.proof else _reason(lead),
         when=bug.when,
@@ -117,7 +135,7 @@ def _quoted(value: object) -> str:
 def remarks(jobs: list[Result]) -> Iterator[str]:
     """What the list leaves out, and why."""
     for cause, why in _NEVER_LISTED.items():
-        if ids := [job.id for job in jobs if job.cause == cause and (job.red or job.known)]:
+        if ids := [job.id for job in jobs if job.cause == cause and _is_to_list(job)]:
             yield f"left out {count(len(ids), 'job')} with `{cause}`, since {why}: {some(ids, 3)}"
     if ids := [job.id for job in jobs if job.cause == "known" and job.known and not job.known_as]:
         yield f"these results do not say why {some(ids, 3)} has `run: false`, so its cause is `{_CAUSE_OF_UNRUN}`"

@@ -90,6 +90,9 @@ def without_baseline(run: Run) -> list[Result]:
 def _speed_not_judged(run: Run) -> Iterator[Line]:
     if jobs := without_baseline(run):
         lacking = f"{count(len(jobs), 'job')} {agreeing(len(jobs), 'has', 'have')} no baseline"
+        if run.comparison:
+            yield Line("Speed not judged", f"{lacking}: {first_line(jobs[0].message)}", "latency")
+            return
         needed = f"max_slowdown needs {FEWEST_NIGHTS} earlier runs on this hardware"
         advice = "If each run starts in a clean workspace, keep the history outside it with --history FILE"
         yield Line("Speed not judged", f"{lacking}, since {needed}. {advice}", "latency")

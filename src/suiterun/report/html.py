@@ -18,6 +18,7 @@ from suiterun.report.layout import GROUPS_ON_INDEX, Cell, Section, SiteLayout, c
 from suiterun.report.news import news
 from suiterun.report.reproducers import read_reproducer
 from suiterun.report.templating import TEMPLATES, environment
+from suiterun.report.upgrades import upgrades
 from suiterun.results.records import Result
 from suiterun.results.warnings import warnings_of
 from suiterun.text import first_line, printable
@@ -159,6 +160,7 @@ class _Site:
                 most_rows=_ROWS_ON_INDEX,
                 untested=self.untested,
                 gates=gate_tables(run),
+                upgrades=upgrades(run),
                 covers=coverage.coverage(run),
                 news=list(news(run)),
                 has_history=run.changes is not None or any(job.change for job in run.jobs),

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from suiterun.report.layout import SiteLayout
 from suiterun.report.overview import onset, replay_command, sample_lines
 from suiterun.report.templating import environment
+from suiterun.report.upgrades import regression
 from suiterun.results.job_names import class_names
 from suiterun.results.records import Result, RunError
 from suiterun.results.warnings import warnings_of
-from suiterun.text import first_line, printable
+from suiterun.text import first_line, printable, telling_line
 
 _SAMPLES = 10
 _PARTS_AT_A_TIME = 20_000
@@ -26,12 +27,14 @@ class _Reason(NamedTuple):
 
 
 def _failure_text(site: SiteLayout, job: Result) -> str:
-    lines = [job.triage.summary] if job.triage else []
+    group = site.group_of(job)
+    lines = list(filter(None, [regression(site.run, job), group.versions if group else ""]))
+    lines += [job.triage.summary] if job.triage else []
     if job.triage and job.triage.job != job.id:
         lines.append(f"(narrowed from {job.triage.job})")
     lines += filter(None, [job.message, *sample_lines(job, _SAMPLES), onset(job)])
     lines += ["", f"In the report: {site.published(site.of_job(job))}"]
-    if group := site.group_of(job):
+    if group:
         lines.append(f"{'Its bug' if group.bug else 'The failure'}: {site.published(site.of_group(group))}")
     if job.triage and job.triage.repro:
         lines.append(f"Reproducer: {job.triage.repro}.zip. Replay it in the report's folder, or get it from that page.")
@@ -47,6 +50,8 @@ def _output(job: Result, folder: Path) -> str:
     lines = [_inert(f"warning: {text} [{kind}]") for kind, text in warnings_of(job)]
     if job.change == "relaxed" and job.before:
         lines += [_inert(f"it passes now, but is held to less. {words}") for words in job.before.differences]
+    if job.against and job.against.change == "fixed":
+        lines.append(_inert(f"it is fixed: {job.against.target or 'the earlier run'} had `{job.against.cause}`"))
     if job.reference == "none":
         lines.append("reference: none, so the outputs were not compared")
     if not job.cause and job.message:
@@ -67,7 +72,8 @@ def _output(job: Result, folder: Path) -> str:
 def render(site: SiteLayout, folder: Path) -> Iterator[bytes]:
     run = site.run
     classes = class_names(run.suite, {*run.models, *(job.model for job in run.jobs)})
-    cases = ((job, classes[job.model], _reason(job, site), _output(job, folder)) for job in run.jobs)
+    jobs = sorted(run.jobs, key=lambda job: not job.has_regressed) if run.comparison else run.jobs
+    cases = ((job, classes[job.model], _reason(job, site), _output(job, folder)) for job in jobs)
     statuses = Counter([job.status for job in run.jobs])
     return _rendered(
         cases, suite=run.suite, statuses=statuses, errors=run.errors, seconds=run.seconds, started=run.started
@@ -92,7 +98,8 @@ def _reason(job: Result, site: SiteLayout) -> _Reason | None:
     if job.cause == "cancelled":
         return _Reason("error", f"cancelled: {first_line(job.message)}", job.message)
     if job.red:
-        summary = first_line(job.triage.summary if job.triage else job.message)
+        summary = first_line(job.triage.summary) if job.triage else telling_line(job.message)
+        summary = f"{regression(site.run, job)} {summary}".lstrip()
         tag = "failure" if job.status == "failed" else "error"
         return _Reason(tag, f"{job.cause}: {summary}", _failure_text(site, job))
     reason = f"known failure ({job.cause}): {job.known}" if job.known else job.message

@@ -32,6 +32,7 @@ from suiterun.results.records import (
 )
 from suiterun.results.warnings import held_strictly, of_kind, warned, warnings_of
 from suiterun.storage.files import digest_of
+from suiterun.upgrades.comparing import compared
 
 _SHARDS = "shards: "
 _ONE_NIGHT = timedelta(hours=12)
@@ -42,7 +43,12 @@ def folder_of(results: Path) -> Path:
 
 
 def rewrite(
-    results: tuple[Path, ...], out: Path | None, history_path: Path | None, strict: bool = False, url: str = ""
+    results: tuple[Path, ...],
+    out: Path | None,
+    history_path: Path | None,
+    strict: bool = False,
+    url: str = "",
+    against: Run | None = None,
 ) -> Run:
     runs = {path: read_results(path) for path in results}
     first = min(runs.values(), key=lambda run: run.shard.index if run.shard else 0)
@@ -54,8 +60,9 @@ def rewrite(
                 runs[path] = bring_artifacts(runs[path], folder_of(path), folder)
             repeated = [str(path) for path, times in Counter(results).items() if times > 1]
             run = replace(merge({str(path): part for path, part in runs.items()}, repeated), folder=str(folder.path))
-            run = with_bugs(run, [bug for part in runs.values() for bug in part.bugs or ()])
             run = replace(held_strictly(run) if strict else run, url=url or run.url)
+            run = compared(run, run.comparison.baselines if run.comparison else {}, against)
+            run = with_bugs(run, [bug for part in runs.values() for bug in part.bugs or ()])
             if history_path:
                 run = append_run(history_path, run)
                 run = append_bugs(history_path, run) if run.bugs else run

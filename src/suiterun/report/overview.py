@@ -10,7 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from suiterun.errors import count, percent, some
-from suiterun.results.bug_signature import conditions_in_words, family_of, is_choice, is_same_bug
+from suiterun.report.upgrades import first_of_family, on_other_versions, regression
+from suiterun.results.bug_signature import conditions_in_words, family_of, is_choice, is_same_bug, kind_of
 from suiterun.results.records import Bug, Condition, Finding, Origin, Result, Run, Samples, Status
 from suiterun.results.warnings import TypedWarning, warnings_of
 from suiterun.storage.files import digest_of
@@ -22,12 +23,17 @@ _Traced = tuple[Result, Finding, Origin]
 
 
 class Group(NamedTuple):
-    """The failures of one bug, or else those with one model, target and cause."""
+    """The failures of one bug, or else those with one model, runtime and cause."""
 
     lead: Result  # The one that was narrowed, else the first.
     jobs: list[Result]
     new: int
     bug: Bug | None = None
+    versions: str = ""  # A sentence on the other versions of its runtime, where the run has several.
+
+    @property
+    def has_regressed(self) -> bool:
+        return any(job.has_regressed for job in self.jobs)
 
     @property
     def has_several_models(self) -> bool:
@@ -44,7 +50,10 @@ def group_key(job: Result) -> tuple[str, str, str | None]:
 
 
 def failure_groups(run: Run) -> list[Group]:
-    """Bugs, with most jobs first. Of the others, new ones come first and cancelled ones last."""
+    """Bugs, with most jobs first. Of the others, new ones come first and cancelled ones last.
+
+    Whatever has regressed against a baseline comes before all that.
+    """
     red = {job.id: job for job in run.jobs if job.red}
     bugs = [
         Group(red[bug.lead], [red[job] for job in bug.jobs], len(bug.jobs) * (bug.change == "new"), bug)
@@ -52,10 +61,14 @@ def failure_groups(run: Run) -> list[Group]:
         if red.keys() >= {bug.lead, *bug.jobs}
     ]
     traced = {job.id for group in bugs for job in group.jobs}
-    grouped: dict[tuple[str, str, str | None], list[Result]] = {}
+    grouped: dict[object, list[Result]] = {}
+    first_of = first_of_family(run)
     for job in red.values():
         if job.id not in traced:
-            grouped.setdefault(group_key(job), []).append(job)
+            model, target, cause = group_key(job)
+            is_shared = target in first_of and job.cause != "unavailable"
+            runtime = (first_of[target], kind_of(job.cause, job.message)) if is_shared else target
+            grouped.setdefault((model, runtime, cause), []).append(job)
     groups = [
         Group(
             next((job for job in jobs if job.triage and job.triage.job == job.id), jobs[0]),
@@ -64,7 +77,11 @@ def failure_groups(run: Run) -> list[Group]:
         )
         for jobs in grouped.values()
     ]
-    return bugs + sorted(groups, key=lambda group: (not group.new, group.lead.cause == "cancelled"))
+    groups = bugs + sorted(groups, key=lambda group: (not group.new, group.lead.cause == "cancelled"))
+    if first_of:
+        jobs = {job.id: job for job in run.jobs}
+        groups = [group._replace(versions=on_other_versions(run, group.lead, jobs)) for group in groups]
+    return sorted(groups, key=lambda group: not group.has_regressed) if run.comparison else groups
 
 
 def bug_name(bug: Bug) -> str:
@@ -76,7 +93,8 @@ def bug_name(bug: Bug) -> str:
 def title(group: Group) -> str:
     models = {job.model for job in group.jobs}
     who = group.lead.model if len(models) == 1 else count(len(models), "model")
-    where = f"{who}, {' against '.join(group.lead.files)}" if group.lead.files else f"{who} on {group.lead.target}"
+    targets = some(dict.fromkeys(job.target for job in group.jobs), 6)
+    where = f"{who}, {' against '.join(group.lead.files)}" if group.lead.files else f"{who} on {targets}"
     where = f"{who}, on any runtime" if group.lead.is_wrong_anywhere else where
     return f"{bug_name(group.bug)} in {where}" if group.bug else where
 
@@ -137,6 +155,12 @@ def onset(job: Result) -> str:
     return " ".join(f"{part}." for part in parts)
 
 
+def against_others(run: Run, group: Group) -> list[str]:
+    """Says how a group's baseline does, and the other versions of its runtime."""
+    worse = group.lead if group.lead.has_regressed else next((job for job in group.jobs if job.has_regressed), None)
+    return list(filter(None, [regression(run, worse) if worse else "", group.versions]))
+
+
 def replay_command(run: Run, job: Result, reports: str = "") -> str:
     """Returns the command that replays a job into another folder. `reports` is the way to this run's folder."""
     if job.triage and job.triage.repro:
@@ -176,29 +200,30 @@ def with_bugs(run: Run, earlier: Iterable[Bug] = ()) -> Run:
     """Groups traced failures into bugs, the largest first. A bug keeps the `change` that it has in `earlier`."""
     traced = [(job, job.triage, job.triage.origin) for job in run.jobs if job.red and job.triage and job.triage.origin]
     clusters: dict[tuple[object, ...], list[list[_Traced]]] = {}
+    first_of = first_of_family(run)
     # The first of a cluster speaks for it, so it is the one that needs the least.
     for item in sorted(traced, key=lambda item: (_choices_in(item[2]), len(item[2].when), item[0].id)):
         job, _, origin = item
-        alike = clusters.setdefault((_whose(job), job.files, family_of(origin)), [])
+        alike = clusters.setdefault((_whose(job, first_of), job.files, family_of(origin)), [])
         if cluster := next((own for own in alike if is_same_bug(own[0][2], origin)), None):
             cluster.append(item)
         else:
             alike.append([item])
     changes = {job: bug.change for bug in earlier for job in bug.jobs}
-    bugs = [_as_bug(cluster) for alike in clusters.values() for cluster in alike]
+    bugs = [_as_bug(cluster, first_of) for alike in clusters.values() for cluster in alike]
     bugs = [replace(bug, change=changes.get(bug.lead)) for bug in bugs]
     return replace(run, bugs=sorted(bugs, key=lambda bug: (-len(bug.jobs), bug.lead)))
 
 
-def _whose(job: Result) -> str:
-    return f"the file of {job.model}" if job.is_wrong_anywhere else job.target
+def _whose(job: Result, first_of: dict[str, str]) -> str:
+    return f"the file of {job.model}" if job.is_wrong_anywhere else first_of.get(job.target, job.target)
 
 
 def _choices_in(origin: Origin) -> int:
     return sum(is_choice(name, value) for name, value in origin.when.items())
 
 
-def _as_bug(cluster: list[_Traced]) -> Bug:
+def _as_bug(cluster: list[_Traced], first_of: dict[str, str]) -> Bug:
     def size(item: _Traced) -> tuple[bool, int, bool, bool]:
         job, finding, origin = item
         return finding.repro is None, origin.size, finding.shares_repro, finding.job != job.id
@@ -206,7 +231,7 @@ def _as_bug(cluster: list[_Traced]) -> Bug:
     lead, finding, origin = min(cluster, key=size)
     when = _common([own.when for _, _, own in cluster])
     return Bug(
-        id=digest_of(_whose(lead), origin.cause, sorted(origin.ops), origin.kind, when)[:12],
+        id=digest_of(_whose(lead, first_of), origin.cause, sorted(origin.ops), origin.kind, when)[:12],
         target=lead.target,
         cause=origin.cause,
         ops=origin.ops,

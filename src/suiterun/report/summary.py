@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from suiterun.errors import count
+from suiterun.errors import count, some
 from suiterun.report import overview
 from suiterun.report.coverage import coverage
 from suiterun.report.gates import GateTable, gate_tables
 from suiterun.report.layout import SiteLayout
 from suiterun.report.news import news
-from suiterun.text import first_line, prose
+from suiterun.report.upgrades import upgrades
+from suiterun.text import first_line, prose, telling_line
 
 _MOST_FAILURES, _MOST_ERRORS = 5, 3
 _MOST_CHARACTERS = 3000  # What Slack takes in one block.
@@ -19,14 +20,17 @@ def render(site: SiteLayout) -> str:
     run = site.run
     heading = f"### {'✅' if run.green else '❌'} {_short(run.suite, 80)} is {'green' if run.green else 'red'}"
     bugs = overview.bug_totals(run)
+    compared = upgrades(run)
+    leads = [f"**{_short(own.title, 200)}**: {own.counts}." for own in compared[:_MOST_FAILURES]]
     parts = {
         "": list(_failures(site)),
+        "Fixed": [_short(some(own.fixed_lines(), 5, "; "), 300) for own in compared if own.fixed],
         "Since the last run": [_short(item.sentence, 200) for item in news(run)],
         "What it covers": [f"{line.label}: {_short(line.text, 260)}" for line in coverage(run)],
     }
     gates, is_cut = [_as_table(gate) for gate in gate_tables(run)], False
     while True:
-        blocks = [heading, overview.totals_as_sentence(run) + (f" {bugs}." if bugs else ""), *gates]
+        blocks = [heading, *leads, overview.totals_as_sentence(run) + (f" {bugs}." if bugs else ""), *gates]
         for title, lines in parts.items():
             blocks += [f"**{title}**"] * bool(title and lines) + ["\n".join(f"- {line}" for line in lines)] * bool(
                 lines
@@ -66,7 +70,8 @@ def _failures(site: SiteLayout) -> Iterator[str]:
     for group in site.groups[:_MOST_FAILURES]:
         lead = group.lead
         facts = [str(lead.cause), count(len(group.jobs), "job"), *["new"] * bool(group.new)]
-        words = _short(lead.triage.summary if lead.triage else lead.message, 160)
+        facts += ["regressed"] * group.has_regressed
+        words = _short(lead.triage.summary if lead.triage else telling_line(lead.message), 160)
         link = _link(site, "details", site.of_group(group))
         yield f"**{_short(overview.title(group), 120)}** ({', '.join(facts)}): {words} {link}".rstrip()
     if len(site.groups) > _MOST_FAILURES:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from suiterun.results.records import Cause, Condition, Origin
+from suiterun.text import telling_line
 
 WORDLESS = ("crash", "timeout", "fallback")  # The messages of these causes are suiterun's own.
 _WORDS_KEPT = 40
@@ -24,7 +25,7 @@ def _choices(origin: Origin) -> set[tuple[str, object]]:
 
 def family_of(origin: Origin) -> tuple[object, ...]:
     """What two failures must share even to be compared. One fault may give now a wrong shape, now wrong values."""
-    return origin.cause, frozenset(origin.ops), origin.cause == "mismatch" or origin.kind
+    return origin.cause, frozenset(origin.core or origin.ops), origin.cause == "mismatch" or origin.kind
 
 
 def is_same_bug(first: Origin, second: Origin) -> bool:
@@ -59,7 +60,7 @@ def conditions_in_words(when: Mapping[str, Condition]) -> str:
 def gist(message: str) -> list[str]:
     """An error's words, without the sizes, types, names and paths that change from one graph to another."""
     plain = re.sub(
-        r"'[^']*'|\"[^\"]*\"|\{[^}]*\}|\[[^\]]*\]|\S*/\S*|\w*\d\w*|\w+_type", " ", message.partition("\n")[0]
+        r"'[^']*'|\"[^\"]*\"|\{[^}]*\}|\[[^\]]*\]|\S*/\S*|\w*\d\w*|\w+_type", " ", telling_line(message, 4000)
     )
     return re.findall("[A-Za-z]+", plain)
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 FORMAT = 1
 NOTHING_RAN = "nothing ran"
 INVARIANTS_JOB, CONVERSION_JOB = "invariants", "conversion"  # The last parts of their ids.
+ANY_OPERATOR = "*"
 GRAPH_TARGET = "graph"  # It stands in the id of a job that is about the file, and about no runtime.
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed"]
@@ -63,8 +64,18 @@ class Attempt(Record, frozen=True):
     log: str = ""
 
 
+class Startup(Record, frozen=True):
+    """What a new worker takes to load a model, and its peak resident size once it has run it."""
+
+    load_ms: float
+    peak_bytes: int
+
+
 class Latency(Record, frozen=True):
-    """The figures of a latency job. `low_ms` and `high_ms` bound the median, with 99% confidence."""
+    """The figures of a latency job. `low_ms` and `high_ms` bound the median, with 99% confidence.
+
+    `broken` names the limits that it is over. Only a limit on the load time or the memory gives it a `startup`.
+    """
 
     runs: int
     threads: int
@@ -85,6 +96,17 @@ class Latency(Record, frozen=True):
     baseline_ms: float | None = None
     slowdown: float | None = None
     trend_ms: tuple[float, ...] = ()
+    startup: Startup | None = None
+    baseline_startup: Startup | None = None
+    broken: tuple[str, ...] = ()
+
+
+class Usual(Record, frozen=True):
+    """What earlier runs say of a latency job, on one kind of hardware."""
+
+    name: str
+    median_ms: float
+    startup: Startup | None = None
 
 
 class Jump(Record, frozen=True):
@@ -109,7 +131,8 @@ class Origin(Record, frozen=True):
 
     `when` holds the attributes, the optional inputs and the `type` without which it does not fail. `simplest_type`
     is the type in which it still does. `untested` names those that the graph cannot do without, and `place` is the
-    line of the runtime's source that its error names.
+    line of the runtime's source that its error names. `core` has the operators that matter, if other ones would do
+    for the rest of `ops`.
     """
 
     cause: Cause
@@ -120,6 +143,7 @@ class Origin(Record, frozen=True):
     simplest_type: str = ""
     untested: tuple[str, ...] = ()
     place: str = ""
+    core: tuple[str, ...] = ()
 
 
 class Reading(Record, frozen=True):
@@ -149,7 +173,8 @@ class ErrorMap(Record, frozen=True):
 class Finding(Record, frozen=True):
     """What triage learnt from `job`, on behalf of every failure with its model, target and cause.
 
-    Where a reproducer would hold a private sample, `repro` is null, and `repro_command` writes it locally.
+    Where a reproducer would hold a private sample, `repro` is null, and `repro_command` writes it locally. `settings`
+    are those of the target without which it does not fail.
     """
 
     job: str
@@ -170,10 +195,14 @@ class Finding(Record, frozen=True):
     shares_repro: bool = False  # It was cut from another model.
     growth: tuple[Reading, ...] = ()
     repro_command: str = ""
+    settings: dict[str, str] = {}
 
 
 class Bug(Record, frozen=True):
-    """The failures that triage traced to one cause. `repro` is the smallest reproducer, and `lead` its job."""
+    """The failures that triage traced to one cause. `repro` is the smallest reproducer, and `lead` its job.
+
+    `target` is the lead's. The other jobs may be on other versions of it.
+    """
 
     id: str
     target: str
@@ -197,6 +226,9 @@ class KnownBug(Record, frozen=True):
     when: dict[str, Condition] = {}
     together: bool = False
     versions: tuple[str, ...] = ()
+
+    def names(self, operator: str) -> bool:
+        return operator in self.ops or ANY_OPERATOR in self.ops
 
 
 class Proof(Record, frozen=True):
@@ -224,6 +256,19 @@ class Before(Record, frozen=True):
     status: Status
     cause: str | None
     differences: tuple[str, ...] = ()
+
+
+class Against(Record, frozen=True):
+    """How a job compares with its baseline, which is the same job on `target`, or else in the earlier run.
+
+    `cause` is the baseline's, and `better` says what it does better. On a `baseline` that fails, `target` is the
+    one that is held against it.
+    """
+
+    change: Literal["regressed", "fixed", "same", "baseline"]
+    target: str | None
+    cause: Cause | None = None
+    better: str = ""
 
 
 class KnownAs(Record, frozen=True):
@@ -312,7 +357,8 @@ class Result(Figures, frozen=True, gc=False):
     """The one verdict of one job.
 
     `draw` numbers the wide, special or branch draw that failed. `gaps` are the branches that the job did not take and
-    the outputs that were empty. Where a mismatch's `blame` is `model`, `files` names the new file and the old.
+    the outputs that were empty. Where a mismatch's `blame` is `model`, `files` names the new file and the old. A
+    failure has its `wrong` outputs, and the `threads` that its runtime was given.
     """
 
     id: str
@@ -354,11 +400,26 @@ class Result(Figures, frozen=True, gc=False):
     since: Onset | None = None
     before: Before | None = None
     files: tuple[str, ...] = ()
+    wrong: tuple[str, ...] = ()
+    threads: int | None = None
+    against: Against | None = None
     earlier_cause: Cause | None = None  # Only stored results of earlier releases have it.
 
     @property
     def red(self) -> bool:
         return self.status == "failed" or self.status == "error"
+
+    def id_on(self, target: str) -> str:
+        """Returns the id of the same job on another target."""
+        return f"{self.model}::{target}{self.id.removeprefix(f'{self.model}::{self.target}')}"
+
+    @property
+    def has_regressed(self) -> bool:
+        return self.against is not None and self.against.change == "regressed"
+
+    @property
+    def is_excused_by_baseline(self) -> bool:
+        return self.against is not None and self.against.change in ("same", "baseline")
 
     @property
     def is_wrong_anywhere(self) -> bool:
@@ -379,7 +440,10 @@ class Processor(Record, frozen=True):
 
 
 class TargetInfo(Record, frozen=True):
-    """Whether a target starts, and on what. `absent` means no such hardware or runtime; `broken` is worse."""
+    """Whether a target starts, and on what. `absent` means no such hardware or runtime; `broken` is worse.
+
+    Targets that differ only in their environment have one `family`. They are versions of one runtime.
+    """
 
     name: str
     state: Literal["ready", "absent", "broken"]
@@ -394,6 +458,11 @@ class TargetInfo(Record, frozen=True):
     settings: str = ""
     cpus: tuple[Processor, ...] = ()  # Of the machines that it ran on.
     on_cpu: bool = False
+    family: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.runtime} {self.version}".strip()
 
 
 class Allowed(Record, frozen=True):
@@ -517,6 +586,23 @@ class Trend(Record, frozen=True):
     margins: tuple[float, ...]
 
 
+class EarlierRun(Record, frozen=True):
+    """The run that `--against` names, with the runtime of each of its targets."""
+
+    started: str
+    versions: dict[str, str]
+    common_jobs: int
+
+
+class Comparison(Record, frozen=True):
+    """The ids of the jobs that got worse, and better. `baselines` gives the target that each target is `against`."""
+
+    regressed: tuple[str, ...]
+    fixed: tuple[str, ...]
+    baselines: dict[str, str] = {}
+    earlier: EarlierRun | None = None
+
+
 class Run(Record, frozen=True):
     """One run of one suite. `filters` are the flags that chose its jobs, and `overrides` those that changed them."""
 
@@ -545,6 +631,7 @@ class Run(Record, frozen=True):
     url: str = ""
     changes: Changes | None = None
     trends: tuple[Trend, ...] = ()
+    comparison: Comparison | None = None
 
     @property
     def green(self) -> bool:

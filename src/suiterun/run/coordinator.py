@@ -27,6 +27,7 @@ from suiterun.results.warnings import TypedWarning, failed_if_warned, of_kind, w
 from suiterun.run.journal import Earlier, Header, Journal
 from suiterun.spec.job import Batch
 from suiterun.storage.files import Artifact, own_build, safe_name
+from suiterun.upgrades.comparing import Comparer, compared
 
 TaskEvent = BatchEvent | Artifact | Finding
 
@@ -55,9 +56,18 @@ Listener = Callable[[RunEvent], None]
 
 class Coordinator:
     def __init__(
-        self, plan: Plan, folder: OutputFolder, stop: Stop, listener: Listener, fail_fast: bool = False
+        self,
+        plan: Plan,
+        folder: OutputFolder,
+        stop: Stop,
+        listener: Listener,
+        fail_fast: bool = False,
+        against: Run | None = None,
     ) -> None:
-        self.plan, self.folder = plan, folder
+        """`against` is an earlier run, whose failures are not red in this one."""
+        self.plan, self.folder, self.against = plan, folder, against
+        self._comparer = Comparer(plan.baselines, set(plan.job_ids()) if plan.baselines else (), against)
+        self._waiting: dict[str, list[Result]] = {}  # Failures that are not yet announced, by their baseline's id.
         self._models = redacted(plan.models)
         self.results: dict[str, Result] = {}
         self.targets: dict[str, TargetInfo] = {}
@@ -100,8 +110,7 @@ class Coordinator:
                 continue
             judged = self._as_the_suite_judges(job)
             if not (without_failures and judged.red):
-                self.results[job.id] = judged
-                self._listener(judged)
+                self._take(judged)
                 kept.append(job)
         return kept
 
@@ -154,11 +163,24 @@ class Coordinator:
         if not (self._journal and self.is_due(result.id)):
             return
         result = redacted(result)
-        self.results[result.id] = judged = self._as_the_suite_judges(result)
-        self._listener(judged)
-        if self._fail_fast and judged.red:
-            self._stop.request(f"--fail-fast stopped the run after {result.id}")
+        for judged in self._take(self._as_the_suite_judges(result)):
+            if self._fail_fast and judged.red:
+                self._stop.request(f"--fail-fast stopped the run after {judged.id}")
         self._journal.add(result)
+
+    def _take(self, job: Result) -> list[Result]:
+        """Keeps a result. Returns those that it announces, since a failure waits for the result of its baseline."""
+        self.results[job.id] = job
+        baseline = self._comparer.baseline_of(job) if job.red else None
+        is_waiting = baseline is not None and self.is_due(baseline)
+        if baseline and is_waiting:
+            self._waiting.setdefault(baseline, []).append(job)
+        ready = [*([] if is_waiting else [job]), *self._waiting.pop(job.id, ())]
+        announced = [self._comparer.judged(own, self.results) if own.red else own for own in ready]
+        for judged in announced:
+            self.results[judged.id] = judged
+            self._listener(judged)
+        return announced
 
     def _add_trace(self, trace: Trace) -> None:
         name = self.folder.free_name("profiles", safe_name(f"{trace.model}-{trace.target}"), ".json")
@@ -197,7 +219,7 @@ class Coordinator:
             fail_on=plan.fail_on,
         )
         found = of_kind("note", self._same_builds(jobs)) + of_kind("known-failure", self._never_hit(jobs))
-        return warned(run, *plan.warnings, *self._remarks, *found)
+        return warned(compared(run, plan.baselines, self.against), *plan.warnings, *self._remarks, *found)
 
     def begin_triage(self, run: Run) -> None:
         failing = {(job.model, job.target) for job in run.jobs if job.red}

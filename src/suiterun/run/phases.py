@@ -15,7 +15,7 @@ from suiterun.errors import Stop
 from suiterun.history.database import HistoryError, append_bugs, append_run, latency_baselines
 from suiterun.plan.jobs import Plan
 from suiterun.pools.tasks import Pool
-from suiterun.report.overview import failure_groups, with_bugs
+from suiterun.report.overview import failure_groups, group_key, with_bugs
 from suiterun.report.writing import write_reports
 from suiterun.results.bug_signature import kind_of
 from suiterun.results.records import TRACEABLE, Result, Run, RunError
@@ -109,14 +109,18 @@ class Phases:
 
 
 def groups_to_narrow(run: Run) -> list[list[Result]]:
-    groups = ([job for job in group.jobs if not job.latency_job] for group in failure_groups(run))
-    return [jobs for jobs in groups if jobs and jobs[0].cause in _NARROWED]
+    """Each version of a runtime is narrowed by itself, since one model may fail for another reason on each."""
+    groups: dict[object, list[Result]] = {}
+    for job in (job for group in failure_groups(run) for job in group.jobs):
+        if job.cause in _NARROWED and not job.latency_job:
+            groups.setdefault(group_key(job), []).append(job)
+    return list(groups.values())
 
 
 def in_rounds(groups: list[list[Result]], run: Run, plan: Plan) -> list[list[list[Result]]]:
     """Orders triage: one group of each likely bug, a second of each, and the rest.
 
-    Wrong answers and small models lead.
+    Regressions, wrong answers and small models lead.
     """
     operators = {(batch.spec.name, batch.target.name): batch.spec.load.model.facts.operators for batch in plan.batches}
     ran = {(job.model, job.target) for job in run.jobs if job.status != "skipped"} & operators.keys()
@@ -132,8 +136,9 @@ def in_rounds(groups: list[list[Result]], run: Run, plan: Plan) -> list[list[lis
         suspect = max(operators[job.model, job.target], key=suspicion, default="")
         return job.target, job.cause, kind_of(job.cause, job.message), suspect
 
-    def urgency(jobs: list[Result]) -> tuple[int, int]:
-        return _NARROWED.index(str(jobs[0].cause)), sum(operators[jobs[0].model, jobs[0].target].values())
+    def urgency(jobs: list[Result]) -> tuple[bool, int, int]:
+        nodes = sum(operators[jobs[0].model, jobs[0].target].values())
+        return not any(job.has_regressed for job in jobs), _NARROWED.index(str(jobs[0].cause)), nodes
 
     rounds: dict[int, list[list[Result]]] = defaultdict(list)
     seen: Counter[tuple[object, ...]] = Counter()

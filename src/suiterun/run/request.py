@@ -28,6 +28,11 @@ class Request(NamedTuple):
     ray: str | None = None
     fail_fast: bool = False
     strict: bool = False
+    against: str | None = None
+    skip_status: bool = False
+    package: str = ""
+    good: str = ""
+    bad: str = ""
     verbose: bool = False
     report_url: str = ""
     max_time: float | None = None

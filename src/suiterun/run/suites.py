@@ -13,7 +13,8 @@ from suiterun.globs import is_glob
 from suiterun.plan.jobs import Plan
 from suiterun.pools.choosing import PoolChoice
 from suiterun.report.folder import OutputFolder, as_path, note_sources, output_folder
-from suiterun.report.writing import unwritable
+from suiterun.report.writing import read_results, unwritable
+from suiterun.results.records import Run
 from suiterun.results.warnings import of_kind
 from suiterun.run import journal
 from suiterun.run.coordinator import Began, Coordinator, Ended, Listener, Unreported
@@ -30,6 +31,8 @@ class SuiteRuns:
     def __init__(self, request: Request, pools: PoolChoice, stop: Stop, listener: Listener) -> None:
         self.request, self.pools, self.stop, self.listener = request, pools, stop, listener
         self.started = time.monotonic()
+        self.unstarted: list[str] = []  # The targets that did not start.
+        self._against: Run | None = None
 
     def run(self, interruptible: Callable[[], AbstractContextManager[None]]) -> bool:
         """Whether all were green. Every suite is planned before any runs, so that a refusal means that no job did.
@@ -42,6 +45,10 @@ class SuiteRuns:
         with ExitStack() as stack:
             cache = stack.enter_context(open_cache(request))
             suites = load_suites(request)
+            if request.against and len(suites) > 1:
+                raise UsageError("--against names the run of one suite; run the suites one at a time")
+            if request.against:  # Before its folder is cleared, since it may be last night's.
+                self._against = read_results(Path(request.against))
             if request.workers != 1 and not _is_one_file(suites):
                 spawn.start_another_early()
             folders = [stack.enter_context(OutputFolder(path)) for path in self._output_paths(suites)]
@@ -73,7 +80,8 @@ class SuiteRuns:
 
         A suite may still need the other files.
         """
-        folder.withdraw_reports()
+        against = Path(self.request.against or os.devnull)
+        folder.withdraw_reports(keep_results=folder.path.resolve() in (against.resolve(), against.resolve().parent))
         if not (self.request.resume or self.request.rerun_failed):
             folder.withdraw([folder.journal])
         note_sources(folder, [source])
@@ -111,7 +119,7 @@ class SuiteRuns:
             overrides=request.overrides(),
             url=self._url_of(folder),
         )
-        coordinator = Coordinator(plan, folder, self.stop, self.listener, request.fail_fast)
+        coordinator = Coordinator(plan, folder, self.stop, self.listener, request.fail_fast, self._against)
         with closing(self.pools.open(cache, self.stop)) as pool:
             self.listener(Began(plan.job_count))
             try:
@@ -119,6 +127,7 @@ class SuiteRuns:
             except OSError as error:
                 self.listener(Unreported(unwritable(folder, error).message))
                 return False
+        self.unstarted += [name for name, info in run.targets.items() if info.state != "ready"]
         self.listener(Ended(run))
         return run.green
 

@@ -12,12 +12,14 @@ from suiterun.pools.tasks import NO_DEVICE_LEFT, Task
 from suiterun.references.computing import ReferenceWork, compute_references
 from suiterun.references.store import References
 from suiterun.results.identity import runtime_identity
-from suiterun.results.records import Cause, KnownBug, Result, TargetInfo, traced_cause
+from suiterun.results.records import ANSWERED, Cause, KnownBug, Result, TargetInfo, Usual, traced_cause
 from suiterun.run.coordinator import Coordinator
 from suiterun.spec.job import Batch, Case
 from suiterun.spec.loading import LoadSpec
 from suiterun.storage.files import digest_of, own_build
 from suiterun.suite.targets import Target
+from suiterun.upgrades.comparing import usual_in
+from suiterun.upgrades.worsening import has_verdict
 
 
 def needs_reference(batch: Batch) -> tuple[Case, ...]:
@@ -137,17 +139,36 @@ class TaskMaker:
         """The entries with `op` that may be at work, if one of them may explain it and no other entry does."""
         known, version = self.plan.known, self.coordinator.version(failure.target)
         operators = batch.spec.load.model.facts.operators.keys()
-        bugs = [bug for bug in known.bugs_for(failure.id, version) if not operators.isdisjoint(bug.ops)]
+        bugs = [bug for bug in known.bugs_for(failure.id, version) if any(map(bug.names, operators))]
         is_due = any(traced_cause(failure) in bug.causes for bug in bugs) and known.judge(failure, version).red
         return bugs if is_due else []
 
-    def latency_tasks(self, baselines: dict[str, dict[str, float]]) -> list[Task]:
+    def latency_tasks(self, from_history: dict[str, dict[str, Usual]]) -> list[Task]:
+        earlier = self.coordinator.against
+        baselines = usual_in(earlier) if earlier else from_history
+
         def task(batch: Batch) -> Task:
-            own = {job: baselines[job] for job in map(batch.job_id, batch.cases) if job in baselines}
-            work = LatencyWork(batch, own)
+            work = LatencyWork(
+                batch, {job: baselines[job] for job in map(batch.job_id, batch.cases) if job in baselines}
+            )
+            if self._has_failing_baseline(batch):  # Otherwise a model that the upgrade fixes would be red.
+                assert batch.spec.benchmark
+                alone = replace(batch.spec, benchmark=replace(batch.spec.benchmark, against=None))
+                work = LatencyWork(replace(batch, spec=alone), {}, f"the model fails on {batch.target.against}")
+            elif earlier:
+                work = replace(work, why_no_baseline="the earlier run did not measure it on this hardware")
             return Task(batch.target, time_batch, lambda: work, self.coordinator.handle, self._closing(batch))
 
         return [task(batch) for batch in self._runnable(latency=True)]
+
+    def _has_failing_baseline(self, batch: Batch) -> bool:
+        rival = helper_of(batch)
+        if not rival or rival.target.name != batch.target.against:
+            return False
+        answers = (
+            self.coordinator.results.get(f"{batch.spec.name}::{rival.target.name}::{case.name}") for case in batch.cases
+        )
+        return any(job and has_verdict(job) and job.cause not in ANSWERED for job in answers)
 
     def _closing(self, batch: Batch) -> Callable[[str | None], list[Task]]:
         def then(failure: str | None) -> list[Task]:

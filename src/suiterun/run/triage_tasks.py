@@ -9,6 +9,7 @@ from suiterun.results.records import INVARIANTS_JOB, Finding, KnownBug, Result
 from suiterun.run.coordinator import Coordinator
 from suiterun.spec.job import Batch
 from suiterun.storage.files import safe_name
+from suiterun.suite.targets import Target
 from suiterun.triage.narrow import HANGS_IN_BUDGET, narrow
 from suiterun.triage.proof import ProofWork, prove
 from suiterun.triage.work import TriageWork
@@ -48,6 +49,15 @@ class TriageTasks:
             if not (batch.latency or batch.is_conversion):
                 self._batches.setdefault((batch.spec.name, batch.target.name), []).append(batch)
 
+    def _passing_baseline(self, batch: Batch, failure: Result) -> Target | None:
+        """Returns the target on which a regression's file passes, if that can run in the failure's own slot."""
+        against = failure.against
+        if not (against and against.target) or against.cause or failure.cause in ("fallback", "invariant"):
+            return None
+        there = self._batches[failure.model, against.target][0].spec.load
+        is_same_file = there.model.digest == batch.spec.load.model.digest
+        return there.target if is_same_file and there.target.vendor in ("none", batch.target.vendor) else None
+
     def narrowing(self, jobs: list[Result], position: int) -> Task:
         coordinator, shard = self._coordinator, self._coordinator.plan.shard
         lead = min(jobs, key=lambda job: (job.case == INVARIANTS_JOB, math.prod(filter(None, job.dims.values()))))
@@ -67,7 +77,9 @@ class TriageTasks:
             shared = coordinator.reproduced(lead.target) if self._may_share else []
             budget = min(allowed, self._deadline - time.monotonic())
             publishing = command_for([*self._command, "--publish-samples"], lead.id)
-            return TriageWork(batch, lead, budget, passed, folder, shared, publishing)
+            return TriageWork(
+                batch, lead, budget, passed, folder, shared, publishing, self._passing_baseline(batch, lead)
+            )
 
         def then(failure: str | None) -> list[Task]:
             if failure and lead.id not in coordinator.findings:

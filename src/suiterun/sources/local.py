@@ -34,7 +34,7 @@ class Member(NamedTuple):
     tolerance_files: tuple[str, ...] = ()
     problem: str = ""
     loose: tuple[str, ...] = ()  # Files beside it that look like test data, but are in no data set.
-    usual_size: int | None = None  # For its free dimensions, where the suite gives none.
+    is_random: bool = False
 
 
 class Found(NamedTuple):

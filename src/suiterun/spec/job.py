@@ -41,8 +41,14 @@ class Benchmark(Struct, frozen=True):
     threads: int = 1
     max_latency: float | None = None
     max_slowdown: float | None = None
+    max_load_slowdown: float | None = None
+    max_memory_ratio: float | None = None
     against: LoadSpec | None = None
     against_previous: bool = False  # That is the last release, on the job's own target.
+
+    @property
+    def limits_startup(self) -> bool:
+        return bool(self.max_load_slowdown or self.max_memory_ratio)
 
     @property
     def rival_name(self) -> str:
@@ -100,6 +106,7 @@ class JobSpec(Struct, frozen=True):
     retries: int = 0
     retry_on: tuple[str, ...] = ()
     unsized: tuple[str, ...] = ()  # The dimensions that are 1 because nothing gives their size.
+    is_random: bool = False
     tags: tuple[str, ...] = ()
     warnings: tuple[TypedWarning, ...] = ()
 

@@ -153,7 +153,7 @@ def _start_decoder(facts: Facts, carry: dict[str, str], inputs: InputRules) -> D
             rules[name] = replace(rules[name], kind="fill", argument=value, given=True)
     usual = {axis: _USUAL_PROMPT for rule in rules.values() for axis in rule.shape if "seq" in str(axis)}
     usual |= {batch: _USUAL_BATCH, prompt: 1 if decoders.gives_one_token(facts) else _USUAL_PROMPT}
-    inputs.usual.update({axis: size for axis, size in usual.items() if isinstance(axis, str)})
+    inputs.usual.update({axis: (size,) for axis, size in usual.items() if isinstance(axis, str)})
     mask_is_free = MASK in rules and not isinstance((facts.inputs[MASK].shape or (None,))[-1], int)
     return Decoding(counted, mask_grows=bool(growing) and mask_is_free)
 

@@ -277,6 +277,8 @@ class BenchmarkKeys:
     threads: int | None = key(PLAIN)
     max_latency: float | None = key(_SECONDS, limit=Limit(("slow",), looser=1))
     max_slowdown: float | None = key(PLAIN, limit=Limit(("slow",), looser=1))
+    max_load_slowdown: float | None = key(PLAIN, limit=Limit(("slow",), looser=1))
+    max_memory_ratio: float | None = key(PLAIN, limit=Limit(("memory",), looser=1))
     against: Placed[str] | None = key(PLACED_TEXT)
 
 

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from suiterun import globs
 from suiterun.errors import Place, Problem
-from suiterun.results.records import INVARIANTS_JOB, TRACEABLE, KnownAs, KnownBug, Proof, Result
+from suiterun.results.records import ANY_OPERATOR, INVARIANTS_JOB, TRACEABLE, KnownAs, KnownBug, Proof, Result
 from suiterun.results.warnings import TypedWarning, warned
 from suiterun.suite.document import Mapping, plain, text
 
@@ -94,6 +94,8 @@ def _mistakes_about_op(entry: Mapping, causes: tuple[str, ...]) -> Iterator[tupl
     if "op" not in entry.places:
         yield from ((key, f"`{key}` needs `op`") for key in ("when", "together") if key in entry)
         return
+    if ANY_OPERATOR in entry.get("op", ()) and "type" not in entry.get("when", ()):
+        yield "op", 'op: "*" would excuse every node, so it needs a `type` under `when`'
     if entry.get("run") is False:
         yield "run", "a known failure with `op` is proved by running the job, so it cannot have `run: false`"
     if others := [cause for cause in causes if cause not in TRACEABLE]:

@@ -16,7 +16,14 @@ from suiterun.suite.key_table import Placed
 from suiterun.suite.keys import EVERY_MODEL, ModelKeys, ToleranceKeys, read_model_keys, read_target_tolerance
 from suiterun.suite.known import KnownByOp, KnownFailure, KnownFailures, build_known
 from suiterun.suite.schema import check_and_prune
-from suiterun.suite.targets import Target, build_target, built_in_targets, merge_target, target_problems
+from suiterun.suite.targets import (
+    Target,
+    baseline_mistakes,
+    build_target,
+    built_in_targets,
+    merge_target,
+    target_problems,
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,14 @@ class Suite:
     models: dict[str, list[ModelKeys]]
     known: KnownFailures
     problems: list[Problem]  # Planning adds its own, so that all are reported in one go.
+
+    def with_baselines(self, names: Sequence[str]) -> list[str]:
+        """Returns these targets, and then those that they are `against`, directly or not."""
+        found = list(names)
+        for name in found:
+            if (target := self.targets.get(name)) and target.against in self.targets and target.against not in found:
+                found.append(target.against)
+        return found
 
 
 @dataclass
@@ -127,6 +142,9 @@ def build_suite(content: Any, place: Place, default_name: str, problems: list[Pr
             problems += target_problems(targets[name], keys)
         if "tolerance" in keys:
             tolerances[name] = read_target_tolerance(keys)
+    for name, layers in reading.targets.items():
+        places = [layer.places["against"] for layer in layers if "against" in layer]
+        problems += [Problem(places[-1], f"target '{name}': {words}") for words in baseline_mistakes(name, targets)]
     suite_name = text(content.get("name", default_name))
     make_public([suite_name, *targets, *reading.models])
     return Suite(

@@ -12,9 +12,11 @@ from suiterun.redaction import keep_secret, secrets_in, without_url_secrets
 from suiterun.storage.files import digest_of
 from suiterun.suite import scalars
 from suiterun.suite.document import Mapping, placed, plain, text
+from suiterun.suite.packages import is_file, package_mistakes
 
 #: The keys that hold settings for the runtime. Their values may be secret.
 SETTING_GROUPS = ("options", "session", "env")
+_NOT_IN_REPRODUCERS = ("tolerance", "optional", "devices", "against")
 _MERGED_BY_KEY = (*SETTING_GROUPS, "tolerance")
 
 
@@ -24,6 +26,7 @@ class Target(TargetSettings):
     devices: tuple[int, ...] | None = None
     jobs_per_device: int = 1
     optional: bool = False
+    against: str = ""  # The name of its baseline.
     unset: str = ""  # Why it is unavailable, if a variable that it needs is not set.
     #: Its keys for a reproducer's suite, with variables unexpanded and URLs masked, so that no secret reaches one.
     written: dict[str, Any] = field(default_factory=dict)
@@ -84,13 +87,15 @@ def build_target(name: str, keys: Mapping) -> Target:
     fields["backend"] = text(keys.get("backend", next(implied, "")))
     for spec in registry.BUILT_IN.values() if "provider" in keys else ():
         fields["provider"] = spec.usual_provider(fields["provider"])
-    fields |= {"libraries": (), "devices": tuple(fields["devices"]) if "devices" in keys else None}
-    written = {key: plain(value) for key, value in keys.items() if key not in ("tolerance", "optional", "devices")}
+    fields["against"] = text(keys.get("against", ""))
+    fields |= {"libraries": (), "packages": (), "devices": tuple(fields["devices"]) if "devices" in keys else None}
+    written = {key: plain(value) for key, value in keys.items() if key not in _NOT_IN_REPRODUCERS}
     try:
         _expand(keys, fields, written)
     except scalars.UnsetVariable as unset:
         fields |= {"unset": str(unset), "env": {}}
     pathless = {key: value for key, value in written.items() if key not in ("python", "libraries")}
+    pathless |= {key: plain(keys[key]) for key in ("backend", "packages") if key in keys}
     digest = digest_of(name, pathless, plain(keys.get("tolerance")))
     fields |= _private_parts(written, fields)
     keep_secret(fields["secrets"])
@@ -110,6 +115,20 @@ def _expand(keys: Mapping, fields: dict[str, Any], written: dict[str, Any]) -> N
     if "/" in fields["python"]:  # A bare name is looked up on PATH. Links are kept: they select the environment.
         fields["python"] = scalars.locate(keys["python"], keys.places["python"])
         written["python"] = _portable(keys["python"], fields["python"])
+    if registry.plugin_file(fields["backend"]):
+        fields["backend"] = scalars.locate(keys["backend"], keys.places["backend"])
+        written["backend"] = _portable(keys["backend"], fields["backend"])
+    if "packages" in keys:
+        entries, place = (
+            [keys["packages"]] if isinstance(keys["packages"], str) else keys["packages"],
+            keys.places["packages"],
+        )
+        expanded = [scalars.expand(entry).strip() for entry in entries]
+        fields["packages"] = tuple(scalars.locate(own, place) if is_file(own) else own for own in expanded)
+        written["packages"] = [
+            _portable(entry, own) if is_file(own) else without_url_secrets(entry)
+            for entry, own in zip(entries, fields["packages"], strict=True)
+        ]
     if "libraries" in keys:
         fields["libraries"] = tuple(scalars.locate(path, keys.places["libraries"]) for path in keys["libraries"])
         written["libraries"] = list(map(_portable, keys["libraries"], fields["libraries"]))
@@ -121,7 +140,12 @@ def _private_parts(written: dict[str, Any], fields: dict[str, Any]) -> dict[str,
 
     variables = scalars.variables_in(settings(written))
     in_libraries = scalars.variables_in("\n".join(written.get("libraries", ())))
-    return {"variables": variables | in_libraries, "secrets": secrets_in([settings(fields)], variables)}
+    addresses = [own for own in written.get("packages", ()) if "://" in own]
+    private = variables | scalars.variables_in("\n".join(addresses))
+    return {
+        "variables": variables | in_libraries,
+        "secrets": secrets_in([settings(fields), *fields["packages"]], private),
+    }
 
 
 def _publishable(settings: dict[str, Any]) -> dict[str, Any]:
@@ -141,6 +165,16 @@ def target_problems(target: Target, keys: Mapping) -> Iterator[Problem]:
             yield Problem(places[option], unknown(f"{target.backend} option", option, offered))
 
 
+def baseline_mistakes(name: str, targets: dict[str, Target]) -> Iterator[str]:
+    chain = [name]
+    while (baseline := targets[chain[-1]].against) in targets and baseline not in chain:
+        chain.append(baseline)
+    if baseline == name:
+        yield f"`against` leads back to it, so no failure could be red: {' against '.join([*chain, name])}"
+    elif baseline and len(chain) == 1:
+        yield f"against: {unknown('target', baseline, targets)}"
+
+
 def _mistakes(target: Target, keys: Mapping) -> Iterator[tuple[str, str]]:
     backend, spec = target.backend, target.runtime_spec
     if not backend:  # Guessing the CPU would turn the misspelt name of a GPU's target green.
@@ -148,8 +182,15 @@ def _mistakes(target: Target, keys: Mapping) -> Iterator[tuple[str, str]]:
             yield "", f"needs a `backend`, or a built-in name ({unknown('target', target.name, built_in_targets())})"
         return
     built_in = registry.BUILT_IN.get(backend)
-    if not built_in and "python" not in keys and backend not in (names := registry.backend_names()):
+    has_own_python = "python" in keys or "packages" in keys
+    if file := registry.plugin_file(backend):
+        if not (target.unset or os.path.isfile(file)):
+            yield "backend", f"there is no file {file}"
+    elif backend.endswith(".py"):
+        yield "backend", f"name the class in that file too, as in {backend}:MyBackend"
+    elif not (built_in or has_own_python) and backend not in (names := registry.backend_names()):
         yield "backend", unknown("backend", backend, names)
+    yield from (("packages", words) for words in package_mistakes(target.packages))
     for key in RUNTIME_KEYS:
         if key in keys and spec.keys is not None and key not in spec.keys:
             owner = next(name for name, other in registry.BUILT_IN.items() if key in (other.keys or ()))

@@ -23,6 +23,7 @@ from suiterun.spec.job import JobSpec
 from suiterun.spec.loading import LoadSpec, on_another
 from suiterun.suite.targets import Target, as_reference
 from suiterun.tensors.raw import Values
+from suiterun.text import telling_line
 from suiterun.workers.faults import Fault
 from suiterun.workers.offload import leaves_as_in
 from suiterun.workers.session import RemoteSession
@@ -51,6 +52,7 @@ class Observation(NamedTuple):
     wrong: list[str]
     sizes: dict[str, tuple[float, float]]  # Of each wrong output that was measured: its largest allowance and error.
     message: str = ""
+    is_no_regression: bool = False  # The baseline does not pass this experiment either.
 
     @property
     def cause(self) -> Cause | None:
@@ -67,8 +69,10 @@ def several_tries() -> Iterator[int]:
 
 
 class Experiments:
-    def __init__(self, spec: JobSpec, failure: Result, slot: WorkerSlot) -> None:
-        self.spec, self.slot = spec, slot
+    def __init__(self, spec: JobSpec, failure: Result, slot: WorkerSlot, baseline: Target | None = None) -> None:
+        """With a `baseline`, on which the job passes, only an experiment that passes there shows the failure."""
+        self.spec, self.slot, self.baseline = spec, slot, baseline
+        slot.threads = failure.threads or slot.threads
         self.deadline = 0.0
         self.compiles = 0
         self.insists = False  # An answer is right only if it is so in several tries.
@@ -80,7 +84,7 @@ class Experiments:
         self.failure, self.mismatch = failure, failure.cause == "mismatch"
         further = None if failure.draw is None else self.spec.inputs.further_at(failure.draw)
         where = f"step {failure.steps.wrong}: " if failure.steps else f"with {further}: "
-        self.error = failure.message.removeprefix(where).partition("\n")[0]
+        self.error = telling_line(failure.message.removeprefix(where), 4000)
 
     def judges(self) -> list[LoadSpec]:
         """The reference and then, since it may share the target's fault, onnx's own evaluator."""
@@ -93,6 +97,12 @@ class Experiments:
             seen = self._once_on_target(load, steps, right)
             if seen.cause or not (self.insists and right):
                 break
+        if self.baseline and self.shows_failure(seen):
+            there = replace(load, target=self.baseline)
+            if self.baseline.backend != load.target.backend:
+                there = on_another(load, self.baseline)
+            session = RemoteSession(self.slot.companion(self.baseline, "baseline"), there, may_fall_back=True)
+            return seen._replace(is_no_regression=self._observe(session, steps, right).cause is not None)
         return seen
 
     def _once_on_target(self, load: LoadSpec, steps: list[Step], right: Expectation | None) -> Observation:
@@ -149,6 +159,8 @@ class Experiments:
 
     def shows_failure(self, seen: Observation) -> bool | None:
         """Whether an experiment shows the failure. None means that it ended in some other fault."""
+        if seen.is_no_regression:
+            return None
         if not seen.fault:
             return self.mismatch and bool(seen.wrong)
         if seen.fault.cause != self.failure.cause:

@@ -14,6 +14,7 @@ from suiterun.graph.cutting import Graph
 from suiterun.results.bug_signature import conditions_in_words
 from suiterun.results.records import Cause, Finding, Result
 from suiterun.spec.space import Sizes, Space
+from suiterun.text import joined
 from suiterun.triage.pieces import Trial
 
 
@@ -72,6 +73,7 @@ class Clues:
     shape: SmallestShape | None = None
     baked_batch: str | None = None
     needs_no_node: bool = False
+    narrowed_type: str = ""  # The runtime cannot even copy values of this type.
     is_quantized: bool = False
     file_difference: FileDifference | None = None
     misled_node: int | None = None  # It fails only because its input is wrong.
@@ -80,6 +82,7 @@ class Clues:
     culprit: Culprit = field(default_factory=Culprit)
     smallest_piece: tuple[int, int] | None = None  # The size and the last node of a piece that still fails.
     needless: list[str] = field(default_factory=list)  # Attributes, inputs and types that it also fails without.
+    baseline: str = ""  # The target on which the smallest failing piece was seen to pass.
     reproducer: Literal["written", "both runs", "whole", "shared", "private", "passes"] | None = None
     reproducer_nodes: int = 0
     budget: float = 0.0
@@ -111,6 +114,13 @@ _RECURRENCES = {
         "its state included"
     ),
     "only drift": "no step is wrong on its own: rounding builds up in the state, beyond the tolerance",
+}
+_SETTINGS = {
+    "optimization": "the optimization level {0}",
+    "optimizer": "the optimizer {0}",
+    "shapes": "{0} shapes",
+    "threads": "more than one thread",
+    "precision": "the precision {0}",
 }
 _REPRODUCERS = {
     "written": "the reproducer has {nodes}",
@@ -240,5 +250,20 @@ def _about_settings(clues: Clues) -> Iterator[str]:
     origin = clues.finding.origin
     needs = [f"it needs {conditions_in_words(origin.when)}"] if origin and origin.when else []
     needless = [f"it does not depend on {some(dict.fromkeys(clues.needless), 8)}"] if clues.needless else []
-    if needs or needless:
+    if origin and origin.core and len(origin.core) < len(origin.ops):
+        yield f"of their operators, it needs only {joined(origin.core)}"
+    if clues.narrowed_type:
+        yield f"no operator is to blame: the runtime changes {clues.narrowed_type} values even when it copies them"
+    elif needs or needless:
         yield "; ".join(needs + needless)
+    if settings := clues.finding.settings:
+        yield f"it shows only with {_settings_in_words(settings)}"
+    if clues.baseline:
+        yield f"the same piece passes on {clues.baseline}"
+
+
+def _settings_in_words(settings: dict[str, str]) -> str:
+    parts = {name: _SETTINGS.get(name, "{1}: {0}").format(value, name) for name, value in settings.items()}
+    if "optimizer" in parts and "optimization" in parts:
+        parts["optimizer"] += f" (at {parts.pop('optimization')})"
+    return joined(list(parts.values()))

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from suiterun.checks.feeds import Step
 from suiterun.graph.cutting import Graph
 from suiterun.graph.facts import Model
+from suiterun.graph.opening import outline_of
 from suiterun.spec.loading import LoadSpec, Ranges
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import name_of
@@ -82,10 +83,26 @@ def as_load(
     return replace(whole, model=model, ranges=ranges_of(model.facts.inputs, whole, feeds), fed_initializers=fed)
 
 
+def with_inner_ranges(whole: LoadSpec, steps: list[Step]) -> LoadSpec:
+    """Adds the ranges of the tensors inside the graph, as far as their shapes follow from those of the inputs."""
+    if not any(low < high for axes in whole.ranges.values() for low, high, _ in axes):
+        return whole
+    ends = [{name: tuple(axis[end] for axis in axes) for name, axes in whole.ranges.items()} for end in (0, 1)]
+    fed = [{name: np.shape(step.feeds[name]) for name in whole.ranges if name in step.feeds} for step in steps]
+    inferred = list(map(outline_of(whole.model).shapes_at, [*ends, *fed]))
+    ranges: Ranges = {}
+    for name in inferred[0]:
+        shapes = [own.get(name, (None,)) for own in inferred]
+        known = [[size for size in shape if size is not None] for shape in shapes]
+        if len({*map(len, shapes), *map(len, known)}) == 1:
+            ranges[name] = [(min(sizes), max(sizes), []) for sizes in zip(*known, strict=True)]
+    return replace(whole, ranges=ranges | whole.ranges)
+
+
 def ranges_of(inputs: Collection[str], whole: LoadSpec, feeds: list[Values]) -> Ranges:
     """Returns a piece's ranges.
 
-    The graph's own inputs keep theirs, and those at a cut span the sizes that they take.
+    An input keeps the range that it has in the whole graph. Without one, it spans the sizes that it takes.
     """
     ranges: Ranges = {}
     for name in inputs if whole.ranges else ():

@@ -12,6 +12,7 @@ from suiterun.spec.job import JobSpec
 from suiterun.spec.loading import LoadSpec
 from suiterun.storage.files import Artifact
 from suiterun.triage import reproducer
+from suiterun.triage.bystanders import needed_operators
 from suiterun.triage.error_growth import growth, is_quantized, largest_jumps, largest_losses, wide_difference
 from suiterun.triage.experiments import Experiments, OutOfTime, several_tries
 from suiterun.triage.finding import Clues, Culprit, finished, summary_of
@@ -20,14 +21,16 @@ from suiterun.triage.invariants import narrow_invariant
 from suiterun.triage.nodes import NodeSearch
 from suiterun.triage.pieces import Pieces
 from suiterun.triage.reproduce import Reproduction, as_judged
+from suiterun.triage.settings import needed_settings
 from suiterun.triage.shrinking import Shrinker
 from suiterun.triage.submodel import Submodel, only_identities, submodel_of, tried
 from suiterun.triage.upstream import Evidence, write_report
+from suiterun.triage.wide_types import lost_by_copying
 from suiterun.triage.work import TriageWork
 from suiterun.workers.slot import WorkerSlot
 
 # Each stage must end by this share of the budget, so that the later ones always get theirs.
-_SHAPES_BY, _NODES_BY, _SETTINGS_BY = 0.3, 0.7, 0.8
+_SHAPES_BY, _NODES_BY, _ATTRIBUTES_BY, _SETTINGS_BY = 0.3, 0.65, 0.75, 0.85
 HANGS_IN_BUDGET = 16
 
 
@@ -66,7 +69,7 @@ class _Triage:
         spec = as_judged(work.batch, work.failure)
         if work.failure.cause == "timeout":
             spec = _less_patient(spec, round(max(work.budget / HANGS_IN_BUDGET, 1), 1))
-        self.experiments = Experiments(spec, work.failure, slot)
+        self.experiments = Experiments(spec, work.failure, slot, work.baseline)
         self.reproduction = Reproduction(self.experiments, work.batch, self.clues)
 
     def may_come_and_go(self) -> bool:
@@ -120,6 +123,8 @@ class _Triage:
         pieces = self._pieces()
         if not (submodel := self._without_operators(pieces)):
             pieces, submodel = self._trace(pieces)
+        if submodel and self.experiments.shows_failure(submodel.seen):
+            self._note_settings(pieces, submodel)
         self.allow(1)
         if submodel:
             self._write_reproducer(pieces, submodel, emit)
@@ -161,7 +166,30 @@ class _Triage:
         ops = tuple(dict.fromkeys(pieces.graph.nodes[index].op_type for index in culprit.nodes))
         self._note_origin(ops, submodel)
         can_change = pieces.judged_graph is pieces.graph and self.experiments.failure.cause != "timeout"
-        return pieces, self._shrunk(pieces, submodel) if can_change else submodel
+        if not can_change:
+            return pieces, submodel
+        if len(culprit.nodes) > 1:
+            self._note_core(pieces, submodel)
+        submodel = self._shrunk(pieces, submodel)
+        with suppress(OutOfTime):
+            submodel = self._without_its_operator(pieces, submodel)
+        return pieces, submodel
+
+    def _note_core(self, pieces: Pieces, submodel: Submodel) -> None:
+        origin = self.clues.finding.origin
+        assert origin
+        with suppress(OutOfTime, NoValues):
+            if (core := needed_operators(pieces, submodel)) != origin.ops:
+                self.clues.note(origin=replace(origin, core=core))
+
+    def _without_its_operator(self, pieces: Pieces, submodel: Submodel) -> Submodel:
+        origin = self.clues.finding.origin
+        assert origin
+        if not (self.experiments.mismatch and (found := lost_by_copying(pieces, submodel, origin.when.get("type")))):
+            return submodel
+        self.clues.narrowed_type, self.clues.needless = found[0], []
+        self.clues.note(origin=Origin("mismatch", (), "wrong values", size=1, when={"type": found[0]}))
+        return found[1]
 
     def _find_node(self, pieces: Pieces, outputs: list[str]) -> Culprit:
         search, proof, graph = NodeSearch(pieces), self.work.failure.proof, pieces.graph
@@ -229,7 +257,7 @@ class _Triage:
         )
 
     def _shrunk(self, pieces: Pieces, submodel: Submodel) -> Submodel:
-        self.allow(_SETTINGS_BY)
+        self.allow(_ATTRIBUTES_BY)
         shrinker, origin = Shrinker(pieces, submodel), self.clues.finding.origin
         assert origin
         with suppress(OutOfTime):
@@ -238,6 +266,15 @@ class _Triage:
         self.clues.note(origin=replace(origin, untested=tuple(sorted(shrinker.untested))))
         self.clues.needless = shrinker.needless
         return shrinker.smallest
+
+    def _note_settings(self, pieces: Pieces, submodel: Submodel) -> None:
+        self.clues.baseline = self.work.baseline.name if self.work.baseline else ""
+        if self.experiments.failure.cause == "fallback" or self.work.failure.blame == "model":
+            return
+        self.allow(_SETTINGS_BY)
+        with suppress(OutOfTime):
+            for name, value in needed_settings(pieces, submodel):
+                self.clues.note(settings=self.clues.finding.settings | {name: value})
 
     def _write_reproducer(self, pieces: Pieces, submodel: Submodel, emit: Callable[[Artifact], None]) -> None:
         clues, origin = self.clues, self.clues.finding.origin

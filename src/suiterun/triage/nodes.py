@@ -7,11 +7,17 @@ If it does not, either it merely amplifies rounding from upstream, or the fault 
 
 from collections.abc import Collection
 
+import numpy as np
+from msgspec.structs import replace
+
+from suiterun.invariants.sameness import largest_error
 from suiterun.triage.finding import Culprit
 from suiterun.triage.pieces import NOT_RUN, Pieces, Trial
 from suiterun.triage.searches import boundary
 
 _LARGEST_GROUP = 8
+_REFUSALS = ("load", "unsupported", "run")
+_COMPARABLE = 16  # Times. An error that is this much smaller than another may still be of its making.
 
 
 class NodeSearch:
@@ -121,10 +127,17 @@ class NodeSearch:
     def _only_amplifies(self, node: int, before: Trial, failing: Trial) -> bool:
         """Whether the reference, fed the target's own slightly different inputs, goes the same way."""
         wrong = [name for name in failing.seen.wrong if name in self.graph.writes[node]]
-        if not wrong or (followed := self.pieces.judged_from(wrong, before.seen.outputs)) is None:
+        given = {name: _as_compared(value) for name, value in before.seen.outputs.items()}
+        if not wrong or (followed := self.pieces.judged_from(wrong, given)) is None:
             return False
-        strays = self.pieces.differing(followed, failing.truth[-1], wrong, failing)
-        return bool(strays) or not self.pieces.differing(failing.seen.outputs, followed, wrong, failing)
+        right, got = failing.truth[-1], failing.seen.outputs
+        strays = self.pieces.differing(followed, right, wrong, failing)
+        if any(
+            _COMPARABLE * largest_error(right[name], followed[name]) >= largest_error(right[name], got[name])
+            for name in strays
+        ):
+            return True
+        return not self.pieces.differing(got, followed, wrong, failing)
 
     def _find_group(self, prefix: list[int], failing: Trial) -> None:
         """Keeps the latest node that the failure cannot do without, drops all before it, and goes on."""
@@ -146,4 +159,23 @@ class NodeSearch:
             kept, candidates = [*kept, candidates[start]], candidates[start + 1 :]
             if candidates and fails_from(len(candidates)):
                 break
-        self._blame(trial, prefix[-1])
+        self._blame(self._one_of(trial) or trial, prefix[-1])
+
+    def _one_of(self, group: Trial) -> Trial | None:
+        """Looks for a node of a group that fails alone. A runtime may word that otherwise than the group's failure."""
+        experiments = self.pieces.experiments
+        failure = experiments.failure
+        for index in [own for own in group.nodes if not self.graph.is_constant(own)]:
+            alone = self._attempt_group([index], group)
+            seen = alone.seen
+            if seen.cause in _REFUSALS and failure.cause in _REFUSALS and not seen.is_no_regression:
+                experiments.seek(replace(failure, cause=seen.cause, message=seen.message))
+                return alone
+            if alone.verdict:
+                return alone
+        return None
+
+
+def _as_compared(value: object) -> object:
+    """Makes every true boolean 1. A runtime may leave any byte there, which the next node would be said to amplify."""
+    return value.view(np.uint8) != 0 if isinstance(value, np.ndarray) and value.dtype == bool else value

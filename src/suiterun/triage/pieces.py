@@ -16,7 +16,7 @@ from suiterun.spec.loading import LoadSpec
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import cast_floats, is_float
 from suiterun.triage.experiments import Expectation, Experiments, Observation
-from suiterun.triage.inner_tensors import InnerTensors, NoValues, TensorLayout, as_load, discard
+from suiterun.triage.inner_tensors import InnerTensors, NoValues, TensorLayout, as_load, discard, with_inner_ranges
 
 #: Of a tensor's largest value: well above float32's rounding, and well below the default tolerance.
 _FINE = 2e-5
@@ -39,6 +39,7 @@ class Pieces:
         """With a `judge`, the pieces' outputs are compared. Without one, only their faults count."""
         self.experiments, self.steps, self.judge, self.spec = experiments, steps, judge, experiments.spec
         self.graph = Graph(self.spec.load.model)
+        self.load = with_inner_ranges(self.spec.load, steps)
         self.judged_graph = Graph(judge.model) if judge and self.spec.variant else self.graph
         self.own = InnerTensors(experiments, self.graph, steps, [self.spec.load])
         usual, *others = [replace(load, model=self.graph.model) for load in experiments.judges()]
@@ -89,7 +90,7 @@ class Pieces:
         truth = self._truth(
             list(dict.fromkeys([*graph.entering(nodes), *filter(self.knows, outputs if self.judge else ())]))
         )
-        load = as_load(self.experiments, graph, graph.cut(nodes, outputs, truth), self.spec.load, truth)
+        load = as_load(self.experiments, graph, self._cut(nodes, outputs, truth), self.load, truth)
         steps = [step._replace(feeds=values) for step, values in zip(self.steps, truth, strict=True)]
         right = self._expectation(truth[-1], outputs, self._twin(load.model, truth[-1])) if self.judge else None
         seen = self.experiments.on_target(load, steps, right)
@@ -116,7 +117,18 @@ class Pieces:
         return values | {name: cast_floats(values[name], layout.dtype) for name, layout in layouts.items()}
 
     def model_of(self, trial: Trial) -> onnx.ModelProto:
-        return self.graph.cut(trial.nodes, trial.outputs, trial.truth)
+        return self._cut(trial.nodes, trial.outputs, trial.truth)
+
+    def _cut(self, nodes: list[int], outputs: list[str], truth: list[Values]) -> onnx.ModelProto:
+        """Cuts out a piece. An axis that varies inside the graph stays free, or a fault of such shapes would vanish."""
+        piece = self.graph.cut(nodes, outputs, truth)
+        for value in [own for own in piece.graph.input if own.name in self.graph.producer]:
+            for axis, (low, high, _) in zip(
+                value.type.tensor_type.shape.dim, self.load.ranges.get(value.name, ()), strict=False
+            ):
+                if low < high:
+                    axis.Clear()
+        return piece
 
     def judged_from(self, outputs: list[str], given: Values) -> Values | None:
         """What the reference makes of these values, in place of the right ones."""

@@ -20,7 +20,7 @@ from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import InputError, some
 from suiterun.feeds import feeds_of
 from suiterun.graph.nodes import ANY, formal_of, main_operand, opsets_of, schema_of, settings_of
-from suiterun.results.records import Condition, KnownBug, Proof, Result, traced_cause
+from suiterun.results.records import ANY_OPERATOR, Condition, KnownBug, Proof, Result, traced_cause
 from suiterun.results.warnings import TypedWarning, warned
 from suiterun.rounding.judge import WithinRounding
 from suiterun.rounding.measurer import Measurer
@@ -216,7 +216,7 @@ def suspects_of(bug: KnownBug, pieces: Pieces, among: list[int]) -> list[int]:
     """Returns the nodes that a known failure is about. A key of `when` holds for the nodes whose operator has it."""
     found: dict[int, dict[str, bool]] = {}
     for index in among:
-        if pieces.graph.nodes[index].op_type in bug.ops:
+        if bug.names(pieces.graph.nodes[index].op_type):
             met = dict(_conditions(bug, pieces, index))
             # Of nodes that fail together, only one need have the type.
             if all(holds or (bug.together and name in _TYPE_KEYS) for name, holds in met.items()):
@@ -233,6 +233,9 @@ def _conditions(bug: KnownBug, pieces: Pieces, index: int) -> Iterator[tuple[str
     formals = [formal_of(schema, position) for position in range(len(node.input))] if schema else []
     typed = {formal.type_str: name for formal, name in zip(formals, node.input, strict=False) if name}
     typed |= dict.fromkeys(_TYPE_KEYS, node.input[main_operand(node)]) if node.input else {}
+    if ANY_OPERATOR in bug.ops and "type" in bug.when:  # It is about the values of a type, wherever a node gives one.
+        made = [name for name in node.output if name and _type_of(name, pieces) in _alternatives(bug.when["type"])]
+        typed |= {"type": made[0]} if made else {}
     possible = {*schema.attributes, *(formal.name for formal in schema.inputs)} if schema else set(bug.when)
     for name, wanted in bug.when.items():
         if name in typed and name not in given:

@@ -49,7 +49,7 @@ def write_reproducer(pieces: Pieces, submodel: Submodel, folder: Path) -> tuple[
     save_model(submodel.model, pieces.graph.folder, folder)
     model = open_model(str(folder / "model.onnx"), experiments.slot.cache)
     declared, runs = model.facts.outputs, []
-    load = replace(spec.load, model=model, ranges=ranges_of(model.facts.inputs, spec.load, submodel.feeds))
+    load = replace(spec.load, model=model, ranges=ranges_of(model.facts.inputs, pieces.load, submodel.feeds))
     for number, (given, right) in enumerate(zip(submodel.feeds, expected, strict=True)):
         feeds = cast_for(load, {name: given[name] for name in model.facts.inputs})
         answers = {name: cast_floats(right[name], declared[name].dtype) for name in declared if name in right}

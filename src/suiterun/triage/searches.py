@@ -15,15 +15,17 @@ _SCANNED = 32
 _ROW = "::row"
 
 
-def boundary(passing: int, failing: int, fails: Callable[[int], bool | None]) -> tuple[int, int]:
+def boundary(
+    passing: int, failing: int, fails: Callable[[int], bool | None], patience: int = _UNTELLABLE_IN_A_ROW
+) -> tuple[int, int]:
     """Moves both ends together, and returns them. Either may be the larger.
 
     Each end only ever moves to a position at which it was seen to hold. None means that `fails`
-    could not tell, and a neighbour is tried; if that keeps happening, the ends stay apart.
+    could not tell, and a neighbour is tried; after `patience` of those in a row, the ends stay apart.
     """
     untellable: set[int] = set()
     misses = 0
-    while abs(failing - passing) > 1 and misses < _UNTELLABLE_IN_A_ROW:
+    while abs(failing - passing) > 1 and misses < patience:
         between, middle = range(min(passing, failing) + 1, max(passing, failing)), (passing + failing) // 2
         nearby = (middle + side * offset for offset in range(len(untellable) + 1) for side in (1, -1))
         position = next((near for near in nearby if near in between and near not in untellable), None)

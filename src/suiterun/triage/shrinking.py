@@ -29,7 +29,7 @@ class Shrinker:
     def __init__(self, pieces: Pieces, submodel: Submodel) -> None:
         self._pieces, self._experiments, self.smallest = pieces, pieces.experiments, submodel
         self._kind = kind_of(submodel.seen.cause, submodel.seen.message)
-        self._has_judge = True
+        self._has_judge = self._must_be_valid = True
         self.needed: dict[str, Condition] = {}  # With the values that they had.
         self.needless: list[str] = []
         self.untested: set[str] = set()  # Without these the graph is not valid, or ends in some other way.
@@ -37,7 +37,8 @@ class Shrinker:
 
     def run(self) -> None:
         self._has_judge = self._judged(self.smallest) is not None
-        if not (self._has_judge or _is_valid(self.smallest.model)):
+        self._must_be_valid = _is_valid(self.smallest.model)
+        if not (self._has_judge or self._must_be_valid):
             return
         self._spell_out_pads()
         while self._drop_settings():  # Dropping one can let another go.
@@ -48,7 +49,7 @@ class Shrinker:
     def _spell_out_pads(self) -> None:
         for place in range(len(self.smallest.model.graph.node)):
             if model := with_explicit_pads(self.smallest.model, place, self.smallest.feeds[-1]):
-                self._adopt_if_failing(Submodel(model, self.smallest.feeds))
+                self._fails(Submodel(model, self.smallest.feeds))
 
     def _drop_settings(self) -> bool:
         dropped = len(self.needless)
@@ -56,7 +57,7 @@ class Shrinker:
             for name, value in (
                 [] if node.op_type == "Constant" else list(_optional_settings(node, self.smallest.model))
             ):
-                verdict = self._adopt_if_failing(_without(self.smallest, place, name))
+                verdict = self._fails(_without(self.smallest, place, name))
                 self.untested.discard(name)
                 if verdict:
                     self.needless.append(name)
@@ -72,12 +73,15 @@ class Shrinker:
         own = "" if operand is None else name_of(operand.dtype)
         if own in ("", "float32", "string"):
             return
-        verdict = self._adopt_if_failing(_retyped(self.smallest, own, "float32"))
+        # The reproducer keeps its type, since in another one it may fail on releases that get the model right.
+        verdict = self._fails(
+            _retyped(self.smallest, own, "float32"), adopts=operand is not None and operand.dtype.kind == "V"
+        )
         if verdict:
             self.needless.append(f"the type {own}")
             return
         as_int32 = (
-            self._adopt_if_failing(_retyped(self.smallest, own, "int32"))
+            self._fails(_retyped(self.smallest, own, "int32"), adopts=False)
             if is_integer(own) and own != "int32"
             else None
         )
@@ -86,25 +90,26 @@ class Shrinker:
 
     def _vary_cast(self) -> None:
         """Tries other types in a Cast's `to`, since that attribute cannot be left out."""
-        if [node.op_type for node in self.smallest.nodes] != ["Cast"]:
+        operators = [node.op_type for node in self.smallest.nodes]
+        if operators[0] != "Cast" or not {*operators} <= {"Cast", "CastLike"}:
             return
         own = nodes.attribute(self.smallest.nodes[0], "to")
         others = [code for code in (onnx.TensorProto.INT32, onnx.TensorProto.FLOAT) if code != own]
-        verdicts = {self._adopt_if_failing(_cast_to(self.smallest, code)) for code in others}
+        verdicts = {self._fails(_cast_to(self.smallest, code), adopts=False) for code in others}
         if False in verdicts and True not in verdicts:
             self.needed["to"] = own
 
-    def _adopt_if_failing(self, candidate: Submodel | None) -> bool | None:
-        """Keeps a candidate if it fails. Returns None where it is not valid, or ends in some other way."""
-        if candidate and self._has_judge:
-            candidate = self._judged(candidate)
-        if candidate is None or not (self._has_judge or _is_valid(candidate.model)):
+    def _fails(self, candidate: Submodel | None, adopts: bool = True) -> bool | None:
+        """Tries a candidate, and keeps it if it fails. Returns None where it is not valid, or ends in another way."""
+        if candidate is None or (self._must_be_valid and not _is_valid(candidate.model)):
+            return None
+        if self._has_judge and not (candidate := self._judged(candidate)):
             return None
         candidate = tried(self._pieces, candidate)
         verdict = self._experiments.shows_failure(candidate.seen)
         if verdict and self._experiments.mismatch and kind_of("mismatch", candidate.seen.message) != self._kind:
             return None
-        self.smallest = candidate if verdict else self.smallest
+        self.smallest = candidate if verdict and adopts else self.smallest
         return verdict
 
     def _judged(self, submodel: Submodel) -> Submodel | None:
@@ -160,7 +165,7 @@ def _retyped(submodel: Submodel, old: str, new: str) -> Submodel | None:
 
 def _cast_to(submodel: Submodel, type_code: int) -> Submodel:
     model = _untyped_copy(submodel.model)
-    [cast] = [node for node in model.graph.node if node.op_type == "Cast"]
+    cast = next(node for node in model.graph.node if node.op_type == "Cast")
     next(attribute for attribute in cast.attribute if attribute.name == "to").i = type_code
     return Submodel(model, submodel.feeds)
 

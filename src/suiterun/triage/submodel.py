@@ -7,6 +7,7 @@ import onnx
 
 from suiterun.checks.feeds import Step
 from suiterun.compare.tolerance import Tolerance
+from suiterun.spec.loading import LoadSpec
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import Array
 from suiterun.triage.experiments import Expectation, Observation
@@ -65,9 +66,9 @@ def answers_for(pieces: Pieces, submodel: Submodel) -> list[Values]:
     return []
 
 
-def tried(pieces: Pieces, submodel: Submodel) -> Submodel:
-    """Runs a submodel on the target, and returns it with what was seen."""
-    load = as_load(pieces.experiments, pieces.graph, submodel.model, pieces.spec.load, submodel.feeds)
+def tried(pieces: Pieces, submodel: Submodel, instead: LoadSpec | None = None) -> Submodel:
+    """Runs a submodel on the target, or as `instead` says. Returns it with what was seen."""
+    load = as_load(pieces.experiments, pieces.graph, submodel.model, instead or pieces.load, submodel.feeds)
     right = Expectation(submodel.expected[-1], submodel.tolerances, load.model) if pieces.judge else None
     seen = pieces.experiments.on_target(load, _steps_of(pieces, submodel), right)
     discard(load.model)

@@ -1,5 +1,6 @@
 """Whether a target starts on a device: it must get a tiny model right."""
 
+import dataclasses
 import functools
 import os
 import shutil
@@ -13,6 +14,7 @@ from suiterun.results.identity import runtime_identity
 from suiterun.results.records import TargetInfo
 from suiterun.spec.loading import Limits, LoadSpec
 from suiterun.storage.files import File, digest_of
+from suiterun.suite.packages import is_file
 from suiterun.suite.targets import Target
 from suiterun.tensors.types import ValueType
 from suiterun.workers.cpu import processor
@@ -77,6 +79,9 @@ def probe(target: Target, slot: WorkerSlot, emit: Callable[[TargetInfo], None]) 
             driver=device.driver if device and not software else "",
             software=software,
             settings=_settings_digest(target, slot),
+            family=digest_of(ascii(dataclasses.replace(target, python="", packages=(), libraries=()).for_backend()))[
+                :16
+            ],
             cpus=(processor(),),
             on_cpu=not (on_device or software) and runtime.adapter in ("", processor().model),
         )
@@ -100,8 +105,11 @@ def _settings_digest(target: Target, slot: WorkerSlot) -> str:
         if name.startswith(target.runtime_spec.variables) and not name.endswith(("_VISIBLE_DEVICES", "_TELEMETRY"))
     }
     settings = target.for_backend() | {
+        "backend": target.backend.removeprefix(os.getcwd()),
         "python": target.python.removeprefix(os.getcwd()),
         "libraries": [slot.cache.contents.digest(path) for path in files],
         "env": sorted((inherited | target.env).items()),
     }
+    if target.packages:
+        settings["packages"] = [os.path.basename(own) if is_file(own) else own for own in target.packages]
     return digest_of(ascii(settings))[:16]

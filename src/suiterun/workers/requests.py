@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from suiterun.backends.registry import BUILT_IN
 from suiterun.spec.loading import LoadSpec, Ranges
 from suiterun.tensors.raw import Values
-from suiterun.tensors.types import cast_floats
+from suiterun.tensors.types import ValueType, cast_floats
 
 
 def cast_for(load: LoadSpec, feeds: Values) -> Values:
@@ -27,8 +28,15 @@ def load_request(
         "open_scans": facts.open_scans,
         "fixed_inputs": [name for name in spec.ranges if name in facts.inputs and facts.inputs[name].has_fixed_shape],
     }
+    if target.backend not in BUILT_IN:  # Those read the file themselves.
+        fed = {name: facts.inputs[name] for name in facts.inputs if name in (*facts.required, *spec.fed_initializers)}
+        optional |= {"input_signatures": _signatures(fed), "output_signatures": _signatures(facts.outputs)}
     given = {key: value for key, value in optional.items() if value}
     return {"path": spec.model.file.path, "outputs": ranks, "threads": threads, **given}
+
+
+def _signatures(declared: dict[str, ValueType]) -> dict[str, Any]:
+    return {name: (kind.dtype, kind.shape, not kind.wrappers) for name, kind in declared.items()}
 
 
 def _exact_ranges(spec: LoadSpec, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> Ranges:

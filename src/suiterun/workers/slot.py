@@ -12,7 +12,9 @@ from suiterun.storage.cache import Cache
 from suiterun.suite.targets import Target
 from suiterun.workers import spawn
 from suiterun.workers.devices import Device
+from suiterun.workers.environments import environment_of
 from suiterun.workers.faults import Aborted, Fault
+from suiterun.workers.programs import Ending, run_program
 from suiterun.workers.worker import Worker
 
 _START_TIMEOUT = 300
@@ -21,7 +23,14 @@ _SECONDS_TO_START = 1
 
 def worker_key(target: Target) -> tuple[object, ...]:
     """Returns a key that is equal for targets that can share a process."""
-    return target.backend, target.provider, target.python, target.libraries, *_variables(target).items()
+    return (
+        target.backend,
+        target.provider,
+        target.python,
+        target.packages,
+        target.libraries,
+        *_variables(target).items(),
+    )
 
 
 def _variables(target: Target) -> dict[str, str]:
@@ -72,12 +81,21 @@ class WorkerSlot:
         return _variables(target) | device.pin | place
 
     def _spawn(self, target: Target) -> spawn.Process:
+        python, variables = environment_of(target, self.cache, self.aborted)
         try:
-            return spawn.start(target.python, self.variables_for(target), usual=target.backend == USUAL_BACKEND)
+            return spawn.start(python, variables | self.variables_for(target), usual=target.backend == USUAL_BACKEND)
         except (OSError, ValueError) as error:
-            message = f"cannot start {target.python or 'a worker'}: {getattr(error, 'strerror', error)}"
+            message = f"cannot start {python or 'a worker'}: {getattr(error, 'strerror', error)}"
             lacks = "runtime" if isinstance(error, FileNotFoundError) else ""
             raise Fault("unavailable", message, "start", lacks=lacks) from None
+
+    def run_script(
+        self, target: Target, arguments: tuple[str, ...], seconds: float, variables: dict[str, str]
+    ) -> Ending:
+        """Runs a script with the target's Python, variables and device. Raises OSError if it does not start."""
+        python, own = environment_of(target, self.cache, self.aborted)
+        variables = own | variables | self.variables_for(target) | {"PYTHONDONTWRITEBYTECODE": "1"}
+        return run_program(python, arguments, variables, seconds, self.aborted)
 
     def patience(self, seconds: float) -> float:
         return 1e9 if self.on_start else seconds

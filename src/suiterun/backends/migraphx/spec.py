@@ -9,14 +9,14 @@ from typing import Any
 
 from suiterun.backends.migraphx.options import COMPILE_OPTIONS, PARSE_OPTIONS, parse_options
 from suiterun.backends.scripting import ScriptParts, ScriptRequest, SourceCode, literal
-from suiterun.backends.spec import BuiltInSpec, TargetSettings, Vendor, Workload
+from suiterun.backends.spec import BuiltInSpec, PassesWith, TargetSettings, Vendor, Workload
 from suiterun.errors import some, unknown
 
 _PYTHON = "${SUITERUN_MIGRAPHX_PYTHON:-}"
 # Operators that MIGraphX takes with a dynamic input. Those that compute on shapes are left out: they work
-# in some graphs only, and the choice may not be revised after a failure.
+# in some graphs only, and the choice may not be revised after a failure. So is AveragePool, for `count_include_pad`.
 _DYNAMIC_OPERATORS = """
-    Abs Acos Acosh Add And ArgMax Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Clip Concat
+    Abs Acos Acosh Add And ArgMax Asin Asinh Atan Atanh BatchNormalization Cast Ceil Clip Concat
     Constant Conv Cos Cosh Div Elu Equal Erf Exp Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater
     Identity InstanceNormalization LeakyRelu Less Log MatMul Max MaxPool Mean Min Mul Neg Not Or PRelu Pow
     Reciprocal ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Round
@@ -65,6 +65,14 @@ class MigraphxSpec(BuiltInSpec):
         if target.device == "gpu" and copies > _COPIES_WORTH_A_CASE * workload.cases:
             return f"MIGraphX would compile {copies} copies, one for each {name}, to run {workload.cases} cases"
         return None
+
+    def needed_settings(
+        self, target: TargetSettings, threads: int, passes_with: PassesWith
+    ) -> Iterator[tuple[str, str]]:
+        yield from super().needed_settings(target, threads, passes_with)
+        is_fast = target.device == "gpu" and target.options.get("fast_math", True)
+        if is_fast and passes_with(options=target.options | {"fast_math": False}):
+            yield "fast_math", "true"
 
     def script_parts(self, request: ScriptRequest) -> ScriptParts:
         return parts(request)

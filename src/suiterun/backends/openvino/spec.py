@@ -16,9 +16,10 @@ from suiterun.backends.openvino.properties import (
     properties_for,
 )
 from suiterun.backends.scripting import ScriptParts, ScriptRequest, literal
-from suiterun.backends.spec import BuiltInSpec, TargetSettings
+from suiterun.backends.spec import BuiltInSpec, PassesWith, TargetSettings
 
 _NO_TELEMETRY_MODULE = 'sys.modules["openvino_telemetry"] = None  # Its older versions ignore the variable.'
+_THREADS = "INFERENCE_NUM_THREADS"
 _FEEDS = "[feeds[min(port.get_names() & feeds.keys())] for port in compiled.inputs]"
 
 
@@ -40,6 +41,14 @@ class OpenvinoSpec(BuiltInSpec):
 
     def may_leave_nodes(self, target: TargetSettings) -> bool:
         return True
+
+    def needed_settings(
+        self, target: TargetSettings, threads: int, passes_with: PassesWith
+    ) -> Iterator[tuple[str, str]]:
+        yield from super().needed_settings(target, threads, passes_with)
+        threads = target.options.get(_THREADS, threads)
+        if threads != 1 and target.device.lower() == "cpu" and passes_with(options=target.options | {_THREADS: 1}):
+            yield "threads", str(threads)
 
     def inherited(self, variables: dict[str, str]) -> dict[str, str]:
         return variables | NO_TELEMETRY

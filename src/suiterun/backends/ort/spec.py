@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 from suiterun.backends.ort import script
+from suiterun.backends.ort.optimizers import needed_optimization
 from suiterun.backends.ort.options import FULL_NAMES, ON_CUDA
 from suiterun.backends.scripting import ScriptParts, ScriptRequest
-from suiterun.backends.spec import BuiltInSpec, TargetSettings, Vendor
+from suiterun.backends.spec import BuiltInSpec, PassesWith, TargetSettings, Vendor
 from suiterun.errors import unknown
 
 _VENDORS: dict[str, Vendor] = {**dict.fromkeys(ON_CUDA, "nvidia"), "migraphx": "amd", "webgpu": "any"}
@@ -17,6 +18,7 @@ _REDUCED_PRECISIONS = {"cuda": ["tf32"], "tensorrt": ["tf32", "fp16", "bf16"], "
 # from these, or from a difference of two `exp`.
 _ROUGH_IN_WEBGPU = dict.fromkeys(("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"), 2.0**-11)
 _ROUGH_IN_WEBGPU |= dict.fromkeys(("Log", "Asinh", "Acosh", "Atanh", "Sinh"), 2.0**-21)
+_THREADS = "intra_op_num_threads"
 # Behind a suite's back, these change the precision, or turn on a cache whose key may ignore the weights.
 _OVERRIDING = ("ORT_TENSORRT_", "ORT_MIGRAPHX_", "ORT_DUMP_EP_CONTEXT_MODEL")
 
@@ -40,6 +42,7 @@ class OrtSpec(BuiltInSpec):
         *BuiltInSpec.unsupported_words,
         *("under development", "not a registered function", "no op registered", "unknown operator"),
     )
+    too_new = "is under development|Unsupported model IR version"
     error_preamble = "Non-zero status code returned "
 
     def runtime_name(self, target: TargetSettings) -> str:
@@ -65,6 +68,15 @@ class OrtSpec(BuiltInSpec):
 
     def compiles(self, target: TargetSettings) -> bool:
         return target.provider == "tensorrt"
+
+    def needed_settings(
+        self, target: TargetSettings, threads: int, passes_with: PassesWith
+    ) -> Iterator[tuple[str, str]]:
+        yield from needed_optimization(target, passes_with)
+        yield from super().needed_settings(target, threads, passes_with)
+        threads = target.session.get(_THREADS, threads)
+        if threads != 1 and passes_with(session=target.session | {_THREADS: 1}):
+            yield "threads", str(threads)
 
     def inherited(self, variables: dict[str, str]) -> dict[str, str]:
         kept = {name: value for name, value in variables.items() if not name.startswith(_OVERRIDING)}

@@ -10,7 +10,6 @@ from suiterun.spec.loading import LoadSpec
 from suiterun.suite.targets import Target
 from suiterun.tensors.raw import Values
 from suiterun.workers.probe import probe
-from suiterun.workers.scripts import run_script
 from suiterun.workers.slot import WorkerSlot
 
 _ASK_PYTHON = "import platform; print('Python', platform.python_version())"
@@ -54,7 +53,7 @@ def _python(target: Target, slot: WorkerSlot) -> str:
     if not target.python:
         return platform.python_version()
     with suppress(OSError, ValueError):
-        for line in run_script(slot, target, ("-c", _ASK_PYTHON), _PYTHON_SECONDS, {}).printed.splitlines():
+        for line in slot.run_script(target, ("-c", _ASK_PYTHON), _PYTHON_SECONDS, {}).printed.splitlines():
             if line.startswith("Python "):
                 return line.removeprefix("Python ")
     return ""

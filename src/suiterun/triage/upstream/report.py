@@ -9,7 +9,7 @@ from suiterun.triage.experiments import several_tries
 from suiterun.triage.upstream.evidence import Evidence, NoScript, versions_of
 from suiterun.triage.upstream.readme import readme, readme_of_files
 from suiterun.triage.upstream.script import FELL_BACK, FINISHED, LOADING, RUNNING, SCRIPT, WRONG, Script, write_script
-from suiterun.workers.scripts import Ending, run_script
+from suiterun.workers.programs import Ending
 from suiterun.workers.slot import WorkerSlot
 
 _PHASES = {LOADING: "load", RUNNING: "run", FINISHED: "end"}
@@ -55,7 +55,7 @@ def confirm(evidence: Evidence, slot: WorkerSlot, seconds: float) -> None:
     deadline, script = time.monotonic() + seconds, (str(evidence.folder / SCRIPT),)
     try:
         for _ in several_tries():
-            ending = run_script(slot, target, script, deadline - time.monotonic(), target.variables)
+            ending = slot.run_script(target, script, deadline - time.monotonic(), target.variables)
             if ending.status != 0 or not evidence.comes_and_goes:
                 break
     except (OSError, ValueError):

@@ -1,13 +1,12 @@
-"""Runs a script as a target's worker is run: with its Python, variables and device, and never outliving us."""
+"""Runs a program to its end, as a worker is run: with its own variables, and never outliving us."""
 
 import os
+import threading
 import time
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from suiterun.suite.targets import Target
 from suiterun.workers.faults import Aborted
-from suiterun.workers.slot import WorkerSlot
 from suiterun.workers.spawn import Process
 
 _KEPT_BYTES = 1 << 20
@@ -19,23 +18,22 @@ class Ending(NamedTuple):
     printed: str  # The end of both streams.
 
 
-def run_script(
-    slot: WorkerSlot, target: Target, arguments: tuple[str, ...], seconds: float, variables: dict[str, str]
+def run_program(
+    program: str, arguments: tuple[str, ...], variables: dict[str, str], seconds: float, aborted: threading.Event
 ) -> Ending:
-    """Runs a script to its end. Raises OSError if the target's Python does not start, and Aborted if the slot is."""
+    """Runs a program, by default our own Python. Raises OSError if it does not start, and Aborted on `aborted`."""
     deadline, printed = time.monotonic() + seconds, b""
-    variables = variables | slot.variables_for(target) | {"PYTHONDONTWRITEBYTECODE": "1"}
-    with closing(Process(target.python, variables, arguments)) as process:
+    with closing(Process(program, variables, arguments)) as process:
         while True:
             status = process.popen.poll()  # Before reading, so that its last words are not missed.
             more = _read(process.log)
             printed = (printed + more)[-_KEPT_BYTES:]
-            if slot.aborted.is_set():
+            if aborted.is_set():
                 raise Aborted
             if (status is not None and not more) or time.monotonic() > deadline:
                 return Ending(status, printed.decode(errors="replace"))
             if not more:
-                slot.aborted.wait(_TICK)
+                aborted.wait(_TICK)
 
 
 def _read(log: int) -> bytes:

@@ -1,0 +1,1 @@
+"""Holds a run against a baseline, so that it is red only for what got worse."""
