@@ -35,6 +35,9 @@ def finding(folder):
     yield verdict("share with a verdict about cpu", sum(on_cpu) / len(on_cpu), least=0.95)
 
     bugs = json.loads((out / "results.json").read_bytes())["bugs"]
+    reproducers = list(out.glob("repro/*/model.onnx"))
+    invalid = sum(not is_valid(path) for path in reproducers)
+    yield verdict(f"of {len(reproducers)} reproducers, those that ONNX's full check refuses", invalid, 0)
     serious = [bug for bug in bugs if bug["target"] != "cpu" and bug["cause"] in SERIOUS]
     real = []
     for bug in serious:
@@ -42,7 +45,7 @@ def finding(folder):
         fails, by_onnx = script_fails(repro), onnx_agrees(repro)
         print(f"  {bug['target']} {bug['cause']} {'+'.join(bug['ops'])}: script fails {fails}, onnx agrees {by_onnx}")
         real += [bug] * (fails and by_onnx)
-    print(f"  {len(bugs)} bugs, of which {len(serious)} are a mismatch or a crash on migraphx-ref or webgpu")
+    print(f"  {len(bugs)} bugs, of which {len(serious)} are a mismatch or a crash on another target than cpu")
     yield verdict("those that their script and ONNX's evaluator confirm", len(real), least=8)
     yield verdict("those in MIGraphX", sum(bug["target"] == "migraphx-ref" for bug in real), least=4)
 
@@ -52,6 +55,14 @@ def green(folder):
     print(f"  {run.seconds:.0f} s")
     red = [job for job in jobs_in(folder / "out") if job["status"] in ("failed", "error")]
     yield verdict("red jobs with the list of bugs", len(red), 0)
+
+
+def is_valid(path):
+    try:
+        onnx.checker.check_model(path, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True
 
 
 def script_fails(repro):

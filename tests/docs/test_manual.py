@@ -74,7 +74,9 @@ def add_release_files(project):
 
 @pytest.mark.whole_run
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_suite_is_green(project, name):
+def test_an_example_suite_is_green(project, name, shared_cache):
+    if "packages:" in EXAMPLES[name]:  # Other tests install the same releases.
+        project.env["SUITERUN_CACHE_DIR"] = str(shared_cache)
     project.gpus(0)
     for file, source in {"classifier.onnx": "convolution", "encoder.onnx": "attention"}.items():
         project.model(file, (ROOT / f"suites/models/{source}.onnxtxt").read_text().partition("\n")[2])

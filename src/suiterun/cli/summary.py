@@ -45,7 +45,7 @@ def summarize(run: Run) -> None:
         say(f"\n...and {len(groups) - _MOST_LISTED:,} more bugs or groups of failures, in the reports", "red")
     for upgrade in [own for own in compared if own.fixed]:
         where = f" on {upgrade.fixed[0].target}" if len(compared) > 1 else ""
-        say(f"\nFIXED{where}: {some(upgrade.fixed_lines(), _MOST_LISTED, '; ')}", "green")
+        say("".join(f"\nFIXED{where}: {line}" for line in upgrade.fixed_lines()), "green")
     for error in run.errors:
         say(f"\nERROR {error.message}", "red")
     say("")
@@ -112,7 +112,9 @@ def _warnings(run: Run) -> None:
     lines = own[:_MOST_LISTED]
     if len(own) > _MOST_LISTED:
         lines.append(f"and {len(own) - _MOST_LISTED:,} more about this run, in results.json")
-    by_job = list(overview.job_warnings(run).items())
+    baselines = set(run.comparison.baselines.values()) if run.comparison else set()
+    # A warning that a baseline has too is no news.
+    by_job = [own for own in overview.job_warnings(run).items() if baselines.isdisjoint(job.target for job in own[1])]
     lines += [f"{overview.models_of(jobs)}: {text} [{kind}]" for (kind, text), jobs in by_job[:5]]
     lines += [f"and {len(by_job) - 5:,} more, in the reports"] if len(by_job) > 5 else []
     for line in lines:

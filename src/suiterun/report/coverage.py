@@ -116,7 +116,13 @@ def _unproven(run: Run) -> Iterator[Line]:
         yield Line("Flaky", f"{count(len(flaky), 'job')} passed only on a retry, in {models_of(flaky)}")
     if words := _warnings(run):
         yield Line("Warnings", words, "warnings")
-    if known := known_reasons(run):
+    if own := Counter(job.target for job in run.jobs if job.against and job.against.change == "baseline"):
+        yield Line(
+            "Baseline",
+            f"{count(own.total(), 'failure')} on {some(own)}, which {agreeing(own.total(), 'is', 'are')} not red",
+            "known",
+        )
+    if known := [reason for reason in known_reasons(run) if not reason.jobs[0].is_excused_by_baseline]:
         jobs = count(sum(len(own.jobs) for own in known), "job")
         reasons = [f"{first_line(own.reason, 100)} ({count(len(own.jobs), 'job')})" for own in known[:_MOST_REASONS]]
         if len(known) > _MOST_REASONS:

@@ -1,6 +1,5 @@
 """What a run says of its baselines: what regressed, what was fixed, and on which versions a bug shows."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -32,11 +31,13 @@ class Upgrade(NamedTuple):
         return joined(parts)
 
     def fixed_lines(self) -> list[str]:
-        """Returns a line for each model and former cause."""
-        fixes = Counter((job.model, job.against.cause) for job in self.fixed if job.against)
+        """Returns a line for each former cause."""
+        by_cause: dict[Cause | None, list[Result]] = {}
+        for job in self.fixed:
+            by_cause.setdefault(job.against.cause if job.against else None, []).append(job)
         return [
-            f"{model}, which had `{cause}`" + (f" in {count(jobs, 'job')}" if jobs > 1 else "")
-            for (model, cause), jobs in fixes.items()
+            f"{count(len(jobs), 'job')} that had `{cause}`, in {some(dict.fromkeys(job.model for job in jobs), 4)}"
+            for cause, jobs in by_cause.items()
         ]
 
 
