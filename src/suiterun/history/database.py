@@ -182,8 +182,10 @@ def with_changes(database: sqlite3.Connection, run: Run, number: int) -> list[Bu
     jobs, bugs = {job.id: job for job in run.jobs}, []
     for bug in run.bugs or ():
         own = [(jobs[job], found.origin) for job in bug.jobs if (found := jobs[job].triage) and found.origin]
-        is_known = any(
-            target == job.target and is_same_bug(origin, other) for target, other in earlier for job, origin in own
+        is_known = any(  # Earlier releases looked for no optimizer.
+            target == job.target and is_same_bug(origin, replace(other, optimizer=other.optimizer or origin.optimizer))
+            for target, other in earlier
+            for job, origin in own
         )
         # Where no earlier run was narrowed, only the jobs can tell.
         is_known |= not earlier and any(job.change == "same" for job, _ in own)

@@ -202,7 +202,7 @@ def with_bugs(run: Run, earlier: Iterable[Bug] = ()) -> Run:
     clusters: dict[tuple[object, ...], list[list[_Traced]]] = {}
     first_of = first_of_family(run)
     # The first of a cluster speaks for it, so it is the one that needs the least.
-    for item in sorted(traced, key=lambda item: (_choices_in(item[2]), len(item[2].when), item[0].id)):
+    for item in sorted(traced, key=lambda item: (*_needs(item[2]), item[0].id)):
         job, _, origin = item
         alike = clusters.setdefault((_whose(job, first_of), job.files, family_of(origin)), [])
         if cluster := next((own for own in alike if is_same_bug(own[0][2], origin)), None):
@@ -219,8 +219,9 @@ def _whose(job: Result, first_of: dict[str, str]) -> str:
     return f"the file of {job.model}" if job.is_wrong_anywhere else first_of.get(job.target, job.target)
 
 
-def _choices_in(origin: Origin) -> int:
-    return sum(is_choice(name, value) for name, value in origin.when.items())
+def _needs(origin: Origin) -> tuple[int, int, int]:
+    choices = sum(is_choice(name, value) for name, value in origin.when.items())
+    return len(origin.needed_ops), choices, len(origin.when)
 
 
 def _as_bug(cluster: list[_Traced], first_of: dict[str, str]) -> Bug:

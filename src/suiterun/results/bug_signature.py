@@ -25,12 +25,15 @@ def _choices(origin: Origin) -> set[tuple[str, object]]:
 
 def family_of(origin: Origin) -> tuple[object, ...]:
     """What two failures must share even to be compared. One fault may give now a wrong shape, now wrong values."""
-    return origin.cause, frozenset(origin.core or origin.ops), origin.cause == "mismatch" or origin.kind
+    needed = origin.needed_ops
+    return origin.cause, needed[-1:], len(needed) > 1, origin.cause == "mismatch" or origin.kind
 
 
 def is_same_bug(first: Origin, second: Origin) -> bool:
     """Whether two failures of one target are one bug. What triggers the one must include what triggers the other."""
-    if family_of(first) != family_of(second):
+    if family_of(first) != family_of(second) or first.optimizer != second.optimizer:
+        return False
+    if not ({*first.needed_ops} <= {*second.needed_ops} or {*second.needed_ops} <= {*first.needed_ops}):
         return False
     if first.place and second.place:
         return first.place == second.place

@@ -132,7 +132,7 @@ class Origin(Record, frozen=True):
     `when` holds the attributes, the optional inputs and the `type` without which it does not fail. `simplest_type`
     is the type in which it still does. `untested` names those that the graph cannot do without, and `place` is the
     line of the runtime's source that its error names. `core` has the operators that matter, if other ones would do
-    for the rest of `ops`.
+    for the rest of `ops`. `optimizer` is the one without which it passes.
     """
 
     cause: Cause
@@ -144,6 +144,11 @@ class Origin(Record, frozen=True):
     untested: tuple[str, ...] = ()
     place: str = ""
     core: tuple[str, ...] = ()
+    optimizer: str = ""
+
+    @property
+    def needed_ops(self) -> tuple[str, ...]:
+        return self.core or self.ops
 
 
 class Reading(Record, frozen=True):

@@ -168,8 +168,7 @@ class _Triage:
         can_change = pieces.judged_graph is pieces.graph and self.experiments.failure.cause != "timeout"
         if not can_change:
             return pieces, submodel
-        if len(culprit.nodes) > 1:
-            self._note_core(pieces, submodel)
+        self._note_core(pieces, submodel)
         submodel = self._shrunk(pieces, submodel)
         with suppress(OutOfTime):
             submodel = self._without_its_operator(pieces, submodel)
@@ -275,6 +274,8 @@ class _Triage:
         with suppress(OutOfTime):
             for name, value in needed_settings(pieces, submodel):
                 self.clues.note(settings=self.clues.finding.settings | {name: value})
+                if name == "optimizer" and (origin := self.clues.finding.origin):
+                    self.clues.note(origin=replace(origin, optimizer=value))
 
     def _write_reproducer(self, pieces: Pieces, submodel: Submodel, emit: Callable[[Artifact], None]) -> None:
         clues, origin = self.clues, self.clues.finding.origin

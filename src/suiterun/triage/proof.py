@@ -243,6 +243,12 @@ def _conditions(bug: KnownBug, pieces: Pieces, index: int) -> Iterator[tuple[str
             yield name, _type_of(typed[name], pieces) in [_ALIASES.get(item, item) for item in spelt]
         elif (name, wanted) == ("pads", ANY) and str(given.get("auto_pad")).startswith("SAME"):
             yield name, True
+        elif (name, node.op_type) == ("to", "CastLike"):
+            yield (
+                name,
+                _type_of(node.input[1], pieces)
+                in [own for code, own in DTYPE_NAMES.items() if code in _alternatives(wanted)],
+            )
         elif name in possible:
             value = given.get(name, defaults.get(name))
             yield (

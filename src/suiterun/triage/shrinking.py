@@ -41,6 +41,7 @@ class Shrinker:
         if not (self._has_judge or self._must_be_valid):
             return
         self._spell_out_pads()
+        self._spell_out_cast()
         while self._drop_settings():  # Dropping one can let another go.
             self.needed = {}
         self._simplify_type()
@@ -50,6 +51,15 @@ class Shrinker:
         for place in range(len(self.smallest.model.graph.node)):
             if model := with_explicit_pads(self.smallest.model, place, self.smallest.feeds[-1]):
                 self._fails(Submodel(model, self.smallest.feeds))
+
+    def _spell_out_cast(self) -> None:
+        """Turns a lone CastLike into a Cast, so that a fault of casting is one bug."""
+        [node, *others] = self.smallest.nodes
+        if node.op_type == "CastLike" and not others and (like := self.smallest.value_of(node.input[1])) is not None:
+            model, code = _untyped_copy(self.smallest.model), onnx.helper.np_dtype_to_tensor_dtype(like.dtype)
+            [cast] = [own for own in model.graph.node if own.op_type == "CastLike"]
+            cast.CopyFrom(onnx.helper.make_node("Cast", node.input[:1], node.output, node.name, to=code))
+            self._fails(_with_operands(self.smallest, model, {}))
 
     def _drop_settings(self) -> bool:
         dropped = len(self.needless)
@@ -108,6 +118,13 @@ class Shrinker:
         candidate = tried(self._pieces, candidate)
         verdict = self._experiments.shows_failure(candidate.seen)
         if verdict and self._experiments.mismatch and kind_of("mismatch", candidate.seen.message) != self._kind:
+            return None
+        if (
+            verdict
+            and (fault := candidate.seen.fault)
+            and (was := self.smallest.seen.fault)
+            and fault.phase != was.phase
+        ):
             return None
         self.smallest = candidate if verdict and adopts else self.smallest
         return verdict
