@@ -37,6 +37,7 @@
 - {match: "*::migraphx-ref::*", op: ScatterND, cause: [crash, mismatch], versions: "2.14",
    reason: "negative indices write to the wrong place, or abort the process"}
 - {match: "*::migraphx-ref::*", op: Slice, cause: crash, versions: "2.14", reason: "an empty input aborts the process"}
+- {match: "*::migraphx-ref::*", op: TopK, cause: mismatch, versions: "2.14", reason: "the same inputs give now right and now wrong answers"}
 
 - {match: "*::openvino-cpu::*", op: "*", when: {type: float64}, cause: mismatch, versions: "2026.5", reason: "float64 is computed in 32 bits"}
 - {match: "*::openvino-cpu::*", op: BitShift, cause: mismatch, versions: "2026.5", reason: "wrong values with dynamic shapes"}

@@ -68,3 +68,13 @@ def test_a_rewrite_rule_is_named_with_its_level(project):
     [found] = narrowed(project, "cpu", {"rule": (graph, 17)})[1].values()
     assert found["settings"] == {"optimization": "basic", "optimizer": "FuseReluClip"}
     assert "It shows only with the optimizer FuseReluClip (at the optimization level basic)." in found["summary"]
+
+
+def test_a_fault_that_needs_an_earlier_case_can_be_accepted(project):
+    project.model("m.onnx", "g (float[n] x) => (float[n] y) { [neg] t = Neg (x) y = Abs (t) }")
+    project.suite("""
+        targets: {t: {backend: rig, options: {wrong_node: neg, wrong_after: 1}}}
+        models: {m: {path: m.onnx, dims: {n: [1, 2]}, invariants: false}}
+        known_failures: [{match: "*", op: Neg, cause: mismatch, reason: stale}]
+    """)
+    assert [job["status"] for job in project.run().green().jobs.values()] == ["passed", "xfailed"]

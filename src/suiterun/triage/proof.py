@@ -74,6 +74,7 @@ class _Prover:
         self.failure = failure = replace(failure, cause=traced_cause(failure))
         self.experiments = Experiments(as_judged(batch, failure), failure, slot)
         self.experiments.deadline = time.monotonic() + budget
+        self._earlier: list[Step] = []  # The runs of its session without which the failure does not show.
         self._batch, self._reproduction = batch, Reproduction(self.experiments, batch, Clues.about(failure))
 
     def prove(self, bugs: list[KnownBug]) -> Proof | None:
@@ -82,6 +83,8 @@ class _Prover:
         for judge in self._judges():
             try:
                 proof = self._prove(bugs, judge)
+                if not proof and self._needs_earlier_runs():
+                    proof = self._prove(bugs, judge)
                 # The fault may come and go. Then the rest gets more tries too.
                 if not proof and self.experiments.mismatch:
                     self.experiments.insists = True
@@ -90,6 +93,11 @@ class _Prover:
             except NoValues as error:
                 problem = problem or error
         raise problem or NoValues("no reference reproduces the stored outputs")
+
+    def _needs_earlier_runs(self) -> bool:
+        if not self._batch.spec.inputs.is_streamed and self._reproduction.reproduce():
+            self._earlier = self._reproduction.steps[:-1]
+        return bool(self._earlier)
 
     def _judges(self) -> list[LoadSpec | None]:
         if self._reproduction.case.has_outputs:
@@ -179,7 +187,7 @@ class _Prover:
             # The job leaves out a further draw that the reference refuses.
             if is_further and judge and self.experiments.on_reference(judge, step).fault:
                 continue
-            pieces = Pieces(self.experiments, [step], judge)
+            pieces = Pieces(self.experiments, [*self._earlier, step], judge)
             if judge:
                 pieces.prepare()
             yield pieces, is_further
