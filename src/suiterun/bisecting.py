@@ -120,7 +120,7 @@ def _check(request: Request) -> None:
     except InvalidVersion as error:
         raise UsageError(f"--good and --bad take versions such as 1.28.0. {error}") from None
     if any(package_mistakes([f"{request.package}=={request.good}"])) or not request.package[-1:].isalnum():
-        raise UsageError(f"--package takes a name such as onnxruntime, not '{request.package}'")
+        raise UsageError(f"--package takes only a package's name, not '{request.package}'")
 
 
 def _obstacle(jobs: list[Result]) -> str:

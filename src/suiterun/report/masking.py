@@ -13,7 +13,6 @@ from suiterun.results.records import Run
 FREE_TEXT = frozenset({
     "message", "log", "warnings", "reason", "summary", "differences", "kind", "place", "shapes_reason",
     "source", "reference_file", "command", "url", "runtime", "binding", "devices", "driver", "files", "new", "old",
-    "versions",
 })  # fmt: skip
 _Value = TypeVar("_Value")
 

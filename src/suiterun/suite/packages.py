@@ -50,4 +50,4 @@ def with_release(entries: Sequence[str], package: str, version: str) -> tuple[st
 def package_mistakes(entries: Sequence[str]) -> Iterator[str]:
     for entry in entries:
         if not (is_file(entry) or _requirement(entry)) or "\n" in entry:
-            yield f"packages: '{entry}' is no requirement such as onnxruntime==1.28.0, and no .whl file"
+            yield f"packages: '{entry}' is no requirement such as NAME==1.2.0, and no .whl file"
