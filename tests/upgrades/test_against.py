@@ -33,6 +33,12 @@ def test_a_failure_is_excused_only_by_the_same_verdict_on_its_baseline(was, now)
     assert (new.against is not None and new.against.change == "fixed") == (now is None and was in VERDICTS[1:])
 
 
+def test_a_value_that_neither_version_can_carry_is_not_red():
+    old, new = job("old", "input", phase="run"), job("new", "input", phase="run")
+    assert [own.status for own in judged({"new": "old"}, old, new)] == ["xfailed", "xfailed"]
+    assert judged({"new": "old"}, job("old", None), new)[1].has_regressed
+
+
 def test_in_a_chain_the_version_that_brought_a_bug_is_red():
     jobs = judged({"b": "a", "c": "b"}, job("a", None), job("b", "crash"), job("c", "crash"))
     assert [own.status for own in jobs] == ["passed", "error", "xfailed"]

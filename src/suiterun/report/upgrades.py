@@ -103,7 +103,7 @@ def on_other_versions(run: Run, failure: Result, jobs: dict[str, Result]) -> str
         if family == info.family != "" and (own := jobs.get(failure.id_on(name)))
     ]
     is_told = len(twins) == 2 and failure.against and failure.against.target
-    if len(twins) < 2 or is_told or not has_verdict(failure):
+    if len(twins) < 2 or is_told or not (has_verdict(failure) and failure_of(failure)):
         return ""
 
     def on(cause: Cause | None) -> str:

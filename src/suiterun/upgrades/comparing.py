@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from suiterun.results.records import Against, Comparison, EarlierRun, Result, Run, Usual, status_of
 from suiterun.results.warnings import TypedWarning, warned
-from suiterun.upgrades.worsening import failure_of, has_verdict, worsening
+from suiterun.upgrades.worsening import failure_of, has_verdict, is_bindings_limit, worsening
 
 
 class Comparer:
@@ -23,7 +23,8 @@ class Comparer:
     def judged(self, job: Result, results: Mapping[str, Result]) -> Result:
         if job.against and not job.red:
             return job
-        if job.red and job.target not in self._baselines and job.cause not in ("unavailable", "input"):
+        is_set_up_wrongly = job.cause in ("unavailable", "input") and not is_bindings_limit(job)
+        if job.red and job.target not in self._baselines and not is_set_up_wrongly:
             for target, baseline in self._baselines.items():
                 if baseline == job.target and job.id_on(target) in self._planned:
                     return _excused(job, Against("baseline", target), f"{baseline} is only the baseline of {target}")

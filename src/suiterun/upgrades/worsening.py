@@ -11,13 +11,19 @@ _TENFOLD = 10
 _SLOWER = 2  # Times, for two jobs that both break a limit, and were not timed in turns.
 _FIRST_WRONG_BIN = HISTOGRAM_EDGES.index(1.0) + 1
 #: These say nothing of the target.
-_NO_VERDICT = ("unavailable", "cancelled", "input", "reference", "known")
+_NO_VERDICT = ("unavailable", "cancelled", "input", "reference")
 #: suiterun words these itself. A runtime's own words change between its versions.
 _IN_OWN_WORDS = ("mismatch", "check", "unstable", "invariant", "structure", "conversion")
 
 
 def has_verdict(job: Result) -> bool:
-    return traced_cause(job) not in _NO_VERDICT
+    is_judged = traced_cause(job) not in _NO_VERDICT or is_bindings_limit(job)
+    return is_judged and (job.status != "skipped" or job.cause == "no-baseline")
+
+
+def is_bindings_limit(job: Result) -> bool:
+    """Whether a job is an `input` error only because the runtime's binding cannot carry one of its values."""
+    return job.cause == "input" and job.phase is not None
 
 
 def failure_of(job: Result) -> Cause | None:
@@ -38,7 +44,7 @@ def worsening(job: Result, baseline: Result) -> str | None:
 
 
 def _kind(job: Result) -> object:
-    return job.invariant or kind_of(failure_of(job), job.message.removeprefix("with "))
+    return job.invariant or kind_of(failure_of(job), job.message)
 
 
 def _growth(job: Result, baseline: Result) -> Iterator[str]:

@@ -62,6 +62,8 @@ class Installer:
         files = [self._digest(path) for path in wanted if is_file(path)]
         if not all(is_pinned(own) or is_file(own) for own in self._target.packages):
             wanted = self._resolved(wanted)  # Or a nightly build would be tested once, and never again.
+        if addresses := [own for own in self._target.packages if "://" in own]:  # What lies there may change too.
+            files += self._resolved(addresses, "--no-deps", "--generate-hashes")
         interpreter = os.path.realpath(shutil.which(self._python) or self._python)
         named = sorted(os.path.basename(own) if is_file(own) else own for own in wanted)
         key = digest_of("packages", named, files, ascii(interpreter), sysconfig.get_platform())
@@ -87,7 +89,7 @@ class Installer:
         return self._cache.contents.digest(path)
 
     def _resolved(self, wanted: Sequence[str], *flags: str) -> list[str]:
-        pins = Path(self._cache.new_name())
+        pins = self._cache.new_folder() / "pins.txt"
         plain = ("--no-header", "--no-annotate", "--no-strip-extras", "--output-file", str(pins))
         self._uv("pip", "compile", self._listed(wanted), "--python", self._python, *plain, *flags, *self._index.flags)
         return pins.read_text().splitlines()
