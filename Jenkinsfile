@@ -1,5 +1,5 @@
 // An example: a nightly on two GPU agents, merged into one report. It has not been run on a Jenkins server.
-// It needs the JUnit, JUnit Attachments, HTML Publisher and Copy Artifact plugins.
+// It needs the JUnit, HTML Publisher and Copy Artifact plugins.
 pipeline {
   agent none
   triggers { cron('H 2 * * *') }
@@ -63,6 +63,12 @@ pipeline {
             for (name in ['history', 'shard-1', 'shard-2']) {
               catchError(buildResult: 'FAILURE') { unstash name }
             }
+            // A shard that could not start has no results to merge. Only its own junit.xml says why.
+            for (shard in ['shards/1', 'shards/2']) {
+              if (!fileExists("${shard}/results.json") && fileExists("${shard}/junit.xml")) {
+                junit testResults: "${shard}/junit.xml"
+              }
+            }
           }
           catchError(buildResult: 'UNSTABLE') {
             sh '''
@@ -72,9 +78,11 @@ pipeline {
             '''
           }
           archiveArtifacts artifacts: 'history.sqlite', allowEmptyArchive: true
+          // Each reproducer is kept once: as the zip that its page links to, and neither unpacked nor as an attachment.
           publishHTML target: [reportName: 'suiterun', reportDir: 'reports/nightly', reportFiles: 'index.html',
+                               includes: '*.*, pages*/**, profiles/**, repro/*.zip',
                                keepAll: true, allowMissing: true, alwaysLinkToLastBuild: true]
-          junit testResults: 'reports/nightly/junit.xml', testDataPublishers: [[$class: 'AttachmentPublisher']]
+          junit testResults: 'reports/nightly/junit.xml'
         }
       }
     }

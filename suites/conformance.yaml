@@ -8,6 +8,7 @@ targets:
   migraphx-ref: {optional: true}
   webgpu: {optional: true}
   openvino-cpu: {optional: true}
+  rtx-compile: {product: rtx, compile_only: true, optional: true}
 
 models:
   node: {path: "onnx://node", min_models: 2000, timeout: 1m, load_timeout: 5m}
@@ -18,3 +19,4 @@ known_failures:
   - known-failures/migraphx-ref.yaml
   - known-failures/webgpu.yaml
   - known-failures/openvino-cpu.yaml
+  - known-failures/rtx-compile.yaml

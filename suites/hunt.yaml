@@ -7,6 +7,7 @@ targets:
   migraphx-ref: {optional: true}
   webgpu: {optional: true}
   openvino-cpu: {optional: true}
+  rtx-compile: {product: rtx, compile_only: true, optional: true}
 
 models:
   hunt:
@@ -22,4 +23,5 @@ known_failures:
   # What a runtime says that it cannot do misleads nobody. The hunt is for wrong answers and crashes.
   - {match: "hunt/*::migraphx-ref::*", cause: [unsupported, load, run], strict: false, reason: refused with an error}
   - {match: "hunt/*::openvino-cpu::*", cause: [unsupported, load, run], strict: false, reason: refused with an error}
+  - {match: "hunt/*::rtx-compile::*", cause: [unsupported, load], strict: false, reason: refused with an error}
   - {match: "hunt/*::webgpu::*", cause: [unsupported, load, run, fallback], strict: false, reason: refused or left to the CPU}

@@ -7,6 +7,9 @@ targets:
   cpu: {}
   cuda: {optional: true}
   tensorrt: {optional: true}
+  trt: {optional: true}
+  trt-rtx: {optional: true}
+  rtx-compile: {product: rtx, compile_only: true, optional: true}   # It needs no GPU.
   ort-migraphx: {optional: true}
   migraphx-gpu: {optional: true}
   migraphx-ref: {optional: true}
@@ -33,7 +36,7 @@ models:
   minilm-int8:
     path: &minilm-int8 hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx
     tags: [hub]
-    targets: [cpu]   # its integer products have no kernel in most GPU providers
+    targets: [cpu, rtx-compile]   # its integer products have no kernel in most GPU providers
     reference: {path: *minilm}
     dims: *text
     # With one token, int8's steps explain too much for `measured` to prove anything against fp32.
@@ -49,8 +52,13 @@ models:
   piper:
     path: hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx
     tags: [hub]
-    targets: [cpu, cuda]   # the output's length depends on the values, which compilers cannot plan for
+    targets: [cpu, cuda, rtx-compile]   # the output's length depends on the values, which compilers cannot plan for
     dims: {batch_size: 1, phonemes: [5, 24, 61]}
     inputs:
       input_lengths: {fill: phonemes}
       scales: {value: [0, 1, 0]}   # no noise, so that it repeats
+
+known_failures:
+  - {match: "control-flow::*rtx*::*", cause: load, reason: TensorRT-RTX has an internal error where a Loop reads the result of an If}
+  - {match: "minilm-int8::rtx-compile::*", cause: unsupported, reason: TensorRT-RTX takes no uint8 with a zero point}
+  - {match: "piper::rtx-compile::*", cause: unsupported, reason: TensorRT-RTX has no NonZero}

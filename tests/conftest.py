@@ -3,10 +3,12 @@ import gc
 import hashlib
 import http.server
 import os
+import shutil
 import subprocess
 import sys
 import threading
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -32,6 +34,19 @@ settings.load_profile("seeded")
 
 def pytest_collection_finish():
     gc.freeze()  # What has been imported stays, and searching it for cycles slows every test.
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Prints what the tests on hardware have shown, as rows for the table of targets."""
+    shown = {}
+    for report in [*terminalreporter.stats.get("passed", ()), *terminalreporter.stats.get("failed", ())]:
+        if "target" in (facts := dict(report.user_properties)) and report.when == "call":
+            words = facts["shown"] if report.passed else f"FAILED: {facts['shown']}"
+            shown.setdefault((facts["target"], facts["setup"]), []).append(words)
+    if shown:
+        terminalreporter.section("For the last column of the table in docs/targets.md")
+    for (target, setup), parts in shown.items():
+        terminalreporter.line(f"`{target}`: With {setup}: {'; '.join(parts)}.")
 
 
 @pytest.fixture
@@ -111,6 +126,19 @@ def server(project):
 
         yield entry
         running.shutdown()
+
+
+@pytest.fixture(scope="session")
+def nvidia_libraries(tmp_path_factory):
+    """The stand-ins for NVIDIA's libraries, in a folder for each part of an installation."""
+    import stand_ins
+
+    need(shutil.which("gcc") and shutil.which("nm"), "the stand-ins need gcc and nm")
+    need(any("cuda" in path.name for path in stand_ins.providers()), "this ONNX Runtime has no CUDA provider")
+    if list(Path(find_spec("onnxruntime").origin).parent.parent.glob("nvidia/cu*")) or find_spec("tensorrt_libs"):
+        pytest.skip("NVIDIA's own wheels are installed, and would be loaded before the stand-ins")
+    stand_ins.build(folder := tmp_path_factory.mktemp("stand-ins"))
+    return folder
 
 
 @pytest.fixture(scope="session")

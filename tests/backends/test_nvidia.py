@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import stand_ins
 from isolated import can_isolate
 from msgspec.structs import replace
 from support import DENSE, need
@@ -38,16 +37,6 @@ RESHAPE = "g (float[n] x, int64[2] s) => (float[?, ?] y) { y = Reshape (x, s) }"
 SPLIT = "options: {trt_op_types_to_exclude: Neg}"
 FEEDS = {"x": np.ones(4, np.float32)}
 NO_ENGINE = "failed to create engine"  # As far as the stand-ins go.
-
-
-@pytest.fixture(scope="module")
-def libraries(tmp_path_factory):
-    need(shutil.which("gcc") and shutil.which("nm"), "the stand-ins need gcc and nm")
-    need(any("cuda" in path.name for path in stand_ins.providers()), "this ONNX Runtime has no CUDA provider")
-    if list(Path(find_spec("onnxruntime").origin).parent.parent.glob("nvidia/cu*")) or find_spec("tensorrt_libs"):
-        pytest.skip("NVIDIA's own wheels are installed, and would be loaded before the stand-ins")
-    stand_ins.build(folder := tmp_path_factory.mktemp("stand-ins"))
-    return folder
 
 
 class Machine:
@@ -95,10 +84,10 @@ class Machine:
 
 
 @pytest.fixture
-def machine(project, libraries, monkeypatch):
+def machine(project, nvidia_libraries, monkeypatch):
     gpu = Device("nvidia", 1, "Rig GPU", "GPU-rig1", "580.1", {"CUDA_VISIBLE_DEVICES": "GPU-rig1"}, "0000:a1:00.0")
     with Cache(None) as cache, closing(WorkerSlot(cache, gpu)) as slot:
-        yield Machine(project, libraries, monkeypatch, slot)
+        yield Machine(project, nvidia_libraries, monkeypatch, slot)
 
 
 def test_cuda_takes_the_nodes_and_uses_tf32_only_when_asked(machine):

@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support import DENSE, ROOT, parse
+from support import DENSE, parse
 
 from suiterun.backends import LoadRequest
 from suiterun.backends.ort.options import options_for
@@ -120,21 +120,3 @@ def test_a_targets_own_python_sees_none_of_our_packages(project):
     """)
     assert [job["status"] for job in project.run().green().jobs.values()] == ["passed", "skipped"]
     assert (project.path / "seen").read_text() == "hello 1\n"
-
-
-@pytest.mark.whole_run
-@pytest.mark.gpu
-@pytest.mark.parametrize("target", ["cuda", "tensorrt", "ort-migraphx", "migraphx-gpu", "webgpu"])
-def test_on_hardware(project, target):
-    line = next(line for line in project.command("targets").stdout.splitlines() if line.split()[0] == target)
-    if line.split()[1] == "absent" or "software adapter" in line:
-        pytest.skip(line)
-    precisions = {"cuda": ["tf32"], "tensorrt": ["tf32", "fp16", "bf16"], "webgpu": []}.get(target, ["fp16", "bf16"])
-    for precision in ["fp32", *precisions]:
-        project.suite(f"""
-            targets: {{{target}: {{precision: {precision}}}}}
-            models:
-              m: {{path: {ROOT}/suites/models/convolution.onnxtxt, dims: {{batch: {{min: 1, max: 8}}}}, benchmark: {{runs: 9}}}}
-        """)
-        outcome = project.run().green()
-        assert len(outcome.jobs) == 6 and all(job.get("device") or target == "webgpu" for job in outcome.jobs.values())

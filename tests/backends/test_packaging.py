@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 from support import DENSE, ROOT
 
 pytestmark = pytest.mark.whole_run
@@ -36,3 +38,11 @@ def test_the_example_plugin(project):
     install(ROOT / "docs/example-plugin", project.path / "site")
     project.env["PYTHONPATH"] = str(project.path / "site")
     assert project.run().green().results["targets"]["saved"]["runtime"] == "ONNX Runtime, reloaded"
+
+
+@pytest.mark.parametrize(("machine", "wheel"), [("x86_64", "onnxruntime-gpu"), ("aarch64", "onnxruntime")])
+def test_each_machine_gets_one_wheel_of_onnx_runtime_that_an_older_glibc_takes(machine, wheel):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["cuda"]])
+    here = {"sys_platform": "linux", "platform_machine": machine}
+    assert {own.name for own in wanted if own.name.startswith("onnxruntime") and own.marker.evaluate(here)} == {wheel}

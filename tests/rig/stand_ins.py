@@ -16,7 +16,7 @@ SOURCE = Path(__file__).parent / "nvidia/stand_ins.c"
 LIBRARIES = {
     "cuda/libcuda.so.1": "cu[A-Z]",
     "cuda/libnvidia-ml.so.1": "nvml",
-    "cuda/libcudart.so.13": "(__)?cuda",
+    "cuda/libcudart.so.13": "(__)?cuda|rig_allocated",
     "cuda/libcublas.so.13": "cublas(?!Lt)",
     "cuda/libcublasLt.so.13": "cublasLt",
     "cuda/libcurand.so.10": "curand",
@@ -34,7 +34,7 @@ def providers():
 
 def symbols(*arguments):
     listing = subprocess.run(["nm", "--format=posix", *arguments], capture_output=True, text=True, check=True).stdout
-    return set(re.findall(r"^(\w+)\S* [TU]", listing, re.MULTILINE))
+    return set(re.findall(r"^(\w+)\S* [BTU]", listing, re.MULTILINE))
 
 
 def looked_up(provider):

@@ -28,10 +28,14 @@ misuses        memory: it changes its `inputs`, reuses its `outputs`, or gives a
 shares_state   each caller gets the answer that was computed last, by whichever thread
 longer         outputs get a further axis
 blurts         where it quotes its settings, and any strings that it is fed: start, load, run, crash or remark
+gpu_leak       bytes that each run keeps on the GPU, through the stand-in for CUDA's runtime
+exclusive      a file that one process at a time may lock, as it may a GPU in exclusive mode
 dead_devices   a folder: a device named in it fails everything; a graph called `breaker` adds the first
 """
 
 import ctypes
+import fcntl
+import functools
 import itertools
 import json
 import os
@@ -59,7 +63,17 @@ class Rig(Backend):
         )
 
     def load(self, request):
+        if "exclusive" in self.target["options"]:
+            take_gpu(self.target["options"]["exclusive"])
         return RigSession(self.target["options"], request)
+
+
+@functools.cache
+def take_gpu(path):
+    try:
+        fcntl.flock(os.open(path, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise RuntimeError("CUDA failure 46: CUDA-capable device(s) is/are busy or unavailable") from None
 
 
 def blurted(options, feeds=()):
@@ -144,6 +158,8 @@ class RigSession(Session):
     def unsteadily(self, outputs, feeds):
         options = self.options
         self.kept.append(b"x" * options.get("leak", 0))
+        if "gpu_leak" in options:
+            ctypes.CDLL("libcudart.so.13").cudaMalloc(ctypes.byref(ctypes.c_void_p()), options["gpu_leak"])
         if options.get("keeps_inputs"):
             assert all(np.array_equal(*pair) for pair in self.inputs), "its inputs have changed"
             self.inputs = [*self.inputs[-6:], *((value, value.copy()) for value in feeds.values())]

@@ -158,7 +158,7 @@ def test_a_cpu_is_its_model_and_the_instruction_sets_that_choose_kernels(tmp_pat
 
 
 def test_among_mixed_gpus_an_index_names_no_one_card_unless_the_order_is_known(tmp_path):
-    rows = "0, GPU-a, 580.1, 00000000:01:00.0, Slow\\n1, GPU-b, 580.1, 00000000:02:00.0, Fast\\n"
+    rows = "0, GPU-a, 580.1, 00000000:01:00.0, Default, Slow\\n1, GPU-b, 580.1, 00000000:02:00.0, Default, Fast\\n"
     (smi := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{rows}'\n")
     smi.chmod(0o755)
 
@@ -167,3 +167,26 @@ def test_among_mixed_gpus_an_index_names_no_one_card_unless_the_order_is_known(t
 
     assert name("0") == "Fast or Slow, the driver's device 0"
     assert name("0", CUDA_DEVICE_ORDER="PCI_BUS_ID") == name("GPU-a") == "Slow"
+
+
+@pytest.mark.parametrize(
+    ("versions", "variables", "found"),
+    [
+        ([100306, 110000], {}, ["1"]),
+        ([100306, 110000], {"HIP_VISIBLE_DEVICES": "0"}, ["0"]),
+        ([110501], {"ROCR_VISIBLE_DEVICES": "0"}, ["0"]),
+        ([90402, 100300], {}, ["0", "1"]),
+        ([90012], {"CUDA_VISIBLE_DEVICES": "0"}, None),
+    ],
+)
+def test_integrated_graphics_count_only_where_amds_own_variables_name_them(project, versions, variables, found):
+    for node, version in enumerate(versions):
+        facts = f"simd_count 4\ndrm_render_minor {node}\ngfx_target_version {version}\n"
+        project.write(f"sys/class/kfd/kfd/topology/nodes/{node}/properties", facts)
+        project.write(f"dev/dri/renderD{node}", "")
+    if found:
+        assert [device.pin["ROCR_VISIBLE_DEVICES"] for device in visible("amd", variables, project.path)] == found
+        return
+    with pytest.raises(NoDevice, match=r"integrated graphics \(AMD gfx90c\); set ROCR_VISIBLE_DEVICES=0") as raised:
+        visible("amd", variables, project.path)
+    assert not raised.value.broken

@@ -61,9 +61,12 @@ class LoadRequest:
     shares_cores: bool = False  # The reference computes at the same time, so idle threads should not spin.
     # Of those in `ranges`, the ones whose every size the model itself declares.
     fixed_inputs: Sequence[str] = field(default_factory=list)
-    # For plugins, in the graph's order. The inputs are those that a run feeds.
+    # In the graph's order. The inputs are those that a run feeds.
     input_signatures: dict[str, Signature] = field(default_factory=dict)
     output_signatures: dict[str, Signature] = field(default_factory=dict)
+    # For TensorRT: the shapes of the inputs that come first, and the values of those that may give a shape.
+    first_shapes: dict[str, list[int]] = field(default_factory=dict)
+    first_values: dict[str, list[int]] = field(default_factory=dict)
 
 
 class Session(ABC):
@@ -74,6 +77,8 @@ class Session(ABC):
     #: The provider that was asked for, if the `min_offload` rule applies to it.
     provider: str | None = None
     warnings: Sequence[str] = ()
+    #: The inputs whose `first_values` were compiled in. Other values, or other shapes, then take another load.
+    tied_to: Sequence[str] = ()
 
     @abstractmethod
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:

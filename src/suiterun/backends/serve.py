@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from suiterun.backends import callers, registry
+from suiterun.backends import callers, gpu_memory, registry
 from suiterun.backends.api import (
     Backend,
     CannotCarry,
@@ -74,6 +74,8 @@ class Server:
         self.session = session = self.backends[request["backend"]].load(LoadRequest(**fields))
         self.session_target = self.targets[request["backend"]]
         reply: dict[str, Any] = {"warnings": list(session.warnings)}
+        if session.tied_to:
+            reply["tied_to"] = list(session.tied_to)
         if session.placement is not None:
             reply["nodes"] = Counter(provider for provider, _, _ in session.placement)
             if session.provider:
@@ -83,12 +85,17 @@ class Server:
 
     def run(self, request: dict[str, Any], feeds: Values) -> Reply:
         assert self.session
+        if "compile_only" in request:  # So one loop serves the jobs, triage and proofs of such a target.
+            return {"unread": self._unread_keys()}, {}
         if "watch" in request:
             self.watch = self.watch or callers.MemoryWatch(self.session)
             changed, outputs = self.watch.run(feeds)
             return {"changed": changed}, outputs
-        outputs, target = self.session.run(feeds), self.session_target
-        return {"unread": target.unread_keys()} if isinstance(target, PluginTarget) else {}, outputs
+        outputs, unread = self.session.run(feeds), self._unread_keys()
+        return {"unread": unread} if unread else {}, outputs
+
+    def _unread_keys(self) -> list[str]:
+        return self.session_target.unread_keys() if isinstance(self.session_target, PluginTarget) else []
 
     def time(self, request: dict[str, Any], feeds: Values) -> Reply:
         session, threads = self.session, request["threads"]
@@ -111,6 +118,9 @@ class Server:
             with futures.ThreadPoolExecutor(threads) as pool:
                 samples = [sample for share in pool.map(timed, shares) for sample in share]
         return {"samples": samples, "wall": time.perf_counter() - start}, {}
+
+    def gpu_memory(self, _: dict[str, Any], __: Values) -> Reply:
+        return {"bytes": gpu_memory.held_bytes()}, {}
 
     def call_together(self, request: dict[str, Any], values: Values) -> Reply:
         assert self.session

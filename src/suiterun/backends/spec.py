@@ -13,7 +13,7 @@ Vendor = Literal["nvidia", "amd", "any", "none"]
 PassesWith = Callable[..., bool]
 
 #: The keys of a target that only some runtimes take.
-RUNTIME_KEYS = ("device", "provider", "optimization", "session", "libraries", "engine_cache", "min_offload")
+RUNTIME_KEYS = ("device", "provider", "product", "optimization", "session", "libraries", "engine_cache", "min_offload")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +23,7 @@ class TargetSettings:
     backend: str
     provider: str = "cpu"
     device: str = "gpu"
+    product: str = "tensorrt"
     precision: str = "fp32"
     optimization: str = "all"
     shapes: str = "auto"
@@ -34,15 +35,20 @@ class TargetSettings:
     packages: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
     engine_cache: bool = False
+    compile_only: bool = False
     vendor: Vendor = "none"
 
     def for_backend(self) -> dict[str, Any]:
         """All that decides its answers, as a `Backend` gets it. Two targets that are equal in this are one."""
         keys = {name: getattr(self, name) for name in _BACKENDS_KEYS}
-        return keys | {"packages": self.packages} if self.packages else keys
+        return keys | {name: own for name, default in _ONLY_IF_SET.items() if (own := getattr(self, name)) != default}
 
 
-_BACKENDS_KEYS = [key.name for key in fields(TargetSettings) if key.name not in ("engine_cache", "vendor", "packages")]
+#: Stored digests of targets cover the other keys even where they have their defaults.
+_ONLY_IF_SET = {"packages": (), "product": "tensorrt", "compile_only": False}
+_BACKENDS_KEYS = [
+    key.name for key in fields(TargetSettings) if key.name not in ("engine_cache", "vendor", *_ONLY_IF_SET)
+]
 
 
 @dataclass(frozen=True)
@@ -142,6 +148,12 @@ class BuiltInSpec(Spec):
     follows_linked_model = True
     #: An expression for what stands before the reason in its errors.
     error_preamble = "(?!)"
+    #: True where its `LoadRequest` must have the signatures, `first_shapes` and `first_values`.
+    needs_first_inputs = False
+
+    def needs_one_optimum(self, target: TargetSettings) -> bool:
+        """Whether the optimal sizes of all dimensions must together make inputs that the model takes."""
+        return False
 
     def runtime_name(self, target: TargetSettings) -> str:
         return target.backend

@@ -17,7 +17,7 @@ from suiterun.results.warnings import TypedWarning, of_kind
 from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Fault
 from suiterun.workers.offload import Placement
-from suiterun.workers.session import RemoteSession
+from suiterun.workers.session import Memory, RemoteSession
 
 _FAILURES = (Fault, InputError, ReferenceFailed, ExpressionError)
 _EVEN_WITHOUT_REFERENCE = ("crash", "timeout", "cancelled")
@@ -166,7 +166,7 @@ class _Try:
     def __init__(self, check: Check, supply: Callable[[Check, int], None] = _no_supply) -> None:
         self.check, self.outcome, self._supply = check, Outcome(check), supply
         self._position = 0  # Of the next draw.
-        self._unjudged: tuple[Draw, Values, int] | None = None
+        self._unjudged: tuple[Draw, Values, Memory] | None = None
         self._loads_before = 0
         self._draw = self._next_draw()
 
@@ -232,7 +232,7 @@ class _Try:
     def _receive(self, draw: Draw, runner: Runner) -> None:
         outcome, session = self.outcome, runner.session
         try:
-            self._unjudged = draw, runner.finish(), session.resident_bytes() if self.check.weighs else 0
+            self._unjudged = draw, runner.finish(), session.memory() if self.check.weighs else Memory()
             outcome.seconds += session.run_seconds
             outcome.log = draw.step.publishable(session.take_log())
         except _FAILURES as error:
@@ -246,9 +246,9 @@ class _Try:
             outcome.load_seconds = session.load_seconds
         outcome.warn(runner.take_warnings())
 
-    def _judge(self, draw: Draw, outputs: Values, resident: int) -> None:
+    def _judge(self, draw: Draw, outputs: Values, memory: Memory) -> None:
         outcome = self.outcome
-        answer = Answer(draw.number, draw.step, outputs, self.check.oracle.expected(draw.number), resident)
+        answer = Answer(draw.number, draw.step, outputs, self.check.oracle.expected(draw.number), memory)
         for judge in self.check.judges:
             verdict = judge.judge(answer)
             outcome.warn(verdict.warnings)

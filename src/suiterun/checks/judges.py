@@ -22,8 +22,11 @@ from suiterun.results.warnings import TypedWarning, of_kind
 from suiterun.spec.loading import LoadSpec
 from suiterun.tensors.rankings import Ranking, in_one_order
 from suiterun.tensors.raw import Values
+from suiterun.workers.session import Memory
 
 _WITHOUT_RANK_0 = {name for name, runtime in BUILT_IN.items() if not runtime.has_rank_0}
+
+_NOT_WEIGHED = Memory()
 
 
 class Answer(NamedTuple):
@@ -31,7 +34,7 @@ class Answer(NamedTuple):
     step: Step
     outputs: Values
     expected: Values | None
-    resident: int = 0  # The worker's size in bytes, if the check weighs it.
+    memory: Memory = _NOT_WEIGHED  # The worker's, if the check weighs it.
 
 
 class Verdict(Figures, frozen=True, gc=True):

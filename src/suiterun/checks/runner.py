@@ -144,7 +144,7 @@ class RecoveringRunner(Runner):
         return False
 
     def _after(self, fault: Fault) -> None:
-        per_shape = self.session.spec.shapes == "static" and fault.cause != "unsupported"
+        per_shape = self.session.is_tied_to_inputs and fault.cause != "unsupported"
         self._timeouts = self._timeouts + 1 if fault.cause == "timeout" else 0
         self._kills += fault.from_outside and fault.phase == "load"
         by_chance = fault.from_outside and self._kills < _IN_A_ROW  # Else the kernel is reclaiming memory.

@@ -18,13 +18,17 @@ from suiterun.compare.measures import tensors_in
 from suiterun.compare.positions import same_bits
 from suiterun.errors import some
 from suiterun.graph.decoders import TOKENS
+from suiterun.results.warnings import TypedWarning
 from suiterun.spec.inputs import InputSpec
 from suiterun.spec.job import Stability
 from suiterun.tensors.raw import Values
-from suiterun.workers.session import RemoteSession
+from suiterun.workers.session import Memory, RemoteSession
 
 _WARM_UP = 2  # Runs in which a healthy runtime's arenas still grow.
 _USUAL_GROWTH = 64 << 20
+_BLIND_ON_GPU = TypedWarning(
+    "coverage", "`stable` did not watch the GPU's memory, since the driver does not give the worker's"
+)
 
 
 class SessionGrowth:
@@ -36,32 +40,47 @@ class SessionGrowth:
     def __init__(self, session: RemoteSession, last_case: str) -> None:
         self._session, self._last_case, self._loads = session, last_case, 0
         self._largest: list[list[int]] = []  # The sizes of inputs that no earlier job's had covered.
-        self._warm = self._latest = self._jobs = self._carried = 0
+        self._latest, self._grown = Memory(), _NO_GROWTH
+        self._jobs = self._carried = 0
 
     def after_job(self, answer: Answer, wanted: Stability) -> Verdict | None:
         """Takes a job's last answer."""
         if self._session.loads != self._loads:
             self._loads, self._largest, self._jobs = self._session.loads, [], 0
-            self._warm = self._latest = answer.resident
+            self._latest, self._grown = answer.memory, _NO_GROWTH
+        change = _growth(self._latest, answer.memory)
         sizes = [size for tensor in tensors_in(answer.step.feeds) for size in tensor.shape]
         if not any(all(map(operator.le, sizes, earlier)) for earlier in self._largest):
             self._largest.append(sizes)
-            self._warm += max(answer.resident - self._latest, 0)  # A larger shape rightly needs more.
-        self._latest, self._jobs, self._carried = answer.resident, self._jobs + 1, max(self._carried, _carried(answer))
+            change = {place: min(own, 0) for place, own in change.items()}  # A larger shape rightly needs more.
+        self._grown = {place: self._grown[place] + own for place, own in change.items()}
+        self._latest, self._jobs, self._carried = answer.memory, self._jobs + 1, max(self._carried, _carried(answer))
         when = f"over the {self._jobs:,} shapes of its session"
-        is_last = answer.step.name == self._last_case
-        return _if_too_much(self._latest - self._warm, when, wanted, self._carried) if is_last else None
+        return _if_too_much(self._grown, when, wanted, self._carried) if answer.step.name == self._last_case else None
+
+    def is_blind_on_gpu(self, answer: Answer) -> bool:
+        return answer.memory.on_gpu is None and self._session.slot.is_on_gpu(self._session.spec.target)
+
+
+def _growth(before: Memory, after: Memory) -> dict[str, int]:
+    """Returns the bytes that a worker has gained, by where it holds them."""
+    on_gpu = 0 if before.on_gpu is None or after.on_gpu is None else after.on_gpu - before.on_gpu
+    return {"the worker": after.on_host - before.on_host, "the worker's memory on the GPU": on_gpu}
+
+
+_NO_GROWTH = _growth(Memory(), Memory())
 
 
 def _carried(answer: Answer) -> int:
     return sum(own.nbytes for side in (answer.step.feeds, answer.outputs) for own in tensors_in(side))
 
 
-def _if_too_much(grown: int, when: str, wanted: Stability, carried: int) -> Verdict | None:
+def _if_too_much(growth: dict[str, int], when: str, wanted: Stability, carried: int) -> Verdict | None:
+    what, grown = max(growth.items(), key=operator.itemgetter(1))
     if grown <= (most := wanted.max_growth or max(_USUAL_GROWTH, 4 * carried)):
         return None
     by, allowed = (f"{size / 2**20:,.1f} MiB" for size in (grown, most))
-    return Verdict(message=f"the worker has grown by {by} {when}, over the `max_growth` of {allowed}")
+    return Verdict(message=f"{what} has grown by {by} {when}, over the `max_growth` of {allowed}")
 
 
 def with_reruns(
@@ -135,18 +154,21 @@ class _Steady:
         self._wanted, self._usual, self._reruns, self._is_random = wanted, usual, reruns, is_random
         self._session_growth = growth
         self._first: Answer | None = None
-        self._sizes: list[int] = []  # The worker's, after each run.
+        self._sizes: list[Memory] = []  # The worker's, after each run.
 
     def judge(self, answer: Answer) -> Verdict:
         if answer.draw == 0:
-            self._first, self._sizes = answer, [answer.resident]
+            self._first, self._sizes = answer, [answer.memory]
         if answer.draw >= 0:
             return self._usual.judge(answer)
         if _is_between(answer.draw):
             return NO_OBJECTION
-        self._sizes.append(answer.resident)
+        self._sizes.append(answer.memory)
         objection = self._against_first(answer) or (len(self._sizes) > self._wanted.runs and self._growth(answer))
-        return replace(objection, cause="unstable") if objection else NO_OBJECTION
+        if objection:
+            return replace(objection, cause="unstable")
+        is_blind = self._session_growth and self._session_growth.is_blind_on_gpu(answer)
+        return Verdict(warnings=(_BLIND_ON_GPU,)) if is_blind else NO_OBJECTION
 
     def _against_first(self, answer: Answer) -> Verdict | None:
         first = self._first
@@ -161,6 +183,6 @@ class _Steady:
         return None
 
     def _growth(self, answer: Answer) -> Verdict | None:
-        grown = self._sizes[-1] - self._sizes[min(_WARM_UP, self._wanted.runs // 2)]
+        grown = _growth(self._sizes[min(_WARM_UP, self._wanted.runs // 2)], self._sizes[-1])
         over_shapes = self._session_growth.after_job(answer, self._wanted) if self._session_growth else None
         return _if_too_much(grown, "since it was warm", self._wanted, _carried(answer)) or over_shapes

@@ -138,7 +138,8 @@ def _account(info: TargetInfo) -> str:
         return " ".join(info.reason.split())
     binding = f" ({info.binding})" if info.binding else ""
     driver = f", driver {info.driver}" if info.driver else ""
-    return f"{info.runtime} {info.version}{binding} on {', '.join(info.devices)}{driver}"
+    only = "; it only compiles" if info.compile_only else ""
+    return f"{info.runtime} {info.version}{binding} on {', '.join(info.devices)}{driver}{only}"
 
 
 def _inspect(request: Request) -> None:

@@ -10,6 +10,7 @@ from suiterun.cli.summary import summarize
 from suiterun.errors import count
 from suiterun.jobs.batch import Shown
 from suiterun.jobs.streaming import Advanced
+from suiterun.report.overview import shown_status
 from suiterun.results.records import Result
 from suiterun.run.coordinator import Began, Ended, Narrowing, RunEvent, Unreported
 from suiterun.text import duration, printable, telling_line
@@ -73,7 +74,7 @@ class Progress:
         if self._verbose or is_news:
             has_reason = job.cause not in (None, "unavailable")
             why = f" ({job.cause}: {telling_line(job.known or job.message, 160)})" if has_reason else ""
-            self._line(f"[{self._done}/{self._total}] {job.status} {job.id}{why}", _COLOURS[job.status])
+            self._line(f"[{self._done}/{self._total}] {shown_status(job)} {job.id}{why}", _COLOURS[job.status])
 
     def _beat(self, ended: threading.Event) -> None:
         """Shows progress by the clock, since a compile may give no result for an hour."""

@@ -86,10 +86,11 @@ def _latencies(run: Run) -> None:
         assert timed
         graph = f"graph {shortened(model.graph, 80)}, version {model.version}, " if model else ""
         ratio = f", {timed.slowdown:.2f} times {timed.baseline}'s" if timed.slowdown else ""
+        on_gpu = f", {timed.peak_gpu_bytes >> 20:,} MiB on the GPU" if timed.peak_gpu_bytes else ""
         say(
             f"{job.id}: {graph}{count(timed.runs, 'run')} on "
             f"{count(timed.threads, 'thread')}, mean {timed.mean_ms:.4g} ms, median {timed.median_ms:.4g} ms, "
-            f"p99 {timed.p99_ms:.4g} ms{ratio}"
+            f"p99 {timed.p99_ms:.4g} ms{ratio}{on_gpu}"
         )
 
 
@@ -102,7 +103,7 @@ def _rounding(run: Run) -> None:
     if shares := [job.judged for job in passes if job.judged is not None]:
         judged = int(sum(shares) / len(shares) * 1000) / 1000
         say(f"{count(len(shares), 'job')} passed with wide or special values too; {judged:.1%} of those were judged")
-    if noted := [job for job in passes if job.message and job.case != INVARIANTS_JOB]:
+    if noted := [job for job in passes if job.message and job.case != INVARIANTS_JOB and not job.compile_only]:
         more = f" (and {len(noted) - 1:,} more with a note, in the reports)" if len(noted) > 1 else ""
         say(f"note: {noted[0].id}: {first_line(noted[0].message)}{more}")
 

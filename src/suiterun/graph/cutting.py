@@ -1,5 +1,6 @@
 """A model's graph, and pieces that are cut out of it."""
 
+import functools
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -15,8 +16,9 @@ from suiterun.graph.opening import open_model, outline_of
 from suiterun.graph.reading import load_graph
 from suiterun.graph.weight_copies import DerivedModels
 from suiterun.storage.cache import Cache
+from suiterun.tensors.protos import DTYPE_NAMES
 from suiterun.tensors.raw import Values
-from suiterun.tensors.types import Array
+from suiterun.tensors.types import Array, ValueType
 
 _VALUES_AT_ONCE = 1 << 24
 _SHAPE_READERS = ("Shape", "Size")
@@ -85,8 +87,20 @@ class Graph:
         declared = {value.name: value for value in source.output}
         for name in outputs:
             values = [step[name] for step in steps if name in step]
-            graph.output.append(declared[name] if name in declared else value_info_for(name, values, sized=False))
+            graph.output.append(declared[name] if name in declared else self._inner_output(name, values))
         return piece
+
+    def _inner_output(self, name: str, values: list[Any]) -> onnx.ValueInfoProto:
+        """Declares an inner tensor by its values, or else by ONNX's inference. TensorRT refuses one with no type."""
+        kind = None if values else self._inferred_types.get(name)
+        if not (kind and kind.dtype) or kind.wrappers:
+            return value_info_for(name, values, sized=False)
+        number = next(number for number, dtype in DTYPE_NAMES.items() if dtype == kind.dtype)
+        return onnx.helper.make_tensor_value_info(name, number, kind.shape and [None] * len(kind.shape))
+
+    @functools.cached_property
+    def _inferred_types(self) -> dict[str, ValueType]:
+        return outline_of(self.model).types[0]
 
     def cut_apart(self, wanted: list[str], given: Values, feeds: Values) -> tuple[onnx.ModelProto, dict[str, str]]:
         """A model whose nodes read the `given` tensors as inputs, and the names under which it gives the `wanted`."""

@@ -24,6 +24,7 @@ from suiterun.inputs.edge_values_judge import ByKindOfDraw, EdgeValuesJudge
 from suiterun.invariants.job import check_invariants
 from suiterun.invariants.sameness import Sameness
 from suiterun.invariants.shapes import HasDeclaredShapes
+from suiterun.jobs.compiling import compile_job
 from suiterun.jobs.new_file import OnNewFile
 from suiterun.jobs.result import result_of
 from suiterun.jobs.streaming import Advanced, StreamedJob
@@ -265,6 +266,10 @@ def run_batch(work: BatchWork, slot: WorkerSlot, emit: Callable[[BatchEvent], No
         from suiterun.conversion.job import check_conversion  # It imports onnx.
 
         emit(check_conversion(work.batch, slot))
+        return
+    if work.batch.target.compile_only:
+        for _ in work.batch.cases:  # A stop may have settled its one job already.
+            emit(compile_job(work.batch, slot))
         return
     if spec.inputs.is_streamed and slot.current and slot.current.served:
         slot.drop_worker()  # Otherwise a crash would be confirmed in a fresh one, by running all draws again.

@@ -24,7 +24,6 @@ from suiterun.latency.callers import wrong_answers
 from suiterun.latency.startup import FEWEST_LOADS, MOST_LOADS, broken_limits, start_up, typical
 from suiterun.results.records import Cause, Latency, Result, Startup, Usual
 from suiterun.spec.job import Batch, Benchmark, Case
-from suiterun.tensors.raw import Values
 from suiterun.text import agreeing, joined
 from suiterun.workers.cpu import processor
 from suiterun.workers.faults import Fault
@@ -33,6 +32,7 @@ from suiterun.workers.slot import WorkerSlot
 
 _Z = 2.576  # 99%, two-sided.
 _PAIRS = 20
+_PAIRS_IN_TURN = 8  # The fewest whose median has an interval of 99%.
 _EXTENSIONS = 4
 _MEASUREMENTS = 3
 
@@ -63,6 +63,7 @@ class _Samples(Struct):
     ratios: list[float] = []
     wall: float = 0.0
     peak: int = 0
+    peak_on_gpu: int | None = None
 
 
 class _Limit(NamedTuple):
@@ -162,48 +163,54 @@ class _Timer:
             return wrong_answers(self.spec, self.own, feeds, sameness)
 
     def _measure(self, step: Step, baseline: float | None) -> _Samples:
-        samples, feeds = _Samples(), step.feeds
+        samples = _Samples()
         if self.rival:
             with _as_baseline(self.plan.rival_name):
                 _first_run(self.rival, step)
-                self._time(self.rival, feeds, 1, self.plan.warmup)
+                self._time(self.rival, step, 1, self.plan.warmup)
         with _paused(self.rival):
             _first_run(self.own, step)
             samples.first = self.own.run_seconds
         warmup = self.plan.warmup
         for _ in range(_EXTENSIONS):
             if self.rival:
-                self._interleave(samples, feeds, warmup)
+                self._interleave(samples, step, warmup)
             else:
-                self._add_own(samples, feeds, self.plan.runs, warmup)
+                self._add_own(samples, step, self.plan.runs, warmup)
             warmup = 0
             limits = self._limits(samples, baseline)
             if not any(limit.measured.low <= limit.most < limit.measured.high for limit in limits):
                 break
         return samples
 
-    def _interleave(self, samples: _Samples, feeds: Values, warmup: int) -> None:
+    def _interleave(self, samples: _Samples, step: Step, warmup: int) -> None:
         """Times both sides in short blocks in turn, so that whatever else the machine does falls on both alike."""
         assert self.rival
-        runs = max(math.ceil(self.plan.runs / _PAIRS), self.plan.threads)
-        for pair in range(_PAIRS):
+        pairs = _PAIRS_IN_TURN if self.slot.takes_turns(self.own.spec.target, self.rival.spec.target) else _PAIRS
+        runs = max(math.ceil(self.plan.runs / pairs), self.plan.threads)
+        for pair in range(pairs):
             for ours in (True, False) if pair % 2 else (False, True):
                 with _paused(self.rival if ours else self.own):
                     if ours:
-                        self._add_own(samples, feeds, runs, 1 if pair else max(warmup, 1))
+                        self._add_own(samples, step, runs, 1 if pair else max(warmup, 1))
                     else:
                         with _as_baseline(self.plan.rival_name):
-                            samples.rival += self._time(self.rival, feeds, runs, 1).samples
+                            samples.rival += self._time(self.rival, step, runs, 1).samples
             samples.ratios.append(statistics.median(samples.own[-runs:]) / statistics.median(samples.rival[-runs:]))
 
-    def _add_own(self, samples: _Samples, feeds: Values, runs: int, warmup: int) -> None:
-        timing = self._time(self.own, feeds, runs, warmup)
+    def _add_own(self, samples: _Samples, step: Step, runs: int, warmup: int) -> None:
+        timing = self._time(self.own, step, runs, warmup)
         samples.own += timing.samples
         samples.wall += timing.wall
         samples.peak = timing.peak_bytes
+        if (on_gpu := self.own.gpu_bytes()) is not None:
+            samples.peak_on_gpu = max(samples.peak_on_gpu or 0, on_gpu)
 
-    def _time(self, session: RemoteSession, feeds: Values, runs: int, warmup: int) -> Timing:
-        return session.time(feeds, runs, warmup, self.plan.threads)
+    def _time(self, session: RemoteSession, step: Step, runs: int, warmup: int) -> Timing:
+        if not session.is_loaded_for(step.feeds):  # The other side has had an exclusive GPU.
+            _first_run(session, step)
+            warmup = max(warmup, self.plan.warmup)
+        return session.time(step.feeds, runs, warmup, self.plan.threads)
 
     def _limits(self, samples: _Samples, baseline: float | None) -> Iterator[_Limit]:
         own, plan = median_interval(samples.own), self.plan
@@ -243,6 +250,7 @@ class _Timer:
             p99_ms=ms(np.percentile(samples.own, 99)),
             per_second=round(len(samples.own) / samples.wall, 2),
             peak_bytes=samples.peak,
+            peak_gpu_bytes=samples.peak_on_gpu,
             includes_copies=True,
             hardware=self.hardware,
             measured=datetime.now(UTC).isoformat(),

@@ -128,12 +128,25 @@ class Cases:
                 self._set_spans(self.spans)
         return self.cases
 
-    def ranges(self) -> Ranges:
+    def ranges(self, has_one_optimum: bool = False) -> Ranges:
+        """Returns the sizes that each axis may take. With `has_one_optimum`, the optimal ones are those of one case."""
+        optimum = self._typical_case().dims if has_one_optimum else {}
+
         def span(axis: int | str) -> tuple[int, int, list[int]]:
             found = self.spans.get(axis, Dimension(1, 1)) if isinstance(axis, str) else Dimension(axis, axis)
-            return found.low, found.high, list(found.optimal)
+            return found.low, found.high, [optimum[axis]] if axis in optimum else list(found.optimal)
 
         return {name: [span(axis) for axis in rule.shape] for name, rule in self.inputs.rules.items()}
+
+    def _typical_case(self) -> Case:
+        """Returns the case that is nearest to the suite's `opt`, and else to the middle of the ranges."""
+
+        def distances(case: Case) -> tuple[int, float]:
+            spans = [(size, self.spans[name]) for name, size in case.dims.items() if name in self.spans]
+            from_opt = sum(abs(size - own.optimal[-1]) for size, own in spans if own.optimal)
+            return from_opt, sum(abs(size - (own.low + own.high) / 2) / max(own.high, 1) for size, own in spans)
+
+        return min(reversed(self.expand()), key=distances)
 
     def _swept(self) -> list[Case]:
         assert self.space

@@ -42,6 +42,12 @@ class Context:
             self.diagnostics.add(place, unknown("target", name, [*self.suite.targets, *also]))
         return self.suite.targets.get(name)
 
+    def running_target(self, name: str, place: Place, also: tuple[str, ...] = ()) -> Target | None:
+        """Returns a target whose answers or times are needed."""
+        if (target := self.target(name, place, also)) and target.compile_only:
+            self.diagnostics.add(place, f"{name} is `compile_only`, so it has no answers to compare with")
+        return target
+
     def find(self, source: FileKeys, key: str = "path") -> Found:
         location, sha256 = self.diagnostics.locate(key, source.path), source.sha256
         is_download = location.startswith(SCHEMES)

@@ -12,7 +12,7 @@ from suiterun.backends.registry import EVALUATOR
 from suiterun.results.identity import SETTINGS_ENCODING
 from suiterun.results.records import Identity
 from suiterun.spec.invariants import Invariants
-from suiterun.spec.job import Batch
+from suiterun.spec.job import Batch, Case
 from suiterun.spec.loading import LoadSpec
 from suiterun.spec.uses import Uses
 from suiterun.storage.contents import Contents
@@ -26,12 +26,13 @@ def identity_of(batch: Batch, contents: Contents) -> Identity:
     """Returns the identity of a batch that holds every case of its model and target, and pins its files."""
     spec = batch.spec
     rival = spec.benchmark.against if spec.benchmark else None
-    uses_reference = not all(case.has_outputs for case in batch.cases)
+    cases = _usual_cases(batch)
+    uses_reference = not (batch.target.compile_only or all(case.has_outputs for case in cases))
     helpers = [load for load in (spec.reference if uses_reference else None, rival) if load]
     own = spec.load.model.digest
     models = [*(load.model for load in (spec.reference, rival) if load), spec.rounding.model]
     others = list(dict.fromkeys(model.digest for model in models if model and model.digest != own))
-    paths = spec.inputs.paths() + [path for case in batch.cases if case.data for path in case.data.paths()]
+    paths = spec.inputs.paths() + [path for case in cases if case.data for path in case.data.paths()]
     data = [(path.rpartition("/")[2], _content(path, contents)) for path in paths]
     return Identity(
         model=own[:_DIGITS],
@@ -40,6 +41,10 @@ def identity_of(batch: Batch, contents: Contents) -> Identity:
         data=digest_of(ascii(data))[:_DIGITS] if data else "",
         helpers=tuple(load.target.name for load in helpers),
     )
+
+
+def _usual_cases(batch: Batch) -> tuple[Case, ...]:
+    return batch.cases[0].builds or batch.usual_cases
 
 
 def _content(path: str, contents: Contents) -> str:
@@ -70,7 +75,7 @@ def _settings(batch: Batch) -> str:
         tags=(),
         warnings=(),
     )
-    shapes = digest_of([case.dims for case in batch.usual_cases if not case.data])
+    shapes = digest_of([case.dims for case in _usual_cases(batch) if not case.data])
     encoded = json.dumps([_as_json(bare), shapes], sort_keys=True)
     return f"{SETTINGS_ENCODING}:{digest_of(encoded)[:_DIGITS]}"
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from suiterun.backends.registry import DEFAULT_REFERENCE, EVALUATOR
+from suiterun.backends.registry import BUILT_IN, DEFAULT_REFERENCE, EVALUATOR
 from suiterun.backends.spec import Workload
 from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import some
@@ -19,6 +19,7 @@ from suiterun.plan.conversions import conversion_of, without_element_tests
 from suiterun.plan.model_files import ModelFiles
 from suiterun.plan.tolerances import JobTolerances, checks_for, tolerances_for
 from suiterun.plan.unused import unused_keys
+from suiterun.results.records import COMPILE_JOB
 from suiterun.results.warnings import of_kind
 from suiterun.rounding.precision import coarser
 from suiterun.samples.labels import read_labels
@@ -79,6 +80,13 @@ def build_batch(name: str, model_files: ModelFiles, target: Target, context: Con
     return Batch(spec, _with_invariants(Batch(spec, tuple(expanded)), cases.space, context))
 
 
+def only_compiled(batch: Batch) -> Batch:
+    """Folds a model's cases into the one job that a `compile_only` target has. Triage still needs the reference."""
+    inputs = replace(batch.spec.inputs, further=())
+    spec = replace(batch.spec, inputs=inputs, invariants=Invariants(), conversion=None, benchmark=None, stable=None)
+    return Batch(replace(spec, checks={}), (Case(COMPILE_JOB, {}, builds=batch.usual_cases),))
+
+
 def _invariants(model_files: ModelFiles, context: Context) -> Invariants:
     cases, keys = model_files.cases, model_files.settings.invariants or InvariantKeys()
     may_have_a_job = not (cases.data or model_files.is_random or context.recording)
@@ -137,7 +145,8 @@ def _load_spec(model: Model, target: Target, model_files: ModelFiles) -> LoadSpe
     )
     if inputs.steps and inputs.steps.may_grow and target.runtime_spec.compiles(target):
         shapes, reason = "static", "its state may change its shape"
-    ranges = cases.ranges() if shapes == "dynamic" and target.runtime_spec.compiles(target) else {}
+    has_one_optimum = target.backend in BUILT_IN and BUILT_IN[target.backend].needs_one_optimum(target)
+    ranges = cases.ranges(has_one_optimum) if shapes == "dynamic" and target.runtime_spec.compiles(target) else {}
     return LoadSpec(model, target, limits, shapes, reason, ranges, cases.fed_initializers)
 
 
@@ -203,7 +212,7 @@ def _benchmark(model_files: ModelFiles, target: Target, context: Context) -> Ben
         return None
     benchmark = Benchmark(**given_keys(dataclasses.replace(keys, against=None)))
     if keys.against:
-        rival = context.target(keys.against.value, keys.against.place)
+        rival = context.running_target(keys.against.value, keys.against.place)
         return replace(benchmark, against=_load_spec(model_files.rival_model, rival, model_files) if rival else None)
     if model_files.settings.previous:
         return replace(

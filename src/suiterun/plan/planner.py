@@ -16,7 +16,7 @@ from suiterun.history.thresholds import standard_of
 from suiterun.plan.context import Context
 from suiterun.plan.conversions import conversion_batch, gate_of
 from suiterun.plan.identities import identity_of
-from suiterun.plan.job_specs import build_batch
+from suiterun.plan.job_specs import build_batch, only_compiled
 from suiterun.plan.jobs import Plan, Selection, in_shard, job_ids
 from suiterun.plan.model_files import ModelFiles, data_folder, gather_files, layers_by_member, members_of
 from suiterun.plan.unused import idle_devices, idle_known_failures
@@ -259,7 +259,7 @@ class _Planner:
                     compared.add(draft.model.name)
                     self.fail_on[draft.model.name, GRAPH_TARGET] = draft.model.settings.fail_on or ()
                     yield own
-                yield batch
+                yield only_compiled(batch) if batch.target.compile_only else batch
 
     def _batch(self, draft: _Draft) -> Batch:
         model_files = draft.model_files

@@ -29,9 +29,9 @@ def check_names(selection: Selection, context: Context) -> None:
         for name, override in (keys.overrides or {}).items():
             context.target(name, override.place)
         if keys.reference:
-            context.target(keys.reference.target, keys.places["reference"], also=(NO_REFERENCE,))
+            context.running_target(keys.reference.target, keys.places["reference"], also=(NO_REFERENCE,))
         if keys.second_opinion:
-            context.target(keys.second_opinion.value, keys.second_opinion.place, also=(NO_REFERENCE,))
+            context.running_target(keys.second_opinion.value, keys.second_opinion.place, also=(NO_REFERENCE,))
         for key in keys.places.keys() & _NOT_INSIDE.get(within, ()):
             context.diagnostics.add(keys.places[key], f"`{key}` has no meaning inside `{within}`")
     for name in (*selection.targets, *selection.required):

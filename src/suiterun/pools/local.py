@@ -78,7 +78,7 @@ class LocalPool:
 
     def _add_slots(self, gpu: Device, target: Target) -> str:
         present = sum(slot.device_key == gpu.key for slot in self._slots)
-        missing = range(target.jobs_per_device - present)
+        missing = range((1 if gpu.is_exclusive else target.jobs_per_device) - present)
         self._slots += [self._new_slot(gpu) for _ in missing]
         return gpu.key
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from suiterun.errors import count, some
 from suiterun.history.database import FEWEST_NIGHTS
 from suiterun.report.overview import models_of
-from suiterun.results.records import Result, Run, TargetInfo
+from suiterun.results.records import GRAPH_TARGET, Result, Run, TargetInfo
 from suiterun.results.warnings import warnings_of
 from suiterun.text import agreeing, first_line, joined
 
@@ -31,7 +31,7 @@ class KnownReason(NamedTuple):
 
 
 def coverage(run: Run) -> list[Line]:
-    return [*_ran(run), *_skipped(run), *_speed_not_judged(run), *_limited(run), *_unproven(run)]
+    return [*_ran(run), *_only_compiled(run), *_skipped(run), *_speed_not_judged(run), *_limited(run), *_unproven(run)]
 
 
 def known_reasons(run: Run) -> list[KnownReason]:
@@ -54,8 +54,24 @@ def hardware_of(info: TargetInfo) -> str:
     return f"{devices}, which is not a GPU" if info.software else f"the CPU, {devices}" if info.on_cpu else devices
 
 
+def _tried(run: Run) -> list[Result]:
+    return [job for job in run.jobs if job.cause not in ("unavailable", "cancelled", "known")]
+
+
+def has_only_compiled(run: Run) -> bool:
+    """Whether models were compiled, and none ran."""
+    on_targets = [job for job in _tried(run) if job.target != GRAPH_TARGET]
+    return bool(on_targets) and all(job.compile_only for job in on_targets)
+
+
+def _only_compiled(run: Run) -> Iterator[Line]:
+    for target, models in Counter(job.target for job in _tried(run) if job.compile_only).most_common(_MOST_TARGETS):
+        runtime = f" ({run.targets[target].label})" if target in run.targets else ""
+        yield Line("Compiled only", f"{count(models, 'model')} for {target}{runtime}, so no answer was checked there")
+
+
 def _ran(run: Run) -> Iterator[Line]:
-    ran = Counter([job.target for job in run.jobs if job.cause not in ("unavailable", "cancelled", "known")])
+    ran = Counter([job.target for job in _tried(run) if not job.compile_only])
     by_hardware: dict[str, list[str]] = {}
     started = [info for name, info in run.targets.items() if ran[name] and info.state == "ready"]
     for info in started[:_MOST_TARGETS]:

@@ -136,7 +136,9 @@ class _Site:
     @functools.cached_property
     def _statuses(self) -> dict[str, list[str]]:
         by_target: dict[str, Counter[str]] = {}
-        for (target, status), jobs in Counter((job.target, job.status) for job in self.run.jobs).items():
+        for (target, status), jobs in Counter(
+            (job.target, overview.shown_status(job)) for job in self.run.jobs
+        ).items():
             by_target.setdefault(target, Counter())[status] = jobs
         return {target: overview.statuses_in_words(statuses) for target, statuses in by_target.items()}
 
@@ -159,6 +161,7 @@ class _Site:
                 self.shared,
                 most_rows=_ROWS_ON_INDEX,
                 untested=self.untested,
+                has_only_compiled=coverage.has_only_compiled(run),
                 gates=gate_tables(run),
                 upgrades=upgrades(run),
                 covers=coverage.coverage(run),
@@ -217,4 +220,4 @@ def _entries(layout: SiteLayout) -> Iterator[tuple[str, str]]:
 def _words(job: Result) -> str:
     why = f" ({job.cause}) {first_line(job.known or job.message, 160)}" if job.cause else ""
     warned = f" {first_line('; '.join(job.warnings), 160)}" if job.warnings else ""
-    return printable(f"{job.id} {job.status}{why}{warned}")
+    return printable(f"{job.id} {overview.shown_status(job)}{why}{warned}")

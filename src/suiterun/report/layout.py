@@ -49,6 +49,8 @@ class Cell(Struct):
         first = self.jobs[0]
         if len(self.jobs) == 1:
             self.status, self.label = first.status, first.cause if first.red and first.cause else first.status
+            if overview.shown_status(first) == "compiled":
+                self.label = "only compiled"
             if first.known:
                 self.label, self.note = f"known: {first.cause}", first.known
             self.closest = None if first.cause or first.margin is None else first

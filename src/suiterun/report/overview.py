@@ -18,6 +18,7 @@ from suiterun.storage.files import digest_of
 from suiterun.text import agreeing, joined, shortened, when
 
 WORST_FIRST: tuple[Status, ...] = ("failed", "error", "passed", "xfailed", "skipped")
+_AS_SHOWN = ("failed", "error", "passed", "compiled", "xfailed", "skipped")
 _ELSEWHERE = ("--out", "reports/replay")
 _Traced = tuple[Result, Finding, Origin]
 
@@ -107,28 +108,34 @@ def bug_totals(run: Run) -> str:
     return f"Triage traced {jobs} to {count(len(bugs), 'bug')}{of_them if new else ''}" if bugs else ""
 
 
+def shown_status(job: Result) -> str:
+    """Returns a job's status, or `compiled` for a pass that ran nothing."""
+    return "compiled" if job.compile_only and job.status == "passed" else job.status
+
+
 def statuses_in_words(statuses: Counter[str]) -> list[str]:
     words = {status: f"{number:,} {status}" for status, number in statuses.items()}
     words |= {"error": count(statuses["error"], "error"), "xfailed": count(statuses["xfailed"], "known failure")}
-    return [words[status] for status in WORST_FIRST if statuses[status]]
+    words["compiled"] = f"{statuses['compiled']:,} only compiled"
+    return [words[status] for status in _AS_SHOWN if statuses[status]]
 
 
 def totals(run: Run) -> str:
     """Counts the jobs by status, in a few words."""
-    statuses: Counter[str] = Counter([job.status for job in run.jobs])
+    statuses: Counter[str] = Counter(map(shown_status, run.jobs))
     statuses["error"] += len(run.errors)
     return ", ".join(statuses_in_words(statuses)) or "no jobs"
 
 
 def totals_as_sentence(run: Run) -> str:
-    statuses, total = Counter([job.status for job in run.jobs]), len(run.jobs)
-    verbs = {"error": "ended in an error", "xfailed": "failed as expected"}
+    statuses, total = Counter(map(shown_status, run.jobs)), len(run.jobs)
+    verbs = {"error": "ended in an error", "xfailed": "failed as expected", "compiled": "only compiled"}
     verbs["skipped"] = agreeing(statuses["skipped"], "was skipped", "were skipped")
     if len(statuses) == 1:
         [status] = statuses
         words = f"{({1: 'The one job', 2: 'Both jobs'}).get(total, f'All {total:,} jobs')} {verbs.get(status, status)}."
     else:
-        parts = [f"{statuses[status]:,} {verbs.get(status, status)}" for status in WORST_FIRST if statuses[status]]
+        parts = [f"{statuses[status]:,} {verbs.get(status, status)}" for status in _AS_SHOWN if statuses[status]]
         words = f"Of {total:,} jobs, {joined(parts)}." if total else "There were no jobs."
     return f"{words} The run itself had {count(len(run.errors), 'error')}." if run.errors else words
 
@@ -225,9 +232,15 @@ def _needs(origin: Origin) -> tuple[int, int, int]:
 
 
 def _as_bug(cluster: list[_Traced], first_of: dict[str, str]) -> Bug:
-    def size(item: _Traced) -> tuple[bool, int, bool, bool]:
+    def size(item: _Traced) -> tuple[bool, int, bool, bool, bool]:
         job, finding, origin = item
-        return finding.repro is None, origin.size, finding.shares_repro, finding.job != job.id
+        return (
+            finding.repro is None,
+            origin.size,
+            origin.needed_ops != origin.ops,
+            finding.shares_repro,
+            finding.job != job.id,
+        )
 
     lead, finding, origin = min(cluster, key=size)
     when = _common([own.when for _, _, own in cluster])

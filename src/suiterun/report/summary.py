@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from suiterun.errors import count, some
 from suiterun.report import overview
-from suiterun.report.coverage import coverage
+from suiterun.report.coverage import coverage, has_only_compiled
 from suiterun.report.gates import GateTable, gate_tables
 from suiterun.report.layout import SiteLayout
 from suiterun.report.news import news
@@ -19,6 +19,7 @@ _MOST_CHARACTERS = 3000  # What Slack takes in one block.
 def render(site: SiteLayout) -> str:
     run = site.run
     heading = f"### {'✅' if run.green else '❌'} {_short(run.suite, 80)} is {'green' if run.green else 'red'}"
+    heading += ", but nothing ran" if run.green and has_only_compiled(run) else ""
     bugs = overview.bug_totals(run)
     compared = upgrades(run)
     leads = [f"**{_short(own.title, 200)}**: {own.counts}." for own in compared[:_MOST_FAILURES]]

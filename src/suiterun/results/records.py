@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 FORMAT = 1
 NOTHING_RAN = "nothing ran"
-INVARIANTS_JOB, CONVERSION_JOB = "invariants", "conversion"  # The last parts of their ids.
+INVARIANTS_JOB, CONVERSION_JOB, COMPILE_JOB = "invariants", "conversion", "compile"  # The last parts of their ids.
 ANY_OPERATOR = "*"
 GRAPH_TARGET = "graph"  # It stands in the id of a job that is about the file, and about no runtime.
 
@@ -75,6 +75,7 @@ class Latency(Record, frozen=True):
     """The figures of a latency job. `low_ms` and `high_ms` bound the median, with 99% confidence.
 
     `broken` names the limits that it is over. Only a limit on the load time or the memory gives it a `startup`.
+    `peak_gpu_bytes` is the most that the worker held on its GPU between runs, where the driver says so.
     """
 
     runs: int
@@ -99,6 +100,7 @@ class Latency(Record, frozen=True):
     startup: Startup | None = None
     baseline_startup: Startup | None = None
     broken: tuple[str, ...] = ()
+    peak_gpu_bytes: int | None = None
 
 
 class Usual(Record, frozen=True):
@@ -363,7 +365,7 @@ class Result(Figures, frozen=True, gc=False):
 
     `draw` numbers the wide, special or branch draw that failed. `gaps` are the branches that the job did not take and
     the outputs that were empty. Where a mismatch's `blame` is `model`, `files` names the new file and the old. A
-    failure has its `wrong` outputs, and the `threads` that its runtime was given.
+    failure has its `wrong` outputs, and the `threads` that its runtime was given. A `compile_only` job runs nothing.
     """
 
     id: str
@@ -378,6 +380,7 @@ class Result(Figures, frozen=True, gc=False):
     benchmark: Latency | None
     triage: Finding | None
     latency_job: bool = False
+    compile_only: bool = False
     seconds: float = 0.0
     load_seconds: float = 0.0
     compiled: bool = False
@@ -464,6 +467,7 @@ class TargetInfo(Record, frozen=True):
     cpus: tuple[Processor, ...] = ()  # Of the machines that it ran on.
     on_cpu: bool = False
     family: str = ""
+    compile_only: bool = False
 
     @property
     def label(self) -> str:

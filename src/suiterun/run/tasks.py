@@ -24,7 +24,9 @@ from suiterun.upgrades.worsening import has_verdict
 
 def needs_reference(batch: Batch) -> tuple[Case, ...]:
     """The cases whose outputs the reference target computes beforehand."""
-    if batch.latency or batch.is_conversion or not batch.spec.reference or batch.spec.inputs.is_streamed:
+    if batch.latency or batch.is_conversion or batch.target.compile_only:
+        return ()
+    if not batch.spec.reference or batch.spec.inputs.is_streamed:
         return ()
     return tuple([case for case in batch.usual_cases if not case.has_outputs])
 
@@ -33,7 +35,8 @@ def helper_of(batch: Batch) -> LoadSpec | None:
     """The other target that a batch cannot do without."""
     if batch.latency:
         return batch.spec.benchmark.against if batch.spec.benchmark else None
-    return batch.spec.reference if batch.spec.inputs.is_streamed or needs_reference(batch) else None
+    is_live = batch.spec.inputs.is_streamed and not batch.target.compile_only
+    return batch.spec.reference if is_live or needs_reference(batch) else None
 
 
 def targets_of(plan: Plan) -> list[Target]:

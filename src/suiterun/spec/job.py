@@ -24,6 +24,7 @@ class Case(Struct, frozen=True, gc=False):
     name: str
     dims: dict[str, int]
     data: DataSet | None = None
+    builds: tuple["Case", ...] = ()  # Only in the job of a `compile_only` target: the cases that it compiles for.
 
     @property
     def has_outputs(self) -> bool:
@@ -170,6 +171,11 @@ class Batch(Struct, frozen=True):
             else self.cases
         )
 
+    def case_of(self, failure: Result) -> Case:
+        """Returns the case whose inputs a job failed with."""
+        case = next(own for own in self.cases if own.name == failure.case)
+        return next((own for own in case.builds if own.dims == failure.dims), case)
+
     def job_id(self, case: Case) -> str:
         return f"{self.spec.name}::{self.target_name}::{case.name}{'::latency' if self.latency else ''}"
 
@@ -181,6 +187,7 @@ class Batch(Struct, frozen=True):
         """Returns a case's result, with nothing yet of how it ran."""
         names = self.job_id(case), self.spec.name, self.target_name, case.name
         result = new_result(names, case.dims, cause, message, self.latency)
+        result = replace(result, compile_only=True) if case.builds else result
         return warned(result, *self.spec.warnings) if self.spec.warnings else result
 
 

@@ -67,7 +67,7 @@ def usual_name(name: str) -> str:
 def merge_target(built_in: dict[str, Any] | None, layers: list[Mapping]) -> Mapping:
     """A target's keys, over those of the built-in one of its name, unless they choose another backend."""
     merged = Mapping(layers[0].place if layers else COMMAND_LINE)
-    if built_in and all(layer.get("backend", built_in["backend"]) == built_in["backend"] for layer in layers):
+    if built_in and not any(_chooses_another(layer, built_in["backend"]) for layer in layers):
         merged.take_from(placed(built_in, COMMAND_LINE))
     for layer in layers:
         if layer.get("tolerance") == "measured":  # So that it merges as the mapping that it stands for.
@@ -79,6 +79,15 @@ def merge_target(built_in: dict[str, Any] | None, layers: list[Mapping]) -> Mapp
             merged[key].take_from(earlier[key])
             merged[key].take_from(layer[key])
     return merged
+
+
+def _chooses_another(keys: Mapping, backend: str) -> bool:
+    """Whether a target's keys name another backend, or imply one by a key that this one does not take."""
+    taken = registry.spec_for(backend).keys
+    foreign = (
+        spec.implied_by for spec in registry.BUILT_IN.values() if taken is not None and spec.implied_by not in taken
+    )
+    return bool(keys["backend"] != backend) if "backend" in keys else any(key in keys for key in foreign)
 
 
 def build_target(name: str, keys: Mapping) -> Target:
@@ -173,6 +182,8 @@ def baseline_mistakes(name: str, targets: dict[str, Target]) -> Iterator[str]:
         yield f"`against` leads back to it, so no failure could be red: {' against '.join([*chain, name])}"
     elif baseline and len(chain) == 1:
         yield f"against: {unknown('target', baseline, targets)}"
+    elif len(chain) > 1 and targets[name].compile_only != targets[chain[1]].compile_only:
+        yield f"against: of {name} and {chain[1]}, only one is `compile_only`, so they have no job in common"
 
 
 def _mistakes(target: Target, keys: Mapping) -> Iterator[tuple[str, str]]:
@@ -196,6 +207,11 @@ def _mistakes(target: Target, keys: Mapping) -> Iterator[tuple[str, str]]:
             owner = next(name for name, other in registry.BUILT_IN.items() if key in (other.keys or ()))
             yield key, f"`{key}` is for the {owner} backend, not {backend}"
     yield from spec.mistakes(target)
+    if target.compile_only and not spec.compiles(target):
+        runtime = built_in.runtime_name(target) if built_in else backend
+        yield "compile_only", f"`compile_only` is for a runtime that compiles for shapes, which {runtime} does not"
+    if target.compile_only and target.engine_cache:
+        yield "engine_cache", "with `engine_cache`, a `compile_only` target would pass without compiling"
     if (offered := spec.precisions(target)) is not None and target.precision not in offered:
         runtime = built_in.runtime_name(target) if built_in else backend
         yield (

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from suiterun.backends.weights import all_nodes, subgraphs
 from suiterun.results.bug_signature import is_same_bug, kind_of, place_in
 from suiterun.results.records import TRACEABLE, Finding, Origin
 from suiterun.spec.job import JobSpec
@@ -63,6 +64,10 @@ def _less_patient(spec: JobSpec, seconds: float) -> JobSpec:
     return replace(spec, load=limited(spec.load), reference=spec.reference and limited(spec.reference))
 
 
+def _inner_operators(submodel: Submodel) -> set[str]:
+    return {own.op_type for node in submodel.nodes for graph in subgraphs(node) for own in all_nodes(graph.node)}
+
+
 class _Triage:
     def __init__(self, work: TriageWork, slot: WorkerSlot) -> None:
         self.work, self.started, self.clues = work, time.monotonic(), Clues.about(work.failure, work.budget)
@@ -115,7 +120,7 @@ class _Triage:
                 replace(self.work.failure, cause=proof.rest, message=proof.message, draw=None, steps=None)
             )
             reproduction.wrong = []
-        elif self.experiments.failure.cause != "timeout":
+        elif self.experiments.failure.cause != "timeout" and not self._is_for_any_shape():
             self.allow(_SHAPES_BY)
             reproduction.shrink_shape(self.work.passed)
             reproduction.name_baked_batch()
@@ -136,6 +141,10 @@ class _Triage:
                         pieces, {*found.nodes, found.amplified_at or "", *(jump.node for jump in found.jumps)}
                     )
                 )
+
+    def _is_for_any_shape(self) -> bool:
+        """Whether the failure is in one compile for all the shapes, so that no shape is smaller."""
+        return self.work.failure.phase == "load" and bool(self.experiments.spec.load.ranges)
 
     def _pieces(self) -> Pieces:
         return Pieces(
@@ -207,7 +216,8 @@ class _Triage:
     def _wrong_upstream(self, pieces: Pieces, culprit: Culprit) -> tuple[Pieces, Culprit]:
         """Looks for a wrong node before a group that fails. The last node may just have been given a wrong value."""
         graph, failure, last = pieces.graph, self.experiments.failure, culprit.nodes[-1]
-        if self.experiments.spec.variant or failure.cause in ("timeout", "fallback"):
+        spec = self.experiments.spec
+        if spec.variant or spec.load.target.compile_only or failure.cause in ("timeout", "fallback"):
             return pieces, culprit
         self.experiments.seek(replace(failure, cause="mismatch"))
         compared = self._pieces()
@@ -251,9 +261,10 @@ class _Triage:
         cause = self.experiments.failure.cause
         assert cause
         message = submodel.seen.message
-        self.clues.note(
-            origin=Origin(cause, ops, kind_of(cause, message), len(submodel.nodes), place=place_in(message))
-        )
+        kind, inner = kind_of(cause, message), _inner_operators(submodel)
+        named = inner.intersection(kind.split())  # The runtime says which node of a subgraph it refuses.
+        core = tuple(named) if len(named) == len(ops) == 1 and ops[0] not in kind.split() else ()
+        self.clues.note(origin=Origin(cause, ops, kind, len(submodel.nodes), place=place_in(message), core=core))
 
     def _shrunk(self, pieces: Pieces, submodel: Submodel) -> Submodel:
         self.allow(_ATTRIBUTES_BY)

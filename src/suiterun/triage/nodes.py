@@ -165,7 +165,8 @@ class NodeSearch:
         """Looks for a node of a group that fails alone. A runtime may word that otherwise than the group's failure."""
         experiments = self.pieces.experiments
         failure = experiments.failure
-        for index in [own for own in group.nodes if not self.graph.is_constant(own)]:
+        # The last comes first. An earlier one may be refused only because the cut makes its result an output.
+        for index in [own for own in reversed(group.nodes) if not self.graph.is_constant(own)]:
             alone = self._attempt_group([index], group)
             seen = alone.seen
             if seen.cause in _REFUSALS and failure.cause in _REFUSALS and not seen.is_no_regression:

@@ -44,6 +44,7 @@ class Pieces:
         self.own = InnerTensors(experiments, self.graph, steps, [self.spec.load])
         usual, *others = [replace(load, model=self.graph.model) for load in experiments.judges()]
         sources = [judge] if judge else [usual, self.spec.load, *others] if others else [self.spec.load, usual]
+        sources = [load for load in sources if not load.target.compile_only]
         self.right = InnerTensors(experiments, self.judged_graph, steps, sources)
         self.fine = False
         self.best: Trial | None = None

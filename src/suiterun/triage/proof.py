@@ -100,6 +100,8 @@ class _Prover:
         return bool(self._earlier)
 
     def _judges(self) -> list[LoadSpec | None]:
+        if self._batch.target.compile_only:
+            return [None]
         if self._reproduction.case.has_outputs:
             return [self._reproduction.judge] if self._reproduction.confirm_stored() else []
         return [*self.experiments.judges()] if self.experiments.spec.reference else [None]

@@ -30,7 +30,7 @@ Fails = Callable[[list[Step]], bool | None]
 
 def as_judged(batch: Batch, failure: Result) -> JobSpec:
     """Returns the job's spec with the reference and the tolerances that held for this failure."""
-    spec = batch.spec.as_judged(next(case for case in batch.cases if case.name == failure.case))
+    spec = batch.spec.as_judged(batch.case_of(failure))
     if spec.reference and spec.stand_in and failure.reference == spec.stand_in.name:
         spec = replace(spec, reference=on_another(spec.reference, spec.stand_in))
     if spec.conversion and failure.blame == "runtime" and failure.cause == "mismatch":
@@ -48,7 +48,7 @@ def as_judged(batch: Batch, failure: Result) -> JobSpec:
 class Reproduction:
     def __init__(self, experiments: Experiments, batch: Batch, clues: Clues) -> None:
         self.experiments, self.batch, self.clues = experiments, batch, clues
-        self.case = next(case for case in batch.cases if case.name == experiments.failure.case)
+        self.case = batch.case_of(experiments.failure)
         self.judge = self.spec.reference  # What gives the right values.
         self.stored: Values | None = None
         self.draw = 0
@@ -149,7 +149,7 @@ class Reproduction:
             self.steps = [self._step(self.case, self.draw)]
             if self.fails(self.steps):
                 return True
-        cases, before = self.batch.cases, []
+        cases, before = self.batch.cases[0].builds or self.batch.cases, []
         for case in cases[: cases.index(self.case)]:
             with suppress(InputError):
                 before += [self._step(case, draw) for draw in draws]

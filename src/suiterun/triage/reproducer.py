@@ -19,6 +19,7 @@ from suiterun.backends.weights import all_tensors, embed_external, external_plac
 from suiterun.compare.measures import spread
 from suiterun.compare.tolerance import COUNTED_KEYS, Tolerance
 from suiterun.errors import UsageError
+from suiterun.graph.cutting import value_info_for
 from suiterun.graph.opening import open_model
 from suiterun.jobs.batch import BatchWork, run_batch
 from suiterun.plan.jobs import Selection
@@ -46,6 +47,7 @@ def write_reproducer(pieces: Pieces, submodel: Submodel, folder: Path) -> tuple[
     experiments, spec = pieces.experiments, pieces.spec
     folder.mkdir()
     expected = submodel.expected or answers_for(pieces, submodel) or [{} for _ in submodel.feeds]
+    _declare_outputs(submodel.model, expected)
     save_model(submodel.model, pieces.graph.folder, folder)
     model = open_model(str(folder / "model.onnx"), experiments.slot.cache)
     declared, runs = model.facts.outputs, []
@@ -59,6 +61,14 @@ def write_reproducer(pieces: Pieces, submodel: Submodel, folder: Path) -> tuple[
     if experiments.failure.cause == "fallback":  # As that suite has it.
         load = replace(load, target=dataclasses.replace(load.target, min_offload=1))
     return load, runs
+
+
+def _declare_outputs(model: onnx.ModelProto, expected: list[Values]) -> None:
+    """Gives each output the rank that inference could not, since ONNX's checker wants one."""
+    for output in model.graph.output:
+        values = [own[output.name] for own in expected if isinstance(own.get(output.name), np.ndarray)]
+        if values and not output.type.tensor_type.HasField("shape") and not output.type.HasField("optional_type"):
+            output.CopyFrom(value_info_for(output.name, values, sized=False))
 
 
 def target_keys(load: LoadSpec) -> dict[str, Any]:

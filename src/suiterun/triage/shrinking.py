@@ -145,7 +145,8 @@ def _optional_settings(node: onnx.NodeProto, model: onnx.ModelProto) -> Iterator
     for attribute in node.attribute:
         if schema is None or (attribute.name in schema.attributes and not schema.attributes[attribute.name].required):
             yield attribute.name, plain_value(attribute)
-    for position, name in enumerate(node.input if schema else ()):
+    may_never_end = node.op_type == "Loop"  # Without its count of trips, or its condition.
+    for position, name in enumerate(node.input if schema and not may_never_end else ()):
         if name and formal_of(schema, position).option == onnx.defs.OpSchema.FormalParameterOption.Optional:
             yield formal_of(schema, position).name, ANY
 

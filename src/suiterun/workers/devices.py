@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import subprocess
 from collections import Counter
 from collections.abc import Mapping
@@ -16,6 +17,10 @@ from suiterun.suite.targets import Target
 
 _NVIDIA_PCI_VENDOR = "0x10de"
 _NO_DEVICE_OR_DRIVER = (6, 9)  # nvidia-smi's exit statuses.
+_FIELDS = ("index", "uuid", "driver_version", "pci.bus_id", "compute_mode", "name")  # Only the last may hold a comma.
+#: The graphics in AMD's Ryzen processors. Nothing else in sysfs tells them from a card.
+_INTEGRATED = re.compile(r"gfx(70[035]|801|810|90[29c]|1013|103[3567]|1103|11[57]\w)")
+_AMDS_OWN_FILTERS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 
 
 class Device(Struct, frozen=True):
@@ -27,6 +32,8 @@ class Device(Struct, frozen=True):
     pin: dict[str, str] = {}  # The variables that leave a worker this GPU alone.
     bus_id: str = ""  # As sysfs spells it, where it is known.
     trouble: str = ""  # Why no runtime can use it. That matters only to a target whose runtime is installed.
+    is_exclusive: bool = False  # It takes one process at a time.
+    is_integrated: bool = False
 
     @property
     def key(self) -> str:
@@ -83,7 +90,12 @@ def visible(vendor: str, variables: Mapping[str, str], root: Path = Path("/")) -
             found = _chosen(found, variables[name], variables.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID")
             if not found:
                 raise NoDevice(f"{name}={variables[name]} hides every {brand} GPU")
-    return found
+    if any(name in variables for name in _AMDS_OWN_FILTERS):
+        return found
+    if not (cards := [device for device in found if not device.is_integrated]):
+        advice = f"set ROCR_VISIBLE_DEVICES={found[0].index} to test on it"
+        raise NoDevice(f"the only AMD GPU is the processor's integrated graphics ({found[0].name}); {advice}")
+    return cards
 
 
 def _chosen(devices: list[Device], listing: str, is_in_bus_order: bool) -> list[Device]:
@@ -104,6 +116,7 @@ def _chosen(devices: list[Device], listing: str, is_in_bus_order: bool) -> list[
         names = sorted({own.name for own in devices})
         if device.vendor == "nvidia" and entry.isdecimal() and len(names) > 1 and not is_in_bus_order:
             device = replace(device, name=f"{' or '.join(names)}, the driver's device {entry}")
+            device = replace(device, is_exclusive=any(own.is_exclusive for own in devices))
         chosen.setdefault(device.key, replace(device, pin=pin))
     return list(chosen.values())
 
@@ -111,7 +124,7 @@ def _chosen(devices: list[Device], listing: str, is_in_bus_order: bool) -> list[
 @functools.cache
 def _nvidia(search_path: str | None, root: Path) -> list[Device]:
     variables = {**os.environ, "PATH": search_path or os.defpath}
-    command = ["nvidia-smi", "--query-gpu=index,uuid,driver_version,pci.bus_id,name", "--format=csv,noheader"]
+    command = ["nvidia-smi", f"--query-gpu={','.join(_FIELDS)}", "--format=csv,noheader"]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=60, env=variables)
     except subprocess.TimeoutExpired:
@@ -120,16 +133,18 @@ def _nvidia(search_path: str | None, root: Path) -> list[Device]:
         if any(root.glob("dev/nvidia[0-9]*")):
             raise NoDevice(f"an NVIDIA GPU is present, but nvidia-smi does not run: {error}", broken=True) from None
         return []
-    rows = [[field.strip() for field in line.split(",", 4)] for line in answer.stdout.splitlines()]
-    found = [
-        Device("nvidia", int(row[0]), row[4], row[1], row[2], {"CUDA_VISIBLE_DEVICES": row[1]}, _as_in_sysfs(row[3]))
-        for row in rows
-        if len(row) == 5 and row[0].isdecimal()
-    ]
+    rows = [[field.strip() for field in line.split(",", len(_FIELDS) - 1)] for line in answer.stdout.splitlines()]
+    found = [_nvidia_device(*row) for row in rows if len(row) == len(_FIELDS) and row[0].isdecimal()]
     if not found and answer.returncode and (answer.returncode not in _NO_DEVICE_OR_DRIVER or _nvidia_on_bus(root)):
         said = " ".join((answer.stdout + answer.stderr).split())[:300]
         raise NoDevice(f"nvidia-smi fails with status {answer.returncode}: {said}", broken=True)
     return found
+
+
+def _nvidia_device(index: str, uuid: str, driver: str, bus_id: str, mode: str, name: str) -> Device:
+    trouble = "the GPU's compute mode is Prohibited" if mode == "Prohibited" else ""
+    pin, is_exclusive = {"CUDA_VISIBLE_DEVICES": uuid}, mode.startswith("Exclusive")
+    return Device("nvidia", int(index), name, uuid, driver, pin, _as_in_sysfs(bus_id), trouble, is_exclusive)
 
 
 def _as_in_sysfs(bus_id: str) -> str:
@@ -163,7 +178,8 @@ def _amd(root: Path) -> list[Device]:
         uuid = f"GPU-{facts['unique_id']:016x}" if facts.get("unique_id") else ""
         driver = _read(root / "sys/module/amdgpu/version") or f"amdgpu in Linux {os.uname().release}"
         pin = {"ROCR_VISIBLE_DEVICES": str(len(found)), "HIP_VISIBLE_DEVICES": "0", "CUDA_VISIBLE_DEVICES": "0"}
-        found.append(Device("amd", len(found), name, uuid, driver, pin, bus_id, trouble))
+        is_integrated = bool(_INTEGRATED.fullmatch(architecture))
+        found.append(Device("amd", len(found), name, uuid, driver, pin, bus_id, trouble, is_integrated=is_integrated))
     return found
 
 

@@ -48,7 +48,8 @@ def check(target: Target, slot: WorkerSlot, tries: int = 3) -> Runtime:
         raise
     assert session.worker
     session.worker.served.pop()
-    if not isinstance(answer, np.ndarray) or answer.shape != (2, 2) or not np.allclose(answer, _Y, atol=0.1):
+    is_right = isinstance(answer, np.ndarray) and answer.shape == (2, 2) and np.allclose(answer, _Y, atol=0.1)
+    if not (is_right or target.compile_only):
         raise Fault("unavailable", f"it gets a 2 by 2 test model wrong: {answer!r}", "run")
     return runtime
 
@@ -84,6 +85,7 @@ def probe(target: Target, slot: WorkerSlot, emit: Callable[[TargetInfo], None]) 
             ],
             cpus=(processor(),),
             on_cpu=not (on_device or software) and runtime.adapter in ("", processor().model),
+            compile_only=target.compile_only,
         )
     )
 

@@ -1,9 +1,12 @@
 """One model on one target, as seen from outside the worker. It loads when it must, and again after a fault."""
 
+import re
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from suiterun.backends.api import Runtime
 from suiterun.backends.registry import BUILT_IN
@@ -16,15 +19,24 @@ from suiterun.tensors.raw import Values
 from suiterun.workers.faults import Aborted, Fault, Phase, means_unsupported
 from suiterun.workers.log import KEPT_BYTES, readable
 from suiterun.workers.offload import Placement, offload_problem
-from suiterun.workers.requests import cast_for, load_request
+from suiterun.workers.requests import cast_for, load_request, shapes_of
 from suiterun.workers.slot import WorkerSlot
 from suiterun.workers.worker import Ticket, Worker
+
+_GPU_IS_TAKEN = re.compile(r"busy or unavailable|cudaErrorDevicesUnavailable|(CUDA failure|cudaError|CUDA Error:) 46\b")
 
 
 class Timing(NamedTuple):
     samples: list[float]
     wall: float
     peak_bytes: int
+
+
+class Memory(NamedTuple):
+    """The bytes that a worker holds."""
+
+    on_host: int = 0
+    on_gpu: int | None = None
 
 
 class Changed(NamedTuple):
@@ -61,23 +73,26 @@ class RemoteSession:
         self._load_warnings: Sequence[str] = ()
         self._unread: Sequence[str] = ()  # The target's keys that a plugin has not looked at.
         self._loaded_for: object = None
+        self._tied_to: Sequence[str] = ()  # The inputs whose values the last load compiled in.
         self.run_bytes = 0  # Of the last run's inputs and outputs.
         self.ahead: deque[tuple[Values, Ticket]] = deque()  # The runs that were sent before their turn.
         self._running: Ticket | None = None
         self._printed = b""
 
-    def _shapes(self, feeds: Values) -> dict[str, tuple[int, ...]]:
-        """Returns the input shapes that the loaded model is tied to."""
-        if self.spec.shapes != "static":
-            return {}
-        return {
-            name: getattr(value, "shape", ()) for name, value in feeds.items() if name in self.spec.model.facts.inputs
-        }
+    @property
+    def is_tied_to_inputs(self) -> bool:
+        """Whether other inputs may take another load."""
+        return self.spec.shapes == "static" or bool(self._tied_to)
+
+    def _compiled_in(self, feeds: Values) -> list[object]:
+        """Returns what the loaded model is tied to, of these inputs. Each call gives a new object."""
+        values = [np.asarray(feeds[name]).tolist() for name in self._tied_to]
+        return [shapes_of(self.spec, feeds), values] if self.is_tied_to_inputs else []
 
     def is_loaded_for(self, feeds: Values) -> bool:
         worker = self.worker
         return bool(
-            worker and worker.alive and worker.loaded is self._loaded_for and worker.loaded == self._shapes(feeds)
+            worker and worker.alive and worker.loaded is self._loaded_for and worker.loaded == self._compiled_in(feeds)
         )
 
     def load(self, feeds: Values, dims: dict[str, int]) -> bool:
@@ -85,13 +100,12 @@ class RemoteSession:
         self.give_up_ahead(until=feeds)
         if self.ahead or self.is_loaded_for(feeds):
             return False
-        shapes = self._shapes(feeds)
-        request = {"op": "load", "backend": self._take_worker(), "model": self._load_request(shapes, dims)}
+        request = {"op": "load", "backend": self._take_worker(), "model": self._load_request(feeds, dims)}
         assert self.worker
         self.worker.loaded = None
         if not self._load(request):  # It may have read other bytes in between.
             self._load(request)
-        self.worker.loaded = self._loaded_for = shapes
+        self.worker.loaded = self._loaded_for = self._compiled_in(feeds)
         self.loads += 1
         return True
 
@@ -127,6 +141,8 @@ class RemoteSession:
             raise Fault("fallback", self._fallback, "load")
         if self.ahead and self.ahead[0][0] is feeds:
             self._running = self.ahead.popleft()[1]
+        elif self.spec.target.compile_only:
+            self._running = self._send("run", {"op": "run", "compile_only": True}, self.spec.limits.timeout)
         else:
             request = {"op": "run"} if self.changes is None else {"op": "run", "watch": True}
             self._running = self._send("run", request, self.spec.limits.timeout, cast_for(self.spec, feeds))
@@ -169,8 +185,16 @@ class RemoteSession:
         trace: str | None = self._receive(ticket)[0]["trace"]
         return trace
 
-    def resident_bytes(self) -> int:
-        return self.worker.resident_bytes() if self.worker else 0
+    def memory(self) -> Memory:
+        """Returns what the worker holds now. It must be idle."""
+        return Memory(self.worker.resident_bytes() if self.worker else 0, self.gpu_bytes())
+
+    def gpu_bytes(self) -> int | None:
+        """Returns what the idle worker holds of its GPU's memory, if it has a GPU whose driver says so."""
+        if not (self.slot.is_on_gpu(self.spec.target) and self.worker and self.worker.alive):
+            return None
+        held: int | None = self._receive(self._send("run", {"op": "gpu_memory"}, self.spec.limits.timeout))[0]["bytes"]
+        return held
 
     def take_log(self) -> str:
         """The end of what was printed for this session since the last call."""
@@ -221,21 +245,23 @@ class RemoteSession:
             contents.confirm(paths)
             raise
         self.load_seconds, self._load_warnings = reply["seconds"], reply["warnings"]
+        self._tied_to = reply.get("tied_to", ())
         self.placement = Placement(reply.get("nodes"), reply.get("provider"), tuple(reply.get("left", ())))
         if not self._may_fall_back:
             self._fallback = offload_problem(self.placement, self.spec.target.min_offload)
         return contents.confirm(paths) == stamps
 
-    def _load_request(self, shapes: dict[str, tuple[int, ...]], dims: dict[str, int]) -> dict[str, Any]:
+    def _load_request(self, feeds: Values, dims: dict[str, int]) -> dict[str, Any]:
         spec, cache, device = self.spec, self.slot.cache, self.slot.device
-        request = load_request(spec, shapes, dims, max(self.slot.threads, self.least_threads))
+        request = load_request(spec, feeds, dims, max(self.slot.threads, self.least_threads))
         runtime = BUILT_IN.get(spec.target.backend)
         request["path"] = loadable_path(spec.model, cache, runtime is None or runtime.follows_linked_model)
         if self._shares_cores:
             request["shares_cores"] = True
         if spec.target.engine_cache:  # A runtime's own key may ignore the weights.
             hardware = device and (device.name, device.driver)
-            key = digest_of(spec.model.digest, spec.target.for_backend(), request.get("ranges", {}), hardware)
+            plugins = [cache.contents.digest(path) for path in spec.target.libraries]
+            key = digest_of(spec.model.digest, spec.target.for_backend(), request.get("ranges", {}), hardware, plugins)
             request["engine_folder"] = cache.workspace(key)
         if self._profile:
             request["profile_prefix"] = str(cache.new_folder() / "trace")
@@ -268,4 +294,6 @@ class RemoteSession:
             fault.lacks in ("unsupported", "carrier") or means_unsupported(str(fault), self.spec)
         ):
             fault.cause = "unsupported"
+        if _GPU_IS_TAKEN.search(fault.message):
+            fault.message += "; another process has this GPU, which may be in exclusive mode (`nvidia-smi -q` says)"
         return fault

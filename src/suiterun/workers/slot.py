@@ -51,6 +51,8 @@ class WorkerSlot:
         self.common: WorkerSlot | None = None  # One that the slots of a pool take turns in.
         self._turn = threading.Lock()
         self._companions: dict[tuple[str, object], WorkerSlot] = {}
+        self._family = [self]  # A slot and its companions share this list.
+        self._has_gpu = False  # The current worker uses the device.
 
     def worker(self, target: Target) -> tuple[Worker, int]:
         """An idle worker that has this target open, and the backend's number in it."""
@@ -61,7 +63,8 @@ class WorkerSlot:
         key = worker_key(target)
         if not (self.current and self.current.alive and self.current.key == key):
             self.drop_worker()
-            self.current = Worker(self._spawn(target), key)
+            self._take_turn(target)
+            self.current, self._has_gpu = Worker(self._spawn(target), key), self.is_on_gpu(target)
             if self.aborted.is_set():
                 self.drop_worker()
                 raise Aborted
@@ -72,9 +75,22 @@ class WorkerSlot:
             worker.backends[name] = worker.open(settings, self.patience(_START_TIMEOUT))
         return worker, worker.backends[name]
 
+    def is_on_gpu(self, target: Target) -> bool:
+        return self.device is not None and self.device.vendor == target.vendor
+
+    def takes_turns(self, *targets: Target) -> bool:
+        """Whether only one process of these targets may live at a time, since the GPU is in exclusive mode."""
+        return bool(self.device and self.device.is_exclusive and all(map(self.is_on_gpu, targets)))
+
+    def _take_turn(self, target: Target) -> None:
+        """Ends the worker that has an exclusive GPU. Its session loads again when it is next used."""
+        for other in self._family if self.takes_turns(target) else ():
+            if other.current and other._has_gpu:
+                other.current.finish()
+
     def variables_for(self, target: Target) -> dict[str, str]:
         """What a process of this target gets beyond the inherited variables, the device's pin included."""
-        if not (device := self.device) or device.vendor != target.vendor:
+        if not (device := self.device) or not self.is_on_gpu(target):
             return _variables(target)
         # For a runtime that lists the machine's GPUs by itself, and so is not held by the pin.
         place = {"SUITERUN_GPU_VENDOR": device.vendor, "SUITERUN_GPU_BUS_ID": device.bus_id}
@@ -94,6 +110,7 @@ class WorkerSlot:
     ) -> Ending:
         """Runs a script with the target's Python, variables and device. Raises OSError if it does not start."""
         python, own = environment_of(target, self.cache, self.aborted)
+        self._take_turn(target)
         variables = own | variables | self.variables_for(target) | {"PYTHONDONTWRITEBYTECODE": "1"}
         return run_program(python, arguments, variables, seconds, self.aborted)
 
@@ -104,8 +121,9 @@ class WorkerSlot:
         """A further worker on this slot, for work that needs two targets at hand. Each `role` has its own."""
         key = role, worker_key(target)
         if key not in self._companions:
-            self._companions[key] = WorkerSlot(self.cache, self.device)
-            self._companions[key].aborted = self.aborted
+            self._companions[key] = made = WorkerSlot(self.cache, self.device)
+            made.aborted, made._family = self.aborted, self._family
+            self._family.append(made)
         self._companions[key].threads = self.threads
         return self._companions[key]
 

@@ -15,6 +15,8 @@ _BOOT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "backends", "bo
 _FOR_USUAL = (_BOOT, registry.USUAL_BACKEND)
 _OURS_ALONE = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
 _SOCKET_BYTES = 2 << 20  # So that neither side waits for the other to read. The system may allow less.
+# NumPy's idle threads would spin for a tenth of a second, after its import too, on the cores of other workers.
+_QUIET_BLAS = {"OPENBLAS_THREAD_TIMEOUT": "16"}
 _early: list["Process"] = []
 
 
@@ -91,7 +93,7 @@ def _environment(python: str, variables: dict[str, str]) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if not (python and name in _OURS_ALONE)}
     for spec in registry.BUILT_IN.values():
         inherited = spec.inherited(inherited)
-    return inherited | variables
+    return _QUIET_BLAS | inherited | variables
 
 
 def start_early() -> None:

@@ -133,6 +133,12 @@ class Worker:
         while self._unanswered:
             self._answer_oldest()
 
+    def finish(self) -> None:
+        """Closes it once it has answered everything. The answers are kept for their tickets' holders."""
+        while self._unanswered:
+            self._answer_oldest()
+        self.close()
+
     def close(self) -> None:
         if self.alive:
             self.alive, self._buffers = False, None

@@ -6,12 +6,16 @@
  *   RIG_CALLS        a file that gets a line for each call that a test looks for
  *   RIG_CAPABILITY   the GPU's major compute capability (default 8)
  *   RIG_CUDA_ERROR   the error with which the runtime refuses to start
+ *   RIG_NVML_PIDS    how NVML lists processes: 0 by their own ids, 1 as in a container, 2 so and with a stranger
  */
+#include <dlfcn.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <malloc.h>
 #include <string.h>
+#include <unistd.h>
 
 static int setting(const char *name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
 
@@ -34,10 +38,15 @@ static long one(void) { return 1; }
 #define ALIAS(name, original) extern __typeof(original) name __attribute__((alias(#original)))
 enum { MAJOR_CAPABILITY = 75 };
 
-int cudaMalloc(void **memory, size_t size) { return posix_memalign(memory, 256, size + 1) ? 2 : 0; }
+size_t rig_allocated; /* NVML's copy of this file reads the runtime's. */
+
+int cudaMalloc(void **memory, size_t size) {
+    if (posix_memalign(memory, 256, size + 1)) return 2;
+    return rig_allocated += malloc_usable_size(*memory), 0;
+}
 ALIAS(cudaMallocHost, cudaMalloc);
 ALIAS(cudaHostAlloc, cudaMalloc);
-int cudaFree(void *memory) { return free(memory), 0; }
+int cudaFree(void *memory) { return rig_allocated -= malloc_usable_size(memory), free(memory), 0; }
 ALIAS(cudaFreeHost, cudaFree);
 int cudaMemcpy(void *to, const void *from, size_t size) { return memmove(to, from, size), 0; }
 ALIAS(cudaMemcpyAsync, cudaMemcpy);
@@ -50,17 +59,39 @@ ALIAS(cudaEventCreateWithFlags, cudaStreamCreate);
 ALIAS(cublasCreate_v2, cudaStreamCreate);
 ALIAS(cublasLtCreate, cudaStreamCreate);
 ALIAS(cudnnCreate, cudaStreamCreate);
+int cudaStreamSynchronize(void) { return setting("RIG_CUDA_ERROR", 0); }
+int cudaStreamDestroy(void) { return 0; }
 int cudaStreamIsCapturing(void *stream, int *status) { return *status = 0, 0; }
 
 int cuInit(void) { return 0; }
+ALIAS(cuDevicePrimaryCtxRetain, cuInit);
+ALIAS(cuCtxSetCurrent, cuInit);
+ALIAS(cuCtxSynchronize, cuInit);
+ALIAS(cuModuleLoadData, cuInit);
+ALIAS(cuModuleGetFunction, cuInit);
+int cuLaunchKernel(void) { return setenv("RIG_CUDA_ERROR", "700", 1); } /* Only a test of a fault launches one so. */
+int cuDeviceGetPCIBusId(char *id) { return sprintf(id, "0000:A%c:00.0", getenv("CUDA_VISIBLE_DEVICES")[7]), 0; }
 int cudaSetDevice(void) { return setting("RIG_CUDA_ERROR", 0); }
 int cudaGetDeviceCount(int *count) { return *count = 1, setting("RIG_CUDA_ERROR", 0); }
+ALIAS(cuDeviceGetCount, cudaGetDeviceCount);
 int cudaGetDevice(int *index) { return *index = 0, 0; }
 ALIAS(cuDeviceGet, cudaGetDevice);
 int cudaDeviceGetByPCIBusId(int *index, const char *bus_id) { return *index = 0, 0; }
 int cudaRuntimeGetVersion(int *version) { return *version = 13000, 0; }
 ALIAS(cudaDriverGetVersion, cudaRuntimeGetVersion);
 int nvmlSystemGetDriverVersion(char *version) { return strcpy(version, "580.1"), 0; }
+int nvmlInit_v2(void) { return 0; }
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, void **gpu) { return *gpu = malloc(1), strlen(bus_id) != 12; }
+
+typedef struct { unsigned pid; unsigned long long used; unsigned gpu_instance, compute_instance; } ProcessInfo;
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *gpu, unsigned *count, ProcessInfo *infos) {
+    size_t *allocated = dlsym(dlopen("libcudart.so.13", RTLD_NOW), "rig_allocated");
+    int listing = setting("RIG_NVML_PIDS", 0);
+    infos[0] = (ProcessInfo){getpid() + (listing ? 1 << 23 : 0), (300 << 20) + *allocated};
+    infos[1] = (ProcessInfo){1 << 24, 5000ull << 20};
+    return *count = listing == 1 ? 1 : 2, 0;
+}
 size_t cudnnGetVersion(void) { return 91000; }
 const char *cudaGetErrorString(void) { return "an error of the stand-in"; }
 ALIAS(cudaGetErrorName, cudaGetErrorString);

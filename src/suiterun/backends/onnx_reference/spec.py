@@ -23,10 +23,6 @@ class ReferenceSpec(BuiltInSpec):
     def compiles(self, target: TargetSettings) -> bool:
         return False
 
-    def environment(self, target: TargetSettings) -> dict[str, str]:
-        """Keeps NumPy to one thread. Its idle threads would spin on the cores of the other workers."""
-        return super().environment(target) | {"OPENBLAS_THREAD_TIMEOUT": "16"}
-
     def script_parts(self, request: ScriptRequest) -> ScriptParts:
         return ScriptParts(
             needs="onnx",

@@ -11,6 +11,7 @@ import numpy as np
 
 from suiterun.backends.api import (
     Backend,
+    CannotCarry,
     LoadRequest,
     NoAdapter,
     NotInstalled,
@@ -128,6 +129,8 @@ class OrtBackend(Backend):
             warnings.append(
                 f"TensorRT has no shape profile, since `dims` cannot give one for {names}, {WITHOUT_PROFILES}"
             )
+        if self.target.get("compile_only") and (late := [own for own in warnings if WITHOUT_PROFILES in own]):
+            raise CannotCarry(f"nothing was compiled: {late[0]}")
         loaded = OrtSession(session)
         loaded.warnings = [*self.warnings, *warnings]
         if self.can_place:

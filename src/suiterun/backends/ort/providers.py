@@ -11,13 +11,14 @@ import sys
 from typing import Any
 
 from suiterun.backends.api import NoAdapter, NotInstalled
+from suiterun.backends.nvidia import require_bf16
 from suiterun.backends.ort.options import FULL_NAMES, ON_CUDA, TENSORRT_RTX
 
 CUDNN_ADVICE = "install cuDNN (suiterun's `cuda` extra has it), or put its folder on LD_LIBRARY_PATH"
 _LEAST_DRIVERS = {"12": 525, "13": 580}  # For each major version of CUDA.
+_OR_TRT = "; the target `trt` tests it without ONNX Runtime"
+_ON_AARCH64 = '; on aarch64, give the target `packages: "onnxruntime-gpu[cuda,cudnn]"`'
 _TENSORRT_VERSIONS = range(7, 20)
-_MAJOR_CAPABILITY = 75  # Its number among the driver's attributes of a device.
-_FIRST_WITH_BF16 = 8
 ADVICE = {
     FULL_NAMES["cuda"]: "; it needs onnxruntime-gpu, with CUDA and cuDNN (suiterun's `cuda` extra)",
     FULL_NAMES["tensorrt"]: "; it needs onnxruntime-gpu, suiterun's `cuda` extra and TensorRT 10",
@@ -66,7 +67,8 @@ def _missing_tensorrt(ort: Any, version: int) -> Exception:
     advice = f'pip install "tensorrt-cu{_cuda_version(ort)}=={version}.*"'
     others = (other for other in _TENSORRT_VERSIONS if _is_installed(f"libnvinfer.so.{other}"))
     if other := next(others, None):
-        return RuntimeError(f"TensorRT {other} is installed, but this ONNX Runtime needs TensorRT {version}: {advice}")
+        words = f"TensorRT {other} is installed, but this ONNX Runtime needs TensorRT {version}"
+        return RuntimeError(f"{words}: {advice}{_OR_TRT}")
     return NotInstalled(f"TensorRT {version} is not installed (libnvinfer.so.{version} was not found): {advice}")
 
 
@@ -94,22 +96,6 @@ def _load(name: str) -> bool:
     return True
 
 
-def require_bf16(ordinal: int) -> None:
-    """Refuses bf16 on an older GPU. There the TensorRT provider computes in fp32, yet reports the option as on."""
-    driver, device, major = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
-    if error := (
-        driver.cuInit(0)
-        or driver.cuDeviceGet(ctypes.byref(device), ordinal)
-        or driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR_CAPABILITY, device)
-    ):
-        raise RuntimeError(f"cannot ask the NVIDIA driver whether this GPU has bf16: CUDA failure {error}")
-    if major.value < _FIRST_WITH_BF16:
-        raise RuntimeError(
-            f"this GPU has compute capability {major.value}, and bf16 needs {_FIRST_WITH_BF16}; "
-            "TensorRT would compute in fp32 instead"
-        )
-
-
 def prepare(ort: Any, target: dict[str, Any]) -> list[str]:
     """Loads what the provider links to, and returns the warnings that hold for every model."""
     provider, warnings = target["provider"], []
@@ -133,4 +119,6 @@ def absence(provider: str, plugin: bool) -> NotInstalled:
     if provider == FULL_NAMES["webgpu"]:
         return NotInstalled("the WebGPU plugin is not installed: pip install onnxruntime-ep-webgpu")
     advice = ADVICE.get(provider, "; install its plugin's package, or name the plugin in `libraries`")
+    if provider in (FULL_NAMES["cuda"], FULL_NAMES["tensorrt"]) and os.uname().machine == "aarch64":
+        advice = _ON_AARCH64
     return NotInstalled(f"this build of ONNX Runtime has no {provider}{advice}")

@@ -69,6 +69,9 @@ class OrtSpec(BuiltInSpec):
     def compiles(self, target: TargetSettings) -> bool:
         return target.provider == "tensorrt"
 
+    def needs_one_optimum(self, target: TargetSettings) -> bool:
+        return True
+
     def needed_settings(
         self, target: TargetSettings, threads: int, passes_with: PassesWith
     ) -> Iterator[tuple[str, str]]:

@@ -32,7 +32,7 @@ _SYMPTOMS = {
     "timeout": "no answer in time",
     "fallback": "nodes fall back to another provider",
 }
-_SETTINGS = ("provider", "device", "precision", "optimization", "options", "session", "env")
+_SETTINGS = ("provider", "device", "compile_only", "precision", "optimization", "options", "session", "env")
 
 
 def readme(evidence: Evidence, versions: Versions, script: Script | NoScript) -> str:
@@ -132,6 +132,9 @@ def _inputs(evidence: Evidence) -> Iterator[str]:
 def _expected(evidence: Evidence) -> Iterator[str]:
     if evidence.failure.cause == "fallback":
         yield "The provider runs the model itself."
+    elif evidence.load.target.compile_only:
+        yield "The model compiles."
+        return
     elif evidence.failure.cause != "mismatch":
         yield "The model loads, and runs to its end."
     if evidence.expected:

@@ -117,8 +117,8 @@ def _sessions(evidence: Evidence, binding: str, threads: int) -> Iterator[_Sessi
 def _load_request(load: LoadSpec, feeds: Values, threads: int) -> LoadRequest:
     """What a worker is sent for these inputs."""
     axes = {name: [axis or 0 for axis in kind.shape or ()] for name, kind in load.model.facts.inputs.items()}
-    shapes = {name: value.shape for name, value in feeds.items()}
-    return LoadRequest(**load_request(load, shapes, sizes_in(axes, feeds)[0], threads))
+    fields = load_request(load, feeds, sizes_in(axes, feeds)[0], threads)
+    return LoadRequest(**{name: own for name, own in fields.items() if not name.endswith("_signatures")})
 
 
 def _opening(evidence: Evidence, parts: ScriptParts, has_text: bool) -> Iterator[str]:
@@ -149,7 +149,7 @@ def _load_and_run(evidence: Evidence, session: _Session) -> Iterator[str]:
     if is_timed:
         yield f"faulthandler.dump_traceback_later({limits.load_timeout:g}, exit=True)  # The limit, in seconds."
     yield from session.parts.load
-    if evidence.failure.cause == "fallback":  # The load shows it.
+    if evidence.failure.cause == "fallback" or evidence.load.target.compile_only:  # The load shows it.
         return
     yield ""
     yield f"INPUTS = {literal(session.inputs)}"
@@ -166,7 +166,7 @@ def _verdict(evidence: Evidence, has_text: bool) -> Iterator[str]:
         yield from _comparison(evidence, has_text)
     elif evidence.failure.cause == "fallback":
         yield from _placement_check(evidence.load.target.min_offload)
-    elif evidence.runs:
+    elif evidence.runs and not evidence.load.target.compile_only:
         yield 'print("expected outputs and no failure, and got", ascii(outputs))'
 
 

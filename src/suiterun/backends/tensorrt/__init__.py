@@ -1,0 +1,1 @@
+"""NVIDIA's TensorRT 10 and 11, and TensorRT-RTX, without ONNX Runtime."""
