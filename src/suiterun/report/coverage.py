@@ -71,7 +71,8 @@ def _only_compiled(run: Run) -> Iterator[Line]:
 
 
 def _ran(run: Run) -> Iterator[Line]:
-    ran = Counter([job.target for job in _tried(run) if not job.compile_only])
+    compiling = {name for name, info in run.targets.items() if info.compile_only}
+    ran = Counter([job.target for job in _tried(run) if not (job.compile_only or job.target in compiling)])
     by_hardware: dict[str, list[str]] = {}
     started = [info for name, info in run.targets.items() if ran[name] and info.state == "ready"]
     for info in started[:_MOST_TARGETS]:
