@@ -7,6 +7,13 @@ from collections.abc import Sequence
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _DIAGNOSTIC = re.compile(r"(error|exception)\b[^:\s]*: *\S", re.IGNORECASE)
 _ONLY_FAILED = re.compile(r"^error\b|\b(failed|failure|errors?|exit (code|status) -?\d+)\W*$|^failed\b", re.IGNORECASE)
+_LAST_WORDS = re.compile(
+    r"what\(\):|Assertion .* failed|(free|malloc|realloc|munmap_chunk)\(\)|double free|corrupted|stack smashing"
+    r"|Memory access fault|Fatal Python error|panicked at|ERROR: \w+Sanitizer|CHECK\(.*\) failed|Check failed"
+)
+_CODE = re.compile(r"`([^`\n]{1,200})`")
+_PLAIN_CODE = re.compile(r"(?<!`)`([\w][\w :.,{}-]*)`(?!`)")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -45,6 +52,13 @@ def _says_little(line: str) -> bool:
     return line.endswith(":") or len(line.split()) < 3 or (_ONLY_FAILED.search(line) is not None and ": " not in line)
 
 
+def from_the_reason(log: str) -> list[str]:
+    """Returns a crashed process's log from the line that says why it died. A backtrace often follows that line."""
+    lines = log.splitlines()
+    reasons = [number for number, line in enumerate(lines) if _LAST_WORDS.search(line)]
+    return lines[reasons[0] :] if reasons else []
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if seconds < 60:
@@ -66,10 +80,23 @@ def agreeing(number: int, one: str, several: str) -> str:
     return one if number == 1 else several
 
 
+def code_spans(text: str) -> list[str]:
+    """Splits a message at its backticks. Every second part is the name of a key, a flag or the like."""
+    return _CODE.split(text)
+
+
+def with_quotes(text: str) -> str:
+    """Puts quotation marks in place of backticks, for a page that shows plain text."""
+    return _CODE.sub(r"'\1'", text)
+
+
 def prose(text: str) -> str:
-    """Escapes a text for GitHub's Markdown, on one line, so that it also suits a heading or a table's cell."""
-    one_line = _printable(" ".join(text.split()))
-    return re.sub(r"[\\`*\[\]<>|~&#$@]|(?<![^\W_])_|_(?![^\W_])|^[-+=]", r"\\\g<0>", one_line)
+    """Escapes a text for GitHub's Markdown, on one line, so that it also suits a heading or a table's cell.
+
+    A plain name in backticks stays as code.
+    """
+    parts = _PLAIN_CODE.split(_printable(" ".join(text.split())))
+    return "".join(f"`{own}`" if place % 2 else _MARKUP.sub(r"\\\g<0>", own) for place, own in enumerate(parts))
 
 
 def block(text: str, language: str = "text") -> str:

@@ -78,7 +78,9 @@ def test_a_model_with_no_suite_and_the_older_scripts_flags(project):
     flags = ["--symbolic_dims", "batch=5", "--runs", "12", "--workers", "2", "--print"]
     outcome = project.command("--model", "net.onnx", *flags, folder="reports/net").green()
     assert {"net::cpu::batch=5", "net::cpu::batch=5::latency"} <= outcome.jobs.keys()
-    assert "graph dense, version 0, 12 runs on 2 threads, mean" in outcome.out and "output y:\n[[" in outcome.out
+    assert (
+        "(the file calls its graph dense): 12 runs on 2 threads, mean" in outcome.out and "output y:\n[[" in outcome.out
+    )
     assert project.command("nte.onnx").status == 2
 
 

@@ -1,7 +1,5 @@
 """A comparison that cannot pass by accident."""
 
-import re
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -74,8 +72,7 @@ def test_a_failure_says_all_that_a_person_needs():
     got = want + np.array([[0, 0.01, 0], [0, 0, 0.5]], np.float32)
     found = judge(got, want)
     assert found.message == (
-        "y: 2 of 6 values differ; the worst, at [1, 2], is 1.5 but should be 1.0 "
-        "(tolerance: rtol 0.001, atol 0.001); it would pass with atol: 0.5"
+        "y: 2 of 6 values differ; the worst, at [1, 2], is 1.5 but should be 1.0 (tolerance: rtol 0.001, atol 0.001)"
     )
     assert found.histogram == [4, 0, 0, 0, 1, 0, 1, 0]
 
@@ -84,7 +81,7 @@ finite = arrays.arrays(np.float32, (3, 7), elements=st.floats(-1e6, 1e6, width=3
 
 
 @given(finite, finite, st.sampled_from([0, 1e-3, 0.5]), st.sampled_from([0, 1e-3, 100]), st.sampled_from([4, 1 << 15]))
-def test_the_element_test_agrees_with_numpy_and_its_advice_works(got, want, rtol, atol, chunk):
+def test_the_element_test_agrees_with_numpy(got, want, rtol, atol, chunk):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(measures, "CHUNK", chunk)
         found = judge(got, want, rtol=rtol, atol=atol)
@@ -92,7 +89,6 @@ def test_the_element_test_agrees_with_numpy_and_its_advice_works(got, want, rtol
     assert bool(found.wrong) == far.any() == (found.margin > 1)
     if found.wrong:
         assert f"{far.sum()} of 21" in found.message
-        assert not judge(got, want, rtol=rtol, atol=float(re.search(r"atol: (\S+)$", found.message)[1])).wrong
 
 
 @given(finite, finite, st.sampled_from([3, 10, 1 << 15]))

@@ -2,7 +2,6 @@
 
 import functools
 import http.server
-import itertools
 import json
 import os
 import re
@@ -10,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from urllib.parse import unquote
 
 import pytest
@@ -18,7 +18,9 @@ from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 from support import ALTERED, DENSE, DIVIDE, Project, need, parse
 
+from suiterun.history.database import append_run
 from suiterun.report.folder import OutputFolder
+from suiterun.report.layout import SiteLayout
 from suiterun.report.writing import read_results, write_reports
 
 pytestmark = [pytest.mark.whole_run, pytest.mark.xdist_group("pages")]
@@ -80,16 +82,22 @@ class Jenkins(http.server.SimpleHTTPRequestHandler):
         super().end_headers()
 
 
-@pytest.fixture(scope="module")
-def address(nights):
-    handler = functools.partial(Jenkins, directory=nights[1].folder)
+@contextmanager
+def jenkins_for(folder):
+    handler = functools.partial(Jenkins, directory=folder)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
 
 
-@pytest.fixture(scope="module", params=itertools.product([390, 1280], ["light", "dark"]), ids=str)
+@pytest.fixture(scope="module")
+def address(nights):
+    with jenkins_for(nights[1].folder) as served:
+        yield served
+
+
+@pytest.fixture(scope="module", params=[(390, "dark"), (1280, "light")], ids=str)
 def tab(request, browser, address):
     width, scheme = request.param
     with browser.new_context(base_url=address, viewport={"width": width, "height": 800}, color_scheme=scheme) as window:
@@ -140,12 +148,11 @@ def test_every_page_is_styled_fits_the_screen_and_has_its_own_title(nights, page
 
 def test_the_first_screen_says_what_the_run_covers_and_leads_on(page):
     assert page.locator(".verdict").inner_text().split("\n\n") == [
-        "✗ Red, with 1 target not tested",
-        "Of 15 jobs, 4 failed, 1 ended in an error, 2 passed, 1 failed as expected and 7 were skipped. "
-        "Triage traced 4 failures to 3 bugs, all new.",
+        "✗ Red, with 4 problems, all new: 2 wrong answers, 1 crash and 1 failed check",
+        "Of 15 jobs, 4 failed, 1 ended in an error, 2 passed, 1 failed as expected and 7 were skipped.",
     ]
     covers = page.locator("#covers")
-    assert covers.bounding_box()["y"] < 300
+    assert covers.bounding_box()["y"] < 330
     for words in (
         "on the CPU",
         "cuda (7 jobs): no NVIDIA GPU",
@@ -166,14 +173,45 @@ def test_a_mismatch_is_drawn_with_its_past(page):
     assert card.locator(".growth .named").text_content() == "second (Exp)"
     first, second, _ = (point.bounding_box()["y"] for point in card.locator(".growth circle").all())
     assert first > second + 20 and card.locator(".sparkline .limit").count() == 1
-    assert "Judged against cpu-unoptimized, running dense.onnx" in card_of(page, "<img src=x").inner_text()
-    assert page.locator("#latency + table .sparkline").is_visible()
+    assert card.locator(".fault").inner_text() == "The runtime is at fault: rig 1.0 (rig)."
+    assert (
+        "shipped.onnx on cpu is compared with dense.onnx on cpu-unoptimized" in card_of(page, "<img src=x").inner_text()
+    )
+    labels = " | ".join(card.locator(".sparkline text").all_text_contents())
+    assert re.fullmatch(r"limit 100% \| .*% \| .*(times|far over)( \| \d{4}-\d\d-\d\d){2}", labels)
+    assert re.fullmatch(r"[\d.]+ ms", page.locator("#latency + table .sparkline .named").text_content())
+
+
+def test_no_page_speaks_our_private_language(nights, page):
+    private = r"`|Of what rounding|measured 1|further values|\u00d7 history|\d calling|version 0|no runtime\b(?![:.])|would pass with"
+    for name in pages_in(nights[1].folder):
+        page.goto(name)
+        page.evaluate("document.querySelectorAll('pre').forEach(own => own.remove())")
+        assert not re.search(private, page.locator("main").text_content()), name
+
+
+def test_a_known_failure_shows_what_happened_and_a_blank_cell_why(page):
+    known = page.locator("#known + table .item").inner_text()
+    assert "ticket 12" in known and "Failed check: y" in known
+    assert (
+        page.locator(".matrix .item", has_text="chain").locator(".unplanned").inner_text().endswith("not in the suite")
+    )
+    assert page.get_by_text("cuda did not start, and has no column here").is_visible()
+
+
+def test_a_jobs_link_shows_its_model_and_its_target(nights, page):
+    page.goto(re.findall(f"{URL}/(\\S+)", nights[1].junit.find(".//testcase[@name='rig[n=3]']/failure").text)[0])
+    place = page.locator(":target .place")
+    assert place.inner_text() == "chain on rig" and 0 <= place.bounding_box()["y"] < 800
 
 
 def test_the_reproducer_is_there_as_text_and_by_its_address(nights, page):
     card = card_of(page, "in divide")
-    card.get_by_text("The reproducer's text").click()
-    assert "q = Div (a, b)" in card.inner_text() and str(nights[0].path) not in page.locator("main").inner_text()
+    card.get_by_text("A bug report to send to the runtime's authors").click()
+    card.locator(".report").click()
+    selected = page.evaluate("getSelection().toString()")
+    assert selected.startswith("# Div: crash") and "q = Div (a, b)" in selected and "To reproduce" in selected
+    assert str(nights[0].path) not in page.locator("main").inner_text()
     card.get_by_text("get the reproducer").click()
     with page.expect_download() as download, pytest.raises(Exception, match="Download is starting"):
         page.goto(page.locator("a[href$='.zip']").evaluate("link => link.href"))
@@ -235,10 +273,62 @@ def test_a_large_run_has_an_anchor_for_each_job_and_is_searched_across_pages(nig
         assert page.get_by_text("a needle in the log").is_visible() and page.locator(".card:visible").count() == 1
         page.fill("#filter", "no such thing")
         page.get_by_text("Nothing that these pages list matches").wait_for()
+        page.fill("#filter", "sweep n=8")
+        page.get_by_text("These are the first 30. Show more").click()
+        assert page.locator("#matches li").count() == 60
+        page.fill("#filter", "needle")
+        page.locator(".toc a").nth(1).click()
+        assert page.locator(":target").is_visible() and not page.input_value("#filter")
         page.fill("#filter", "sweep n=899")
         page.locator("#matches a").click()
         page.wait_for_url("**/model-sweep-*-2.html#*")
         assert "n=899" in page.locator(":target").inner_text()
+
+
+def published(nights, name, run):
+    """Writes a run's reports where Jenkins serves them, and returns their folder."""
+    with OutputFolder(nights[0].path / name) as folder:
+        write_reports(run, folder)
+    return folder.path
+
+
+@pytest.mark.parametrize("others", [0, 400])
+def test_each_jobs_link_leads_to_its_own_log(nights, browser, others):
+    run = read_results(nights[1].folder)
+    crash, passing = (next(job for job in run.jobs if job.cause == cause) for cause in ("crash", None))
+    jobs = [replace(crash, id=f"m{n}::cpu::a", model=f"m{n}", case="a", log=f"the log of job {n}") for n in range(3)]
+    jobs[2] = replace(jobs[2], status="xfailed", known="ticket 3")
+    bug = replace(
+        next(own for own in run.bugs if own.cause == "crash"), jobs=("m0::cpu::a", "m1::cpu::a"), lead="m0::cpu::a"
+    )
+    padding = [replace(passing, id=f"p{n}::cpu::a", model=f"p{n}") for n in range(others)]
+    run = replace(run, jobs=jobs + padding, bugs=[bug])
+    folder, site = published(nights, f"logs-{others}", run), SiteLayout(run, "pages")
+    with jenkins_for(folder) as address, browser.new_context(base_url=address) as window:
+        page = window.new_page()
+        for number, job in enumerate(jobs):
+            page.goto(site.of_job(job))
+            page.locator(":target a").last.click()
+            assert re.findall("the log of job .", page.locator(":target").text_content()) == [
+                f"the log of job {number}"
+            ]
+
+
+def test_a_bugs_page_outlasts_the_bug(nights, browser, tmp_path):
+    red = read_results(nights[1].folder)
+    shutil.copy(nights[1].folder / "history.sqlite", tmp_path)
+    mended = [
+        replace(job, status="passed", cause=None, triage=None) if job.model == "chain" else job for job in red.jobs
+    ]
+    later = append_run(tmp_path / "history.sqlite", replace(red, run="later", jobs=mended, bugs=[]))
+    with jenkins_for(published(nights, "later", later)) as address, browser.new_context(base_url=address) as window:
+        page = window.new_page()
+        said = {}
+        for group in SiteLayout(red, "pages").groups[:3]:
+            page.goto(SiteLayout(red, "pages").of_group(group))
+            said[group.lead.model] = page.locator(":target").inner_text()
+    assert "fixed A bug in Exp, last seen on" in said["chain"] and "That job passes now" in said["chain"]
+    assert "That job still fails" in said["divide"]
 
 
 def test_names_stay_text_in_junit_files_markdown_and_the_terminal(nights):

@@ -58,17 +58,10 @@ def test_an_error_in_the_last_digit_passes_and_says_its_share(verdict_on):
     assert verdict.cause is None and 0 < verdict.rounding < 0.5 and not verdict.warnings
 
 
-def test_a_small_fault_fails_and_the_factor_that_is_advised_passes_it(verdict_on):
+def test_a_small_fault_fails_and_no_wider_tolerance_is_advised(verdict_on):
     verdict = verdict_on(slightly)
     assert (verdict.cause, verdict.wrong) == ("mismatch", ("y",)) and verdict.rounding > 10
-    verdict = verdict_on(lambda values: values * np.float32(1.00005))
-    advised = verdict.message.partition("it would pass with ")[2]
-    assert verdict_on(lambda values: values * np.float32(1.00005), tolerance=f"{{{advised}}}").cause is None
-
-
-def test_no_factor_is_advised_for_a_gross_error(verdict_on):
-    verdict = verdict_on(np.negative)
-    assert verdict.cause == "mismatch" and "would pass" not in verdict.message
+    assert "measured" not in verdict.message and "would pass" not in verdict.message
 
 
 def test_a_tolerance_in_numbers_is_obeyed_both_ways(verdict_on):

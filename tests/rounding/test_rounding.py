@@ -142,11 +142,15 @@ def pair(project, tested, right, keys="tolerance: measured"):
     project.suite(f"models: {{m: {{path: tested.onnx, reference: {{path: right.onnx}}, {keys}}}}}")
 
 
-def test_the_advised_factor_passes(project):
-    pair(project, *SMALL_FAULTS["fourth-digit"])
-    advice = project.run().only["message"].split("it would pass with ")[1].splitlines()[0]
-    pair(project, *SMALL_FAULTS["fourth-digit"], f"tolerance: {{{advice}}}")
-    assert 0.8 < project.run().green().only["rounding"] <= 1
+def test_the_one_tolerance_that_is_advised_holds_for_the_whole_job(project):
+    right = "g (float[n, 8] x) => (float[n, 8] y) { a = Add (x, x)\n b = Add (a, x)\n y = Tanh (b) }"
+    tested = "g (float[n, 8] x) => (float[n, 8] y) <float half = {1.5}> { a = Mul (x, half)\n t = Tanh (a)\n u = Add (t, t)\n v = Mul (t, t)\n o = Div (half, half)\n w = Add (v, o)\n y = Div (u, w) }"
+    pair(project, right, tested, "dims: {n: 9}, repeats: 5, tolerance: {rtol: 0, atol: 1e-9}")
+    assert "with `tolerance: measured`, every run of this job is allowed" in project.run().only["message"]
+    pair(project, right, tested, "dims: {n: 9}, repeats: 5, tolerance: measured")
+    project.run().green()
+    pair(project, *SMALL_FAULTS["fourth-digit"], "tolerance: {rtol: 0, atol: 1e-9}")
+    assert project.run().only["message"].count("tolerance") == 1  # Only the one that it broke.
 
 
 def test_an_allowance_that_passes_zeros_proves_nothing(project):

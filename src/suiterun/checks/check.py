@@ -22,7 +22,7 @@ from suiterun.workers.session import Memory, RemoteSession
 _FAILURES = (Fault, InputError, ReferenceFailed, ExpressionError)
 _EVEN_WITHOUT_REFERENCE = ("crash", "timeout", "cancelled")
 _MOST_WARNINGS = 50
-_NUMBERS = [name for name, kind in get_type_hints(Figures).items() if kind == float | None]
+_NUMBERS = [name for name, kind in get_type_hints(Figures).items() if kind in (float | None, int | None)]
 
 
 class Check(Struct):

@@ -17,7 +17,7 @@ from suiterun.compare.properties import Properties, broken_checks
 from suiterun.compare.rows import Rows, compare_rows
 from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import InputError
-from suiterun.results.records import Cause, ErrorMap, Figures
+from suiterun.results.records import BEYOND_MEASURE, Cause, ErrorMap, Figures
 from suiterun.results.warnings import TypedWarning, of_kind
 from suiterun.spec.loading import LoadSpec
 from suiterun.tensors.rankings import Ranking, in_one_order
@@ -147,7 +147,9 @@ def _scalars_like(outputs: Values, expected: Values) -> Values:
 
 def as_margin(share: float) -> float:
     """Rounds a share of a tolerance to a short, finite number for the reports."""
-    return float(f"{min(share, 1e300):.3g}")
+    if share < 1 / BEYOND_MEASURE:
+        return 0.0
+    return float(f"{share:.3g}") if share < BEYOND_MEASURE else BEYOND_MEASURE
 
 
 class HasProperties(NamedTuple):

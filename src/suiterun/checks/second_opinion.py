@@ -86,7 +86,9 @@ class SecondOpinion(NamedTuple):
             is_target = load.target.name == self.parties.target
             own = answer.outputs if is_target else self.parties.other_targets.afresh(load, answer.step)
         except (Fault, InputError):
-            words = f"{load.target.name} cannot run {new}, so the fault may be the file's or the target's"
+            words = (
+                f"{load.target.name} cannot run {new}, so the fault may be the file's or that of {self.parties.target}"
+            )
             return replace(verdict, message=f"{verdict.message}\n{words}")
         sides = answer.expected, answer.outputs
         to_old, to_target = (self._distance(own, side, verdict.wrong, answer) for side in sides)
@@ -96,7 +98,7 @@ class SecondOpinion(NamedTuple):
             return replace(verdict, message=f"{verdict.message}\n{words}", blame="model")
         if not to_target:  # The fault lies in other inputs than these.
             return verdict
-        words = f"the target is to blame: on {load.target.name}, {new} does not differ so from {old}"
+        words = f"{self.parties.target} is to blame: on {load.target.name}, {new} does not differ so from {old}"
         return replace(verdict, message=f"{verdict.message}\n{words}", blame="runtime")
 
     def _noise(self, answer: Answer, wrong: tuple[str, ...]) -> str:

@@ -125,7 +125,7 @@ choosing = _options(
     ),
     click.option(
         "--values", multiple=True, type=_Parsed("kinds", _kinds_of_value), callback=_joined,
-        help="Further draws, in place of the suite's: wide, special, wide,special or none.",
+        help="Wide and special values, in place of the suite's: wide, special, wide,special or none.",
     ),
     click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="In place of the suite's `seed`."),
     click.option("--shard", type=_Parsed("i/n", _shard), help="Part I of N, from 1."),

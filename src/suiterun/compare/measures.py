@@ -35,7 +35,6 @@ class Elements(Struct):
     wrong: int = 0
     worst_ratio: float = 0.0  # The error over what was allowed.
     worst_index: int = 0
-    needed_atol: float = 0.0
     largest_error: float = 0.0
     histogram: list[int] = []
 
@@ -144,7 +143,6 @@ def elements(actual: Array, expected: Array, rtol: float, atol: float, shown: Ar
             ratios[np.isnan(ratios)] = np.inf
             index = int(np.where(ratios == ratios.max(), errors, -1).argmax())
             found.wrong += int(np.count_nonzero(ratios > 1))
-            found.needed_atol = max(found.needed_atol, float((errors - allowed).max()) + atol)
         if (candidate := (float(ratios[index]), float(errors[index]))) > worst:
             worst, found.worst_ratio, found.worst_index = candidate, candidate[0], start + index
     if found.wrong:  # A second pass, so that passing jobs never pay for the histogram.

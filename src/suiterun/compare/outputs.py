@@ -181,10 +181,10 @@ class _Judge(Struct):
         message = f"{differing}; {worst_value(got, want, found.worst_index)}"
         if want.dtype.kind == "O":
             return message
-        if not math.isfinite(found.needed_atol):
+        if math.isinf(found.largest_error):
             return self.malformed(f"{message}; no tolerance passes a NaN or an infinity against anything else")
         allowed = f"rtol {rtol:.3g}, atol {atol:.3g}" if rtol or atol else "exact"
-        return f"{message} (tolerance: {allowed}); it would pass with atol: {rounded_up(found.needed_atol)}"
+        return f"{message} (tolerance: {allowed})"
 
     def whole(self, label: str, got: Array, want: Array, shown: Array | None, scale: float) -> str | None:
         found = measures.vectors(got, want, shown, scale)
@@ -237,14 +237,6 @@ def _position(flat_index: int, shape: tuple[int, ...]) -> list[int]:
 
 def _shown_value(value: Any) -> str:
     return repr(value[:80]) if isinstance(value, str) else str(value)
-
-
-def rounded_up(value: float) -> str:
-    """Rounds a value up to two digits, so that the advice works when it is typed in."""
-    if value >= 1 and value.is_integer() and value < 2**53:
-        return str(int(value))
-    rounded = float(f"{value:.1e}")
-    return f"{rounded if rounded > value else rounded + 10 ** (math.floor(math.log10(value)) - 1):.2g}"
 
 
 def vectors_of(name: str, tensor: object, shown: Array | None, top: int) -> Array:

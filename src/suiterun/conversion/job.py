@@ -190,7 +190,7 @@ class _Conversion:
         with suppress(Fault, InputError):
             node = first_differing(undone, self._source, verdict.wrong[0], step, self._run, self._slot.cache)
         where = f"; the first node that differs is {node.label} ({node.op})" if node else ""
-        symptom = first_line(verdict.message, 500).partition("; it would pass")[0]
+        symptom = first_line(verdict.message, 500)
         return self._failed([f"with its roundings undone, {self._new} is not {self._old}{where}", symptom], node)
 
     def _failed(self, lines: list[str], node: Node | None) -> Result:

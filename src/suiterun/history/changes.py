@@ -19,7 +19,7 @@ _LAST_VERDICTS = """
 NEVER_RAN = "It had not run before"
 _RED = ("failed", "error")
 _MOST_LISTED, _AT_A_TIME = 200, 10_000
-_NIGHTS = 30
+NIGHTS = 30  # The runs that a trend goes back.
 
 
 class _Row(NamedTuple):
@@ -170,21 +170,21 @@ class Trends:
                 run.jobs[position] = self._with_latencies(job)
         return replace(run, trends=self._margins(run.jobs))
 
-    def _recent(self, query: str, *values: object) -> tuple[float, ...]:
-        """Returns the figures of the latest nights, oldest first."""
-        figures = [figure for (figure,) in self._database.execute(f"{query} DESC LIMIT {_NIGHTS}", values)][::-1]
-        sound = tuple(filter(is_sound, figures))
-        self.met_damage |= len(sound) < len(figures)
-        return sound
+    def _recent(self, query: str, *values: object) -> tuple[tuple[float, ...], tuple[str, ...]]:
+        """Returns the figures of the latest nights and their dates, oldest first."""
+        rows = self._database.execute(f"{query} DESC LIMIT {NIGHTS}", values).fetchall()[::-1]
+        sound = [(figure, str(time or "")[:10]) for figure, time in rows if is_sound(figure)]
+        self.met_damage |= len(sound) < len(rows)
+        return tuple(figure for figure, _ in sound), tuple(date for _, date in sound)
 
     def _with_latencies(self, job: Result) -> Result:
         assert job.benchmark
-        medians = self._recent(
-            "SELECT median_ms FROM latencies WHERE suite = ? AND job = ? AND hardware = ? AND measured <= ?"
+        medians, dates = self._recent(
+            "SELECT median_ms, measured FROM latencies WHERE suite = ? AND job = ? AND hardware = ? AND measured <= ?"
             " ORDER BY measured",
             *add_latency(self._database, self._suite, job),
         )
-        return replace(job, benchmark=replace(job.benchmark, trend_ms=medians))
+        return replace(job, benchmark=replace(job.benchmark, trend_ms=medians, trend_dates=dates))
 
     def _margins(self, jobs: list[Result]) -> tuple[Trend, ...]:
         largest: dict[tuple[str, str], float] = {}
@@ -193,6 +193,7 @@ class Trends:
                 largest[job.model, job.target] = job.margin
         rows = [(self._suite, self._scope, *pair, self._number, margin) for pair, margin in largest.items()]
         self._database.executemany("INSERT OR REPLACE INTO margins VALUES (?, ?, ?, ?, ?, ?)", rows)
-        query = "SELECT margin FROM margins WHERE suite = ? AND scope = ? AND model = ? AND target = ? AND run <= ?"
-        found = (Trend(*row[2:4], self._recent(f"{query} ORDER BY run", *row[:5])) for row in rows if row[5])
+        query = """SELECT margin, (SELECT started FROM runs WHERE number = run) FROM margins
+            WHERE suite = ? AND scope = ? AND model = ? AND target = ? AND run <= ? ORDER BY run"""
+        found = (Trend(*row[2:4], *self._recent(query, *row[:5])) for row in rows if row[5])
         return tuple(trend for trend in found if len(trend.margins) > 1)

@@ -15,12 +15,13 @@ from suiterun.history import changes
 from suiterun.history.changes import Trends, add_latency, is_sound
 from suiterun.history.nights import facts_of
 from suiterun.results.bug_signature import is_same_bug
-from suiterun.results.records import Bug, Origin, Result, Run, Startup, Usual
+from suiterun.results.records import Bug, FormerBug, Origin, Result, Run, Startup, Usual
 from suiterun.results.warnings import TypedWarning, warned
 
 FORMAT = 1
 _APPLICATION = 0x5352554E
 _BASELINE_NIGHTS = 5
+_MOST_FORMER_BUGS = 500
 FEWEST_NIGHTS = 3  # For a baseline. Their median outvotes one night that was fast or slow by luck.
 #: What a history of this format holds, oldest first. Each step runs whenever the file is opened, and is harmless twice.
 #: A step that an earlier release could not read past needs a new FORMAT.
@@ -43,6 +44,8 @@ _MIGRATIONS = (
     """CREATE TABLE IF NOT EXISTS startups (
         suite TEXT, job TEXT, hardware TEXT, measured TEXT, load_ms REAL, peak_bytes REAL,
         PRIMARY KEY (suite, job, hardware, measured)) WITHOUT ROWID""",
+    """CREATE TABLE IF NOT EXISTS bug_pages (
+        suite TEXT, id TEXT, run INTEGER, bug TEXT, PRIMARY KEY (suite, id)) WITHOUT ROWID""",
 )
 _NIGHTS = """
     SELECT hardware, median_ms, slow, accepted, load_ms, peak_bytes FROM latencies
@@ -101,6 +104,7 @@ def append_run(path: Path, run: Run, patience: float = 60) -> Run:
         past, figures = changes.Past(database, run, number), Trends(database, run, number)
         run = figures.added_to(past.compared())
         forget_fixed(database, run)
+        run = replace(run, former_bugs=_former_bugs(database, run, number))
     if past.met_damage or figures.met_damage:
         return warned(run, TypedWarning("other", f"some rows of the history {path} are damaged, and were passed over"))
     return run
@@ -111,6 +115,17 @@ def append_bugs(path: Path, run: Run, patience: float = 60) -> Run:
     with _transaction(path, patience) as database:
         found = database.execute("SELECT number FROM runs WHERE suite = ? AND id = ?", (run.suite, run.run)).fetchone()
         return replace(run, bugs=with_changes(database, run, found[0])) if found else run
+
+
+def _former_bugs(database: sqlite3.Connection, run: Run, number: int) -> tuple[FormerBug, ...]:
+    query = """SELECT bug FROM bug_pages WHERE suite = ?1
+        AND run IN (SELECT number FROM runs WHERE suite = ?1 AND number < ?2 ORDER BY number DESC LIMIT ?3)
+        ORDER BY run DESC LIMIT ?4"""
+    found = []
+    for (stored,) in database.execute(query, (run.suite, number, changes.NIGHTS, _MOST_FORMER_BUGS)):
+        with suppress(ValueError, TypeError):
+            found.append(msgspec.json.decode(stored, type=FormerBug))
+    return tuple(found)
 
 
 def latency_baselines(path: Path, suite: str, jobs: Iterable[str]) -> dict[str, dict[str, Usual]]:
@@ -190,6 +205,8 @@ def with_changes(database: sqlite3.Connection, run: Run, number: int) -> list[Bu
         # Where no earlier run was narrowed, only the jobs can tell.
         is_known |= not earlier and any(job.change == "same" for job, _ in own)
         bugs.append(replace(bug, change=("same" if is_known else "new") if has_past else None))
+        former = msgspec.json.encode(FormerBug(bug.id, bug.cause, bug.ops, bug.lead, run.started)).decode()
+        database.execute("INSERT OR REPLACE INTO bug_pages VALUES (?, ?, ?, ?)", (run.suite, bug.id, number, former))
         for job, origin in own:
             model = run.models[job.model]
             row = run.suite, job.target, msgspec.json.encode(replace(origin, size=0)).decode(), number, job.id

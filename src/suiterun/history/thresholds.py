@@ -17,6 +17,7 @@ _CEILINGS, _FLOORS = (
     ("rtol", "atol", "measured", "top", *CEILINGS_OF_LOSS),
     ("cosine", "snr_db", "agree", "accuracy", *FLOORS_OF_LOSS),
 )
+_MODES = {"exact": "exact values", "shape": "the right shape, with any values", "ignore": "no test at all"}
 # A change of the suite is the way to mend these.
 _OF_THE_SUITE = ("input", "reference", "unavailable", "unexpected-pass", "warning")
 #: By the first word of a name in `Standard.limits`. Those of `checks` and of a target are in no table of keys.
@@ -92,13 +93,20 @@ def _limits(spec: JobSpec) -> Iterator[tuple[str, float | None]]:
 
 def tolerance_in_words(allowed: Allowed) -> str:
     if allowed.mode != "values":
-        return allowed.mode
+        return _MODES.get(allowed.mode, allowed.mode)
     if allowed.is_default:
         text = "the default" if allowed.rtol == USUAL_TOLERANCE.rtol else f"the default of {allowed.rtol:g}"
     else:
         figures = {key: getattr(allowed, key) for key in (*_CEILINGS, *_FLOORS)}
-        text = ", ".join(f"{key} {value:g}" for key, value in figures.items() if value is not None) or "no limit"
+        text = ", ".join(_limit_in_words(*own) for own in figures.items() if own[1] is not None) or "no limit"
     return f"{text} under the mask {allowed.mask}" if allowed.mask else text
+
+
+def _limit_in_words(key: str, value: float) -> str:
+    if key == "measured":
+        return f"{'' if value == 1 else f'{value:g} times '}what rounding explains"
+    bound = " of at least" if key in _FLOORS else " of at most" if key in CEILINGS_OF_LOSS else ""
+    return f"{key}{bound} {value:g}"
 
 
 def relaxations(

@@ -62,11 +62,11 @@ class OnNewFile:
                 raise
             self._failure, expected = first_line(str(error)), None
         if expected is None:
-            return _weak(f"only the limits on its loss judged the target, because {self._failure}")
+            return _weak(f"only the limits on its loss judged its answers, because {self._failure}")
         own = answer._replace(step=step, expected=expected)
         verdict = self._rounding.judge(own)
         if verdict.proves_nothing and self._loses_no_more(answer, own, verdict):
-            return _weak(f"rounding explains so much in {self._name} that only its loss judged the target")
+            return _weak(f"rounding explains so much in {self._name} that only its loss judged its answers")
         if not verdict.cause:
             return replace(verdict, message="", margin=None)
         verdict = SecondOpinion(self._rounding, self._rounding.fixed, self._parties).judge(own)

@@ -118,7 +118,7 @@ class _Timer:
             samples = self._measure(step, baseline)
             if not (slow := [limit for limit in self._limits(samples, baseline) if limit.measured.low > limit.most]):
                 break
-        broken |= {own.key: f"{own.words} (over the limit in {_MEASUREMENTS} measurements running)" for own in slow}
+        broken |= {own.key: f"{own.words} (in {_MEASUREMENTS} measurements in a row)" for own in slow}
         figures = replace(self._figures(samples, usual), startup=startup, baseline_startup=theirs, broken=tuple(broken))
         cause: Cause | None = None
         if message := self._wrong_answers(feeds):
@@ -222,7 +222,7 @@ class _Timer:
         if plan.max_slowdown and (plan.against or baseline):
             ratio = median_interval(samples.ratios or [sample * 1000 / (baseline or 1) for sample in samples.own])
             other = f"{plan.rival_name}'s" if plan.against else f"the baseline of {baseline:.3g} ms"
-            words = f"{median}, {ratio.median:.2f} times {other} ({ratio.low:.2f} to {ratio.high:.2f})"
+            words = f"{median}, {ratio.median:.2f} times {other} (surely {ratio.low:.2f} to {ratio.high:.2f} times)"
             yield _Limit(
                 "max_slowdown", ratio, plan.max_slowdown, f"{words}, over `max_slowdown` of {plan.max_slowdown:g}"
             )

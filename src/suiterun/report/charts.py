@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from suiterun.results.records import ErrorMap, Finding, Reading, Result
+from suiterun.results.records import INVARIANTS_JOB, ErrorMap, Finding, Reading, Result, Run
 
 _Key = TypeVar("_Key")
 _GRID_SIDE = 48
@@ -13,6 +13,8 @@ _HISTOGRAM_LABELS = ("≤0.001", "0.01", "0.1", "1", "10", "100", "1000", "more"
 _PROFILE_WIDTH, _PROFILE_HEIGHT = 240, 22
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 384, 20, 120  # Of the plot of growth.
 _MOST_DECADES = 12
+_TREND_LEFT, _TREND_RIGHT, _TREND_TOP, _TREND_FLOOR = 84, 214, 8, 46
+_SURELY_NO_ROUNDING = 1e-5  # A relative error.
 
 
 class Bar(NamedTuple):
@@ -32,22 +34,29 @@ def histogram_bars(counts: Sequence[int]) -> list[Bar]:
     ]
 
 
-class Sparkline(NamedTuple):
+class TrendLine(NamedTuple):
     points: list[tuple[float, float]]
-    limit: float | None  # Its height, if it is near enough to draw.
+    limit: float | None  # Its height.
 
 
-def sparkline(values: Sequence[float], limit: float | None = None, width: int = 120, height: int = 28) -> Sparkline:
-    """Lays out a trend from zero, so that noise looks like noise. What is far over the limit is drawn at the top."""
-    values = [min(value, 2 * limit) for value in values] if limit else values
-    is_near = limit is not None and limit <= 4 * max(values)
-    step, top = (width - 8) / max(len(values) - 1, 1), max(*values, limit if is_near and limit else 0) or 1
+def trend_line(values: Sequence[float], limit: float | None, top: float | None = None) -> TrendLine:
+    """Lays out a trend from zero, so that noise looks like noise. What is over `top` is drawn there."""
+    highest = top or max(*values, limit or 0) or 1
+    step = (_TREND_RIGHT - _TREND_LEFT) / max(len(values) - 1, 1)
 
     def level(value: float) -> float:
-        return round(height - 4 - value / top * (height - 8), 1)
+        return round(_TREND_FLOOR - min(value / highest, 1) * (_TREND_FLOOR - _TREND_TOP), 1)
 
-    points = [(round(4 + index * step, 1), level(value)) for index, value in enumerate(values)]
-    return Sparkline(points, level(limit) if is_near and limit else None)
+    points = [(round(_TREND_LEFT + index * step, 1), level(value)) for index, value in enumerate(values)]
+    return TrendLine(points, level(limit) if limit else None)
+
+
+def latency_limit(run: Run, job: Result) -> float | None:
+    """Returns the most milliseconds that a latency job may take."""
+    model, timed = run.models.get(job.model), job.benchmark
+    limits = model.standards[job.target].limits if model and job.target in model.standards else {}
+    bounds = [limits.get("max_latency", 0) * 1000, limits.get("max_slowdown", 0) * ((timed and timed.baseline_ms) or 0)]
+    return min(filter(None, bounds), default=None)
 
 
 class Grid(NamedTuple):
@@ -59,6 +68,7 @@ class Grid(NamedTuple):
 
 def sweep_grid(jobs: list[Result]) -> Grid | None:
     """Lays out a sweep. The dimension with most sizes runs across, and every combination of the others down."""
+    jobs = [job for job in jobs if job.case != INVARIANTS_JOB] or jobs  # It has the sizes of another.
     swept = [name for name in jobs[0].dims if f"{name}=" in jobs[0].case]
     sizes = {name: sorted({job.dims.get(name, 0) for job in jobs}) for name in swept}
     varying = [name for name in sorted(swept) if len(sizes[name]) > 1]
@@ -125,8 +135,11 @@ class Growth(NamedTuple):
     marked: Point  # The node that is blamed, or else the steepest rise.
 
 
-def growth_plot(finding: Finding) -> Growth:
-    """Lays out the growth of an error. The axis is logarithmic, and no error at all lies on its floor."""
+def growth_plot(finding: Finding) -> Growth | None:
+    """Lays out the growth of an error. The axis is logarithmic, and no error at all lies on its floor.
+
+    Reading the nodes undoes fusions. There is no plot where that makes the fault vanish.
+    """
     readings = finding.growth
     errors = [reading.error for reading in readings if reading.error > 0] or [1]
     high = math.floor(math.log10(max(errors))) + 1
@@ -141,7 +154,10 @@ def growth_plot(finding: Finding) -> Growth:
         for index, own in enumerate(readings)
     ]
     ticks = [(level(power), f"1e{power}") for power in range(high, low, -math.ceil((high - low) / 4))]
-    named = [finding.node, finding.amplified_at, *(jump.node for jump in finding.jumps[:1])]
-    blamed = [point for name in named for point in points if point.reading.node == name]
-    rises = [(before.y - after.y, after) for before, after in itertools.pairwise([points[0], *points])]
-    return Growth(points, ticks, blamed[0] if blamed else max(rises, key=lambda rise: rise[0])[1])
+    named = filter(None, [finding.node, finding.amplified_at, *(jump.node for jump in finding.jumps)])
+    blamed = finding.nodes or list(named)[:1]
+    least = _SURELY_NO_ROUNDING if len(blamed) > 1 or "optimizer" in finding.settings else 0
+    floors = [_BOTTOM, *(point.y for point in points)]
+    rises = [(before - point.y, point) for before, point in zip(floors, points, strict=False)]
+    rises = [own for own in rises if own[1].reading.error > least and (own[1].reading.node in blamed or not blamed)]
+    return Growth(points, ticks, max(rises, key=lambda rise: rise[0])[1]) if rises else None

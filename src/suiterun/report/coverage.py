@@ -7,11 +7,19 @@ from typing import NamedTuple
 from suiterun.errors import count, some
 from suiterun.history.database import FEWEST_NIGHTS
 from suiterun.report.overview import models_of
-from suiterun.results.records import GRAPH_TARGET, Result, Run, TargetInfo
+from suiterun.report.strength import Strength, under
+from suiterun.report.wording import on_targets
+from suiterun.results.records import CONVERSION_JOB, GRAPH_TARGET, INVARIANTS_JOB, Result, Run, TargetInfo
 from suiterun.results.warnings import warnings_of
 from suiterun.text import agreeing, first_line, joined
 
 _MOST_TARGETS, _MOST_REASONS = 12, 5
+_CHECKS = {
+    INVARIANTS_JOB: "answers stay the same in any batch, padding or cache (the invariants)",
+    CONVERSION_JOB: "the converted file is the same network as its source",
+    "interface": "the new file takes and gives what the previous one did",
+    "structure": "the graph has the structure that the suite asks for",
+}
 
 
 class Line(NamedTuple):
@@ -27,11 +35,20 @@ class KnownReason(NamedTuple):
     @property
     def where(self) -> str:
         targets = some(dict.fromkeys(job.target for job in self.jobs), 3)
-        return f"{count(len(self.jobs), 'job')} on {targets}, of {models_of(self.jobs, 1)}"
+        return f"{count(len(self.jobs), 'job')} of {on_targets(models_of(self.jobs, 1), targets)}"
 
 
 def coverage(run: Run) -> list[Line]:
-    return [*_ran(run), *_only_compiled(run), *_skipped(run), *_speed_not_judged(run), *_limited(run), *_unproven(run)]
+    return [
+        *_ran(run),
+        *_also_checked(run),
+        *_only_compiled(run),
+        *_skipped(run),
+        *_speed_not_judged(run),
+        *_limited(run),
+        *_proved_less(run),
+        *_unproven(run),
+    ]
 
 
 def known_reasons(run: Run) -> list[KnownReason]:
@@ -81,10 +98,45 @@ def _ran(run: Run) -> Iterator[Line]:
     yield from (Line("Ran", f"{joined(targets)} on {where}") for where, targets in by_hardware.items())
     if len(started) > _MOST_TARGETS:
         yield Line("Ran", count(len(started) - _MOST_TARGETS, "more target"))
-    if others := ran.total() - sum(ran[info.name] for info in started):
-        yield Line("Ran", f"{count(others, 'job')} with no runtime")
-    if not ran:
-        yield Line("Ran", "nothing")
+    if not started:
+        yield Line("Ran", "no model")
+
+
+def _also_checked(run: Run) -> Iterator[Line]:
+    """Yields the checks that compare no answer with a reference's."""
+    by_case: dict[str, list[Result]] = {}
+    for job in run.jobs:
+        if (
+            (job.target == GRAPH_TARGET or job.case == INVARIANTS_JOB)
+            and job.case in _CHECKS
+            and job.status != "skipped"
+        ):
+            by_case.setdefault(job.case, []).append(job)
+    for case, jobs in by_case.items():
+        failing = [job for job in jobs if job.cause]
+        doubtful = [job for job in jobs if {"rounding", "weak"} & {*job.warning_kinds}]
+        outcome = f"that fails for {models_of(failing)}" if failing else "none fails"
+        outcome += f", but see the warnings on {models_of(doubtful)}" if doubtful and not failing else ""
+        yield Line(
+            "Checked", f"in {count(len({job.model for job in jobs}), 'model')}, whether {_CHECKS[case]}; {outcome}"
+        )
+
+
+def _proved_less(run: Run) -> Iterator[Line]:
+    strength, passes = Strength(run), [job for job in run.jobs if job.status == "passed"]
+    by_limit: dict[str, list[Result]] = {}
+    for job in passes:
+        if limit := strength.loose_limit(job):
+            by_limit.setdefault(limit, []).append(job)
+    kinds = [(jobs, f"passed {under(limit)}") for limit, jobs in by_limit.items()]
+    if len(kinds) > _MOST_REASONS:
+        kinds = [([job for jobs, _ in kinds for job in jobs], "passed under looser limits of the suite's own")]
+    in_pieces = "had to be judged piece by piece, since rounding explains a large error in the whole model"
+    kinds += [([job for job in passes if job.pieces], in_pieces)]
+    kinds += [([job for job in passes if "weak" in job.warning_kinds], "passed a weak test; the warnings say why")]
+    for jobs, words in kinds:
+        if jobs:
+            yield Line("Proved less", f"{count(len(jobs), 'job')} of {models_of(jobs)} {words}", "models")
 
 
 def _skipped(run: Run) -> Iterator[Line]:
@@ -110,7 +162,7 @@ def _speed_not_judged(run: Run) -> Iterator[Line]:
         if run.comparison:
             yield Line("Speed not judged", f"{lacking}: {first_line(jobs[0].message)}", "latency")
             return
-        needed = f"max_slowdown needs {FEWEST_NIGHTS} earlier runs on this hardware"
+        needed = f"`max_slowdown` needs {FEWEST_NIGHTS} earlier runs on this hardware"
         advice = "If each run starts in a clean workspace, keep the history outside it with --history FILE"
         yield Line("Speed not judged", f"{lacking}, since {needed}. {advice}", "latency")
 

@@ -90,7 +90,9 @@ def _loss(job: Result) -> Iterator[Row]:
     if job.samples and job.samples.accuracy is not None and job.samples.reference_accuracy is not None:
         yield Row(f"Accuracy{_where(job)}", percent(job.samples.accuracy), percent(job.samples.reference_accuracy))
     for own in job.loss:
-        value = measures.figure(own.value) + (f" ({interval})" if (interval := measures.interval(own)) else "")
+        value = measures.figure(own.value) + (
+            f" (95% sure: {interval})" if (interval := measures.interval(own)) else ""
+        )
         is_met = None if own.limit is None else own.is_met
         yield Row(f"{_NAMES.get(own.name, own.name)}{_where(job)}", value, "", measures.limit(own) or "none", is_met)
 

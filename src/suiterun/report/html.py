@@ -4,27 +4,25 @@ import functools
 import heapq
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from markupsafe import Markup
 
-from suiterun.history.thresholds import tolerance_in_words
-from suiterun.report import charts, coverage, layout, overview
-from suiterun.report import charts as error_charts
+from suiterun.report import charts, coverage, layout, overview, wording
 from suiterun.report.gates import gate_tables
 from suiterun.report.layout import GROUPS_ON_INDEX, Cell, Section, SiteLayout, chunks
 from suiterun.report.news import news
 from suiterun.report.reproducers import read_reproducer
 from suiterun.report.templating import TEMPLATES, environment
 from suiterun.report.upgrades import upgrades
-from suiterun.results.records import Result
+from suiterun.results.records import INVARIANTS_JOB, Result
 from suiterun.results.warnings import warnings_of
 from suiterun.text import first_line, printable
 
 _MODELS_ON_INDEX, _ROWS_ON_INDEX, _CLOSEST = 60, 15, 8
-_REASONS_ON_PAGE = 300
+_KNOWN_ON_INDEX, _KNOWN_ON_PAGE = 5, 1000  # Jobs.
 _WORTH_A_LOOK = 0.001  # Of a tolerance.
 _MOST_IN_SMALL_GRID = 200
 MARKS = {"passed": "✓", "failed": "✗", "error": "!", "skipped": "–", "xfailed": "×"}  # noqa: RUF001
@@ -53,7 +51,7 @@ class _Site:
             "search_files": len(self.search),
             "marks": MARKS,
             "charts": charts,
-            "error_charts": error_charts,
+            "wording": wording,
             "layout": layout,
             "overview": overview,
         }
@@ -72,7 +70,12 @@ class _Site:
             )
         for group in filter(site.has_own_page, site.groups):
             card = self._card(group, "../", in_full=True)
-            yield self._page(site.of_group(group).partition("#")[0], overview.title(group), card)
+            yield self._page(site.of_group(group).partition("#")[0], overview.title(self.run, group), card)
+        jobs = {job.id: job for job in self.run.jobs} if site.former_pages else {}
+        for name, bug in site.former_pages.items():
+            yield self._page(name, f"A former bug, {bug.id}", self.shared["failure"].former(bug, jobs.get(bug.lead)))
+        details = {page: map(self.shared["failure"].details, own) for page, own in site.detail_pages.items()}
+        yield from self._series("Messages and logs", details)
         cards = {page: (self._card(group, "../") for group in own) for page, own in site.failure_pages.items()}
         yield from self._series("Failures", cards)
         if self._has_matrix_pages:
@@ -106,27 +109,18 @@ class _Site:
                 checked = [job for job in cell.jobs if not job.latency_job]
                 ran = next((job for job in checked if job.nodes), cell.jobs[0])
                 grid = charts.sweep_grid(checked) if checked else None
-                yield template.on_target(cell, ran, self._held_to(ran), grid, sum(job.compiled for job in checked))
+                yield template.on_target(cell, ran, grid)
             if timed := [job for job in jobs if job.benchmark]:
                 yield template.latency_table(timed)
             yield template.job_table(jobs, unlisted)
 
-    def _held_to(self, job: Result) -> dict[str, Any]:
-        model = self.run.models.get(job.model)
-        standard = model.standards.get(job.target) if model else None
-        outputs: dict[str, list[str]] = {}
-        for name, allowed in standard.tolerances.items() if standard else ():
-            outputs.setdefault(tolerance_in_words(allowed), []).append(name)
-        return {"file": standard.reference_file if standard else "", "tolerances": outputs, "is_known": bool(standard)}
-
     def _card(self, group: overview.Group, root: str, in_full: bool = False) -> Markup:
         lead, cell = group.lead, self.site.matrix[group.lead.model][group.lead.target]
-        swept = len(cell.jobs) > 1 and lead.cause not in ("unavailable", "cancelled")
+        swept = len(cell.jobs) > 1 and lead.cause not in ("unavailable", "cancelled") and lead.case != INVARIANTS_JOB
         jobs = [job for job in cell.jobs if job.latency_job == lead.latency_job] if swept else []
         grid = charts.sweep_grid(jobs) if 0 < len(jobs) <= _MOST_IN_SMALL_GRID else None
         reproducer = self._reproducer(lead.triage.repro) if lead.triage and lead.triage.repro else None
-        held_to = self._held_to(lead) if lead.cause == "mismatch" else None
-        card: Markup = self.shared["failure"].card(group, cell, held_to, grid, reproducer, root, in_full)
+        card: Markup = self.shared["failure"].card(group, cell, grid, reproducer, root, in_full)
         return card
 
     def _matrix(self, models: Sequence[str], root: str) -> Iterator[Markup]:
@@ -143,9 +137,10 @@ class _Site:
         return {target: overview.statuses_in_words(statuses) for target, statuses in by_target.items()}
 
     def _known_pages(self) -> dict[str, Iterator[Markup]]:
-        parts = chunks(self.known, _REASONS_ON_PAGE) if len(self.known) > _ROWS_ON_INDEX else ()
+        has_more = len(self.known) > _ROWS_ON_INDEX or any(len(own.jobs) > _KNOWN_ON_INDEX for own in self.known)
+        parts = list(_in_pages(self.known)) if has_more else []
         return {
-            f"{self.site.folder}/known-{number}.html": map(self.parts.known_table, [own], ["../"])
+            f"{self.site.folder}/known-{number}.html": map(self.parts.known_table, [own], ["../"], [_KNOWN_ON_PAGE])
             for number, own in enumerate(parts, 1)
         }
 
@@ -170,26 +165,41 @@ class _Site:
                 cards=[self._card(group, "") for group in site.groups[:GROUPS_ON_INDEX]],
                 without_baseline=coverage.without_baseline(run),
                 streamed=[job for job in run.jobs if (job.samples or job.steps) and not job.cause],
-                closest=_closest(cell for row in site.matrix.values() for cell in row.values()),
+                closest=_closest(site),
                 timed=sorted((job for job in run.jobs if job.benchmark), key=lambda job: not job.red),
                 matrix=next(self._matrix(models[:_MODELS_ON_INDEX], "")),
                 has_matrix_pages=self._has_matrix_pages,
                 known=self.known,
+                most_known=_KNOWN_ON_INDEX,
                 known_pages=list(self._known_pages()),
                 run_warnings=[warning for warning in warnings_of(run) if warning.kind != "note"],
                 job_warnings=list(overview.job_warnings(run).items()),
-                held_to=self._held_to,
+                problems=overview.problems(run, site.groups),
                 hardware_of=coverage.hardware_of,
             )
         )
         return Markup(text)
 
 
-def _closest(cells: Iterable[Cell]) -> list[Cell]:
-    def margin(cell: Cell) -> float:
-        return (cell.closest.margin or 0) if cell.closest else 0
+def _in_pages(reasons: list[coverage.KnownReason]) -> Iterator[list[coverage.KnownReason]]:
+    page, room = list[coverage.KnownReason](), _KNOWN_ON_PAGE
+    for reason in reasons:
+        if page and room < len(reason.jobs):
+            yield page
+            page, room = [], _KNOWN_ON_PAGE
+        page.append(reason)
+        room -= len(reason.jobs) + 1
+    yield page
 
-    return heapq.nlargest(_CLOSEST, (cell for cell in cells if margin(cell) >= _WORTH_A_LOOK), key=margin)
+
+def _closest(site: SiteLayout) -> dict[bool, list[Cell]]:
+    """Returns the cells with the narrowest passes, apart by whether their limit is a loose one."""
+    found: dict[bool, list[tuple[float, Cell]]] = {False: [], True: []}
+    for cell in (cell for row in site.matrix.values() for cell in row.values()):
+        if cell.closest and (margin := cell.closest.margin or 0) >= _WORTH_A_LOOK:
+            found[bool(site.strength.loose_limit(cell.closest))].append((margin, cell))
+    narrowest = {is_loose: heapq.nlargest(_CLOSEST, own, key=lambda item: item[0]) for is_loose, own in found.items()}
+    return {is_loose: [cell for _, cell in own] for is_loose, own in narrowest.items() if own}
 
 
 def search_files(layout: SiteLayout) -> dict[str, bytes]:
@@ -205,7 +215,7 @@ def _entries(layout: SiteLayout) -> Iterator[tuple[str, str]]:
     for group in layout.groups:
         finding = group.lead.triage.summary if group.lead.triage else ""
         yield (
-            printable(first_line(f"{overview.title(group)}: {group.lead.cause}. {finding}", 400)),
+            printable(first_line(f"{overview.title(layout.run, group)}: {group.lead.cause}. {finding}", 400)),
             layout.of_group(group),
         )
     for model, row in layout.matrix.items():

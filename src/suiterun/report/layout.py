@@ -14,13 +14,16 @@ from msgspec import Struct
 
 from suiterun.report import overview
 from suiterun.report.overview import WORST_FIRST
-from suiterun.results.records import Profile, Result, Run
+from suiterun.report.strength import Strength
+from suiterun.report.wording import noun_for
+from suiterun.results.records import FormerBug, Profile, Result, Run, Trend
+from suiterun.text import first_line
 
 _LONG_SWEEP, _NARROWEST = 2000, 200
 _STATUS_WORDS = {"error": "in error", "xfailed": "known to fail"}
 GROUPS_ON_INDEX = 12
 _GROUPS_ON_PAGE, _ROWS_ON_PAGE, _CELLS_ON_PAGE = 25, 500, 1000
-_ROWS_FOR_HEADING = 30
+_ROWS_FOR_HEADING, _DETAILS_ON_PAGE = 30, 100
 _CELLS_WITH_PAGES = 300  # Past this, a lone job is told in full by its cell or its failure.
 _PUNCTUATION = re.compile(r"[^a-z0-9]+")
 _Item = TypeVar("_Item")
@@ -31,7 +34,7 @@ class Cell(Struct):
 
     jobs: list[Result] = []
     profile: Profile | None = None
-    margins: tuple[float, ...] = ()  # Over the past nights.
+    trend: Trend | None = None  # Of its margins over the past nights.
     status: str = ""
     label: str = ""
     note: str = ""
@@ -48,11 +51,13 @@ class Cell(Struct):
     def summarize(self) -> None:
         first = self.jobs[0]
         if len(self.jobs) == 1:
-            self.status, self.label = first.status, first.cause if first.red and first.cause else first.status
+            self.status, self.label = first.status, noun_for(first) if first.red else first.status
             if overview.shown_status(first) == "compiled":
                 self.label = "only compiled"
+            if first.status == "skipped":
+                self.note = first.message
             if first.known:
-                self.label, self.note = f"known: {first.cause}", first.known
+                self.label, self.note = f"known: {noun_for(first)}", first.known
             self.closest = None if first.cause or first.margin is None else first
             return
         statuses: Counter[str] = Counter([job.status for job in self.jobs])
@@ -87,7 +92,7 @@ def matrix_of(run: Run) -> Matrix:
             cell.profile = profile
     for trend in run.trends:
         if cell := matrix.get(trend.model, {}).get(trend.target):
-            cell.margins = trend.margins
+            cell.trend = trend
     for row in matrix.values():
         for cell in row.values():
             cell.summarize()
@@ -109,6 +114,10 @@ def _hashed(name: str) -> str:
 
 def job_anchor(job: Result) -> str:
     return f"job-{_hashed(job.id)}"
+
+
+def bug_anchor(bug: str) -> str:
+    return f"bug-{re.sub('[^0-9a-f]', '', bug)[:12]}"
 
 
 def model_anchor(model: str) -> str:
@@ -147,6 +156,21 @@ class SiteLayout:
         self._anchors: dict[str, str] = {}  # These two by a group's lead.
         self._page_of_group = {group.lead.id: page for page, groups in self.failure_pages.items() for group in groups}
         self._name_groups()
+        self.strength = Strength(run)
+        self.detail_pages = self._numbered("details", list(filter(self._needs_details, run.jobs)), _DETAILS_ON_PAGE)
+        self._details_of = {job.id: page for page, jobs in self.detail_pages.items() for job in jobs}
+        present = set(self._anchors.values())
+        self.former_pages: dict[str, FormerBug] = {
+            f"{folder}/{anchor}.html": bug for bug in run.former_bugs if (anchor := bug_anchor(bug.id)) not in present
+        }
+
+    def _needs_details(self, job: Result) -> bool:
+        """Whether a job has a log or a message that neither its row nor a card of its own shows in full."""
+        if job.cause in (None, "cancelled", "unavailable"):
+            return bool(job.retries)
+        is_lead = (group := self._group_of.get(job.id)) and group.lead is job
+        has_more = job.log or job.retries or first_line(job.message) != job.message
+        return bool(job.retries or (not is_lead and (has_more or job.id not in self._page_of_job)))
 
     def _numbered(self, stem: str, items: list[_Item], size: int) -> dict[str, Sequence[_Item]]:
         return {f"{self.folder}/{stem}-{number}.html": own for number, own in enumerate(chunks(items, size), 1)}
@@ -172,7 +196,7 @@ class SiteLayout:
             lead = group.lead
             anchor = f"failure-{_hashed('::'.join(map(str, overview.group_key(lead))))}"
             if group.bug:
-                anchor = f"bug-{re.sub('[^0-9a-f]', '', group.bug.id)[:12]}"
+                anchor = bug_anchor(group.bug.id)
             self._anchors[lead.id] = anchor = f"{anchor}-{_hashed(lead.id)}" if anchor in taken else anchor
             taken.add(anchor)
             if self.has_own_page(group):
@@ -203,6 +227,16 @@ class SiteLayout:
     def of_job(self, job: Result) -> str:
         page = self._page_of_job.get(job.id)
         return f"{page}#{job_anchor(job)}" if page else self.of_cell(job)
+
+    def weakness_of(self, cell: Cell) -> str:
+        return next(filter(None, map(self.strength.weakness, cell.jobs)), "")
+
+    def details_of(self, job: Result) -> str | None:
+        """Returns the address of a job's whole message and its own log, if its row has not room for them."""
+        if page := self._details_of.get(job.id):
+            return f"{page}#details-{_hashed(job.id)}"
+        group = self.group_of(job)
+        return self.of_group(group) if group and group.lead is job else None
 
     def published(self, address: str) -> str:
         """Returns an address as a whole URL, where the run was told its own."""

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from suiterun.errors import count, some
 from suiterun.history.changes import NEVER_RAN
-from suiterun.report.overview import models_of
-from suiterun.results.records import Result, Run
+from suiterun.report.overview import models_of, was_timed_before
+from suiterun.results.records import GRAPH_TARGET, Result, Run
 from suiterun.text import agreeing
 
 # By tag: what is said of one job, and of several.
@@ -15,7 +15,7 @@ _PREDICATES = {
     "added": ("ran for the first time, and failed",) * 2,
     "changed": ("fails in another way", "fail in another way"),
     "relaxed": ("passes now, but is held to less", "pass now, but are held to less"),
-    "known": ("now fails as a known failure expects", "now fail as a known failure expects"),
+    "known": ("began to fail, in a way that the suite lists as known",) * 2,
     "accepted": ("still fails, and is now listed as known", "still fail, and are now listed as known"),
     "untested": ("was tested last time, and is skipped now", "were tested last time, and are skipped now"),
     "fixed": ("is fixed", "are fixed"),
@@ -32,6 +32,7 @@ class News(NamedTuple):
 def _tag_of(job: Result) -> str:
     if job.change == "new":
         is_first = job.before is None and job.since is not None and NEVER_RAN in job.since.differences
+        is_first = is_first and not was_timed_before(job)
         return "added" if is_first else "changed" if job.before and job.before.cause else "new"
     if job.change == "same":
         return "accepted"
@@ -45,10 +46,10 @@ def news(run: Run) -> Iterator[News]:
             by_tag.setdefault(_tag_of(job), []).append(job)
     for tag, predicates in _PREDICATES.items():
         if jobs := by_tag.get(tag):
-            subject = f"{count(len(jobs), 'job')} of {models_of(jobs)}"
-            where = some(dict.fromkeys(job.target for job in jobs), 3)
+            targets = some(dict.fromkeys(job.target for job in jobs if job.target != GRAPH_TARGET), 3)
+            subject = f"{count(len(jobs), 'job')} of {models_of(jobs)}{targets and f' on {targets}'}"
             why = dict.fromkeys(words for job in jobs if job.before for words in job.before.differences)
-            yield News(tag, f"{subject} on {where} {agreeing(len(jobs), *predicates)}", jobs, list(why))
+            yield News(tag, f"{subject} {agreeing(len(jobs), *predicates)}", jobs, list(why))
     if not (changes := run.changes):
         return
     if changes.vanished:
@@ -57,7 +58,9 @@ def news(run: Run) -> Iterator[News]:
         failing = "it" if changes.vanished == 1 else f"{changes.vanished_failing:,} of them"
         words += f"; {failing} had been failing" if changes.vanished_failing else ""
         yield News("gone", words, lines=changes.listed)
-    if (others := changes.added - len(by_tag.get("added", ()))) > 0:
+    red_at_once = sum(job.before is None for tag in ("added", "new") for job in by_tag.get(tag, ()))
+    if (others := changes.added - red_at_once) > 0:
         yield News(
-            "first", f"{count(others, 'job')} ran for the first time, and {agreeing(others, 'is', 'are')} not red"
+            "first",
+            f"{count(others, 'job')} got a verdict for the first time, and {agreeing(others, 'is', 'are')} not red",
         )

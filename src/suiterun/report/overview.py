@@ -10,15 +10,24 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from suiterun.errors import count, percent, some
+from suiterun.history.changes import NEVER_RAN
 from suiterun.report.upgrades import first_of_family, on_other_versions, regression
+from suiterun.report.wording import expected_side, noun_for, on_targets
 from suiterun.results.bug_signature import conditions_in_words, family_of, is_choice, is_same_bug, kind_of
-from suiterun.results.records import Bug, Condition, Finding, Origin, Result, Run, Samples, Status
+from suiterun.results.records import GRAPH_TARGET, Bug, Condition, Finding, Origin, Result, Run, Status
 from suiterun.results.warnings import TypedWarning, warnings_of
 from suiterun.storage.files import digest_of
 from suiterun.text import agreeing, joined, shortened, when
 
 WORST_FIRST: tuple[Status, ...] = ("failed", "error", "passed", "xfailed", "skipped")
 _AS_SHOWN = ("failed", "error", "passed", "compiled", "xfailed", "skipped")
+_BROKEN = {
+    "padding": "Padding leaks",
+    "batch": "Rows of a batch mix",
+    "cache": "Cached steps differ",
+    "shapes": "Wrong output shape",
+    "memory": "Memory is misused",
+}
 _ELSEWHERE = ("--out", "reports/replay")
 _Traced = tuple[Result, Finding, Origin]
 
@@ -87,25 +96,38 @@ def failure_groups(run: Run) -> list[Group]:
 
 def bug_name(bug: Bug) -> str:
     if bug.cause == "invariant":
-        return " at ".join([bug.kind, *bug.ops])
+        return " at ".join([_BROKEN.get(bug.kind, bug.kind), *bug.ops])
     return (some(bug.ops, 4, " + ") or "any graph") + (f" ({conditions_in_words(bug.when)})" if bug.when else "")
 
 
-def title(group: Group) -> str:
-    models = {job.model for job in group.jobs}
-    who = group.lead.model if len(models) == 1 else count(len(models), "model")
-    targets = some(dict.fromkeys(job.target for job in group.jobs), 6)
-    where = f"{who}, {' against '.join(group.lead.files)}" if group.lead.files else f"{who} on {targets}"
-    where = f"{who}, on any runtime" if group.lead.is_wrong_anywhere else where
+def title(run: Run, group: Group) -> str:
+    lead, models = group.lead, {job.model for job in group.jobs}
+    who = lead.model if len(models) == 1 else count(len(models), "model")
+    gate = run.models[lead.model].gate if len(models) == 1 and lead.model in run.models else None
+    where = on_targets(f"{who} ({gate.new})" if gate else who, some(dict.fromkeys(job.target for job in group.jobs), 6))
+    if files := lead.files or (gate and lead.target == GRAPH_TARGET and (gate.new, gate.old)):
+        where = f"{who}, {' against '.join(files)}"
+    where = f"{who}, on any runtime" if lead.is_wrong_anywhere else where
     return f"{bug_name(group.bug)} in {where}" if group.bug else where
 
 
-def bug_totals(run: Run) -> str:
-    bugs = run.bugs or []
-    jobs = count(sum(len(bug.jobs) for bug in bugs), "failure")
-    new = sum(bug.change == "new" for bug in bugs)
-    of_them = f", {new:,} of them new" if new < len(bugs) else agreeing(new, ", which is new", ", all new")
-    return f"Triage traced {jobs} to {count(len(bugs), 'bug')}{of_them if new else ''}" if bugs else ""
+def problems(run: Run, groups: list[Group]) -> str:
+    """Counts all that makes a run red, as in "2 problems, 1 of them new: 1 crash and 1 slowdown"."""
+    kinds = Counter(noun_for(group.lead) for group in groups if group.lead.cause != "cancelled")
+    kinds["error of the run itself"] = len(run.errors)
+    kinds["early stop"] = any(group.lead.cause == "cancelled" for group in groups)
+    total, new = kinds.total(), sum(bool(group.new) for group in groups if group.lead.cause != "cancelled")
+    how_new = f", {new:,} of them new" if new < total else {1: ", which is new", 2: ", both new"}.get(new, ", all new")
+    listed = [f"{number:,} {_plural(noun) if number > 1 else noun}" for noun, number in kinds.most_common() if number]
+    if len(listed) <= 1:
+        return "".join(listed) + (how_new if new else "")
+    return f"{count(total, 'problem')}{how_new if new else ''}: {joined(listed)}"
+
+
+def _plural(noun: str) -> str:
+    return (
+        noun.replace("error of", "errors of") if "error of" in noun else f"{noun}{'es' if noun.endswith('sh') else 's'}"
+    )
 
 
 def shown_status(job: Result) -> str:
@@ -156,10 +178,20 @@ def onset(job: Result) -> str:
     """Says since when a job has failed in this way, and what changed then."""
     if not job.since:
         return ""
-    parts = [f"Failing since {when(job.since.started)}", *job.since.differences]
+    is_new, since = job.change == "new", when(job.since.started)
+    if NEVER_RAN in job.since.differences and was_timed_before(job):
+        return f"Its speed was first judged {'in this run' if is_new else f'on {since}, and has failed since'}."
+    if NEVER_RAN in job.since.differences:
+        return "This is its first run." if is_new else f"It has failed since its first run, on {since}."
+    parts = ["It began to fail in this run" if is_new else f"It has failed since {since}", *job.since.differences]
     if job.before and job.before.cause:
-        parts.insert(1, f"Until then it failed in another way, with `{job.before.cause}`")
+        parts[0] = f"Until this run it failed in another way, with `{job.before.cause}`"
     return " ".join(f"{part}." for part in parts)
+
+
+def was_timed_before(job: Result) -> bool:
+    """Whether a latency job has earlier runs. Those that only made its baseline gave no verdict."""
+    return job.benchmark is not None and len(job.benchmark.trend_ms) > 1 and job.benchmark.baseline == "history"
 
 
 def against_others(run: Run, group: Group) -> list[str]:
@@ -180,27 +212,28 @@ def command_for(command: Sequence[str], job: str) -> str:
     return shlex.join([*command, "-k", glob.escape(job), *_ELSEWHERE])
 
 
-def sample_figures(samples: Samples) -> str:
+def sample_figures(run: Run, job: Result) -> str:
+    samples = job.samples
+    assert samples
     top = f"top-{samples.top} " if samples.top > 1 else ""
     parts = [count(samples.count, "sample")]
     if samples.agree is not None:
         parts.append(f"{top}agreement {percent(samples.agree)}")
     if samples.accuracy is not None and samples.reference_accuracy is not None:
-        parts.append(
-            f"{top}accuracy {percent(samples.accuracy)} (the reference's: {percent(samples.reference_accuracy)})"
-        )
+        theirs = f"{expected_side(run, job)} has {percent(samples.reference_accuracy)}"
+        parts.append(f"{top}accuracy {percent(samples.accuracy)} ({theirs})")
     return ", ".join(parts)
 
 
-def sample_lines(job: Result, most: int) -> list[str]:
+def sample_lines(run: Run, job: Result, most: int) -> list[str]:
     """The figures, and then the worst samples."""
     if not job.samples:
         return []
     if job.cause not in (None, "mismatch"):  # Its message names the samples at which it ended.
-        return [f"judged by then: {sample_figures(job.samples)}"] if job.samples.count else []
+        return [f"judged by then: {sample_figures(run, job)}"] if job.samples.count else []
     worst = job.samples.worst[:most]
     lines = [f"  sample {own.number}, {shortened(own.name, 100)}{own.note and f': {own.note}'}" for own in worst]
-    return [sample_figures(job.samples) + ("; the worst:" if worst else ""), *lines]
+    return [sample_figures(run, job) + ("; the worst:" if worst else ""), *lines]
 
 
 def with_bugs(run: Run, earlier: Iterable[Bug] = ()) -> Run:

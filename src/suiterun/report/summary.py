@@ -10,6 +10,7 @@ from suiterun.report.gates import GateTable, gate_tables
 from suiterun.report.layout import SiteLayout
 from suiterun.report.news import news
 from suiterun.report.upgrades import upgrades
+from suiterun.report.wording import noun_for, whose_fault
 from suiterun.text import first_line, prose, telling_line
 
 _MOST_FAILURES, _MOST_ERRORS = 5, 3
@@ -20,7 +21,7 @@ def render(site: SiteLayout) -> str:
     run = site.run
     heading = f"### {'✅' if run.green else '❌'} {_short(run.suite, 80)} is {'green' if run.green else 'red'}"
     heading += ", but nothing ran" if run.green and has_only_compiled(run) else ""
-    bugs = overview.bug_totals(run)
+    problems = overview.problems(run, site.groups)
     compared = upgrades(run)
     leads = [f"**{_short(own.title, 200)}**: {own.counts}." for own in compared[:_MOST_FAILURES]]
     parts = {
@@ -31,7 +32,7 @@ def render(site: SiteLayout) -> str:
     }
     gates, is_cut = [_as_table(gate) for gate in gate_tables(run)], False
     while True:
-        blocks = [heading, *leads, overview.totals_as_sentence(run) + (f" {bugs}." if bugs else ""), *gates]
+        blocks = [heading, *leads, (f"{problems}. " if problems else "") + overview.totals_as_sentence(run), *gates]
         for title, lines in parts.items():
             blocks += [f"**{title}**"] * bool(title and lines) + ["\n".join(f"- {line}" for line in lines)] * bool(
                 lines
@@ -70,10 +71,12 @@ def _failures(site: SiteLayout) -> Iterator[str]:
     )
     for group in site.groups[:_MOST_FAILURES]:
         lead = group.lead
-        facts = [str(lead.cause), count(len(group.jobs), "job"), *["new"] * bool(group.new)]
+        facts = [noun_for(lead), count(len(group.jobs), "job"), *["new"] * bool(group.new)]
         facts += ["regressed"] * group.has_regressed
-        words = _short(lead.triage.summary if lead.triage else telling_line(lead.message), 160)
-        link = _link(site, "details", site.of_group(group))
-        yield f"**{_short(overview.title(group), 120)}** ({', '.join(facts)}): {words} {link}".rstrip()
+        is_traced = lead.triage and lead.cause != "invariant"  # An invariant's title has its node already.
+        words = _short(lead.triage.summary if lead.triage and is_traced else telling_line(lead.message), 160)
+        fault, link = _short(whose_fault(site.run, lead), 160), _link(site, "details", site.of_group(group))
+        heading = f"**{_short(overview.title(site.run, group), 120)}** ({', '.join(facts)}):"
+        yield " ".join(filter(None, [heading, fault, words, link]))
     if len(site.groups) > _MOST_FAILURES:
-        yield f"and {count(len(site.groups) - _MOST_FAILURES, 'more group')} of failures"
+        yield f"and {count(len(site.groups) - _MOST_FAILURES, 'more problem')}"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
 from suiterun import __version__, text
 from suiterun.errors import count, some
@@ -42,6 +43,16 @@ def environment() -> jinja2.Environment:
         some=some,
         shortened=text.shortened,
         first_line=text.first_line,
+        telling_line=text.telling_line,
         duration=text.duration,
+        worded=_with_code,
     )
     return templates
+
+
+def _with_code(message: str) -> Markup:
+    """Escapes a message, and shows what stands between backticks as code."""
+    parts = text.code_spans(message)
+    return Markup("").join(
+        Markup("<code>{}</code>").format(own) if place % 2 else own for place, own in enumerate(parts)
+    )

@@ -9,6 +9,7 @@ FORMAT = 1
 NOTHING_RAN = "nothing ran"
 INVARIANTS_JOB, CONVERSION_JOB, COMPILE_JOB = "invariants", "conversion", "compile"  # The last parts of their ids.
 ANY_OPERATOR = "*"
+BEYOND_MEASURE = 1e9
 GRAPH_TARGET = "graph"  # It stands in the id of a job that is about the file, and about no runtime.
 
 Status = Literal["passed", "failed", "error", "skipped", "xfailed"]
@@ -97,6 +98,7 @@ class Latency(Record, frozen=True):
     baseline_ms: float | None = None
     slowdown: float | None = None
     trend_ms: tuple[float, ...] = ()
+    trend_dates: tuple[str, ...] = ()
     startup: Startup | None = None
     baseline_startup: Startup | None = None
     broken: tuple[str, ...] = ()
@@ -346,11 +348,13 @@ class Stepped(Record, frozen=True):
 class Figures(Record, frozen=True, kw_only=True, gc=False):
     """What the judges found out about a job's answers, beside the verdict. A `Verdict` and a `Result` both hold these.
 
-    Over a job's draws, a float keeps its largest value. The other fields come from the draw that failed.
+    Over a job's draws, a number keeps its largest value. The other fields come from the draw that failed. A share is
+    at most 1e9, which stands for one that no number expresses, as for a NaN.
     """
 
     margin: float | None = None  # The share of the tolerance that was used.
     rounding: float | None = None  # The share of the measured allowance that was used.
+    pieces: int | None = None  # Their number, where the graph also had to be judged in pieces.
     judged: float | None = None  # The share of the wide and special values that was judged.
     excused: bool = False  # It passes only for rounding, or for an order or a shape that ONNX leaves open.
     disputed: bool = False  # The outputs differ, but the reference may be the wrong side.
@@ -593,6 +597,17 @@ class Trend(Record, frozen=True):
     model: str
     target: str
     margins: tuple[float, ...]
+    dates: tuple[str, ...] = ()
+
+
+class FormerBug(Record, frozen=True):
+    """A bug of one of the last runs, whose page a link may still lead to. `lead` is a job that showed it."""
+
+    id: str
+    cause: Cause
+    ops: tuple[str, ...]
+    lead: str
+    last_seen: str
 
 
 class EarlierRun(Record, frozen=True):
@@ -641,6 +656,7 @@ class Run(Record, frozen=True):
     changes: Changes | None = None
     trends: tuple[Trend, ...] = ()
     comparison: Comparison | None = None
+    former_bugs: tuple[FormerBug, ...] = ()
 
     @property
     def green(self) -> bool:

@@ -136,8 +136,8 @@ class Weighing:
         pieces = read_in_pieces(self.measurer, self.reader, self.answer.step, self.names)
         how = f"in {count(len(pieces), 'piece')}, each fed the reference's values"
         if pieces.share <= 1:
-            return self.passed(whole, pieces.share, f"also judged {how}")
-        failed = self.failed(pieces.beyond(), advises=not any(own.excess.gross for own in whole.values()))
+            return replace(self.passed(whole, pieces.share, f"also judged {how}"), pieces=len(pieces))
+        failed = self.failed(pieces.beyond())
         off = [f"{name} itself is off by up to {error:.3g}" for name, (_, error) in whole.sizes.items() if error]
         message = "\n".join([failed.message, f"it was judged {how}", *off[:3]])
         return replace(failed, message=message, wrong=tuple(self.names), sizes=whole.sizes)
@@ -158,10 +158,8 @@ class Weighing:
             warnings=(*self.verdict.warnings, *(TypedWarning("weak", words.format(name)) for name in list(gross)[:3])),
         )
 
-    def failed(self, readings: Readings, advises: bool = True) -> Verdict:
-        lines = [
-            self._sample_at(name, own.excess.worst_index) + own.words(name, advises) for name, own in readings.items()
-        ]
+    def failed(self, readings: Readings) -> Verdict:
+        lines = [self._sample_at(name, own.excess.worst_index) + own.words(name) for name, own in readings.items()]
         return replace(
             self.verdict,
             cause="mismatch",
@@ -195,7 +193,8 @@ def _types_in(value: object) -> list[object]:
 
 def _explanation(share: float) -> str:
     if share <= 1:
-        return f"rounding explains it: it is {share:.2g} of what `tolerance: measured` allows"
+        advice = "with `tolerance: measured`, every run of this job is allowed just what rounding explains"
+        return f"rounding explains it: it is {share:.2g} of the error that rounding alone can cause; {advice}"
     times = f"{float(f'{share:.2g}'):,g}" if share < 1e5 else "over 100,000"
     size = f": it is {times} times what rounding alone gives" if math.isfinite(share) else ""
     return f"rounding does not explain it{size}"

@@ -6,7 +6,7 @@ import numpy as np
 
 from suiterun.checks.judges import MatchesExpected
 from suiterun.compare.measures import tensors_in
-from suiterun.compare.outputs import compare, rounded_up, shown_positions, worst_value
+from suiterun.compare.outputs import compare, shown_positions, worst_value
 from suiterun.compare.tolerance import Tolerance
 from suiterun.rounding.allowance import Allowance, Excess, excess, ranking_excess
 from suiterun.rounding.measurer import CannotMeasure, Measurement
@@ -14,7 +14,6 @@ from suiterun.tensors.raw import Values
 from suiterun.tensors.types import Array
 
 WIDE = 0.1  # Of an output's size.
-_MOST_ADVISED = 100
 _BEYOND_DOUBT = 4  # More draws do not widen a smooth graph's allowance this far.
 
 
@@ -28,19 +27,15 @@ class TensorReading(NamedTuple):
     excess: Excess
     got: Array
     want: Array
-    times: float  # The suite's `measured`.
 
-    def words(self, name: str, advises: bool) -> str:
-        """Describes the error. No factor is advised for a gross one, since that would hide a bug."""
+    def words(self, name: str) -> str:
+        """Describes the error. It advises no wider tolerance, which would only hide what rounding does not explain."""
         found, size = self.excess, self.want.size
         which = (
             f"its {size:,} values, taken together," if found.only_together else f"{found.wrong:,} of {size:,} values"
         )
         worst = worst_value(self.got, self.want, found.worst_index)
-        what = f"{name}: {which} differ by more than rounding explains; {worst}"
-        if found.gross or not (advises and found.share <= _MOST_ADVISED):
-            return what
-        return f"{what}; it would pass with measured: {rounded_up(found.share * self.times)}"
+        return f"{name}: {which} differ by more than rounding explains; {worst}"
 
     def is_explained(self, can_jump: bool) -> bool:
         """Whether rounding explains the error. A step that flips may show in other places than the nudges flipped."""
@@ -112,9 +107,9 @@ class AllowanceReader(NamedTuple):
         if ranking := next((ranking for ranking in measurement.rankings if ranking.indices == name), None):
             entries = measurement.baseline[ranking.operand]
             [of_entries] = measurement.allowances[ranking.operand]
-            return TensorReading(ranking_excess(got, want, ranking, entries, of_entries, times), got, want, times)
+            return TensorReading(ranking_excess(got, want, ranking, entries, of_entries, times), got, want)
         shown = shown_positions(tolerance, self.feeds, name, want.shape)
-        return TensorReading(excess(got, want, own, shown, times), got, want, times)
+        return TensorReading(excess(got, want, own, shown, times), got, want)
 
     def beyond_default(self, got: Values, want: Values, names: list[str]) -> list[str]:
         ours, theirs = ({name: side[name] for name in names} for side in (got, want))

@@ -8,7 +8,7 @@ from suiterun.checks.judges import NO_OBJECTION, Answer, Judge, MatchesExpected,
 from suiterun.compare.outputs import Comparison
 from suiterun.compare.rows import Rows, Tag
 from suiterun.errors import count
-from suiterun.results.records import Samples, WorstSample
+from suiterun.results.records import BEYOND_MEASURE, Samples, WorstSample
 from suiterun.results.warnings import TypedWarning
 from suiterun.samples.ranking import Picks, Ranked
 
@@ -83,10 +83,19 @@ class EverySample:
             elif own:
                 badness = _Badness(False, own.is_lost and counts_labels, own.disagreeing, own.gap, margin, error)
             if badness > self._worst.get(tag.number, (_Badness(),))[0]:
-                self._worst[tag.number] = badness, WorstSample(tag.number, tag.name, _note(tag, badness, own))
+                self._worst[tag.number] = badness, WorstSample(tag.number, tag.name, self._note(tag, badness, own))
         self._worst = dict(sorted(self._worst.items(), key=lambda item: item[1][0], reverse=True)[:_LISTED])
         if self._furthest is None or max(found.by_sample) > self._furthest[0]:
             self._furthest = max(found.by_sample), answer
+
+    def _note(self, tag: Tag, badness: _Badness, picks: Picks | None) -> str:
+        if self._ranked and picks and (picks.disagreeing or picks.is_lost):
+            own = "ties it with another" if picks.disagreeing and not picks.gap else f"picks {picks.target_entry}"
+            label = f"; the label is {tag.label}" if isinstance(tag.label, int) else ""
+            return f"{self._ranked.expected} picks {picks.reference_entry}, and {self._ranked.tested} {own}{label}"
+        if 1 / BEYOND_MEASURE < badness.margin < BEYOND_MEASURE:
+            return f"{badness.margin:.3g} times what the tolerance allows"
+        return f"off by {badness.error:.2g} times its largest value" if 0 < badness.error < BEYOND_MEASURE else ""
 
     def _explained(self, answer: Answer) -> Verdict:
         assert self._judges.explaining and answer.step.rows
@@ -131,13 +140,3 @@ def _about(rows: Rows, verdict: Verdict) -> Verdict:
     """What rounding says of a batch does not name its samples by itself."""
     is_named = not verdict.cause or verdict.message.startswith("sample")
     return verdict if is_named else replace(verdict, message=f"{rows}: {verdict.message}")
-
-
-def _note(tag: Tag, badness: _Badness, picks: Picks | None) -> str:
-    if picks and (picks.disagreeing or picks.is_lost):
-        own = "ties it" if picks.disagreeing and not picks.gap else picks.target_entry
-        label = f"; the label is {tag.label}" if isinstance(tag.label, int) else ""
-        return f"the reference picks {picks.reference_entry}, and the target {own}{label}"
-    if 0 < badness.margin < 1e99:
-        return f"{badness.margin:.3g} times what the tolerance allows"
-    return f"off by {badness.error:.2g} times its largest value" if 0 < badness.error < 1e99 else ""

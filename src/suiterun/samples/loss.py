@@ -13,7 +13,7 @@ from suiterun.compare.tolerance import CEILINGS_OF_LOSS, LOSS_KEYS, main_output
 from suiterun.errors import InputError, some
 from suiterun.graph.decoders import TOKENS
 from suiterun.results.measures import measure_in_words
-from suiterun.results.records import Measure
+from suiterun.results.records import BEYOND_MEASURE, Measure
 from suiterun.results.warnings import TypedWarning
 from suiterun.samples import loss_measures as measures
 from suiterun.samples.counted import CountedParts
@@ -112,9 +112,9 @@ class Loss:
 
     def _as_measure(self, key: str, estimate: Estimate) -> Measure:
         least, most = _RANGES[key]
-        worst = 1e300 if key in CEILINGS_OF_LOSS else least
+        worst = BEYOND_MEASURE if key in CEILINGS_OF_LOSS else least
         value, low, high = (
-            own if own is None else float(np.clip(np.nan_to_num(own, nan=worst), least, min(most, 1e300)))
+            own if own is None else float(np.clip(np.nan_to_num(own, nan=worst), least, min(most, BEYOND_MEASURE)))
             for own in estimate
         )
         assert value is not None

@@ -97,8 +97,9 @@ def needed_to_show(share: float) -> int:
 
 
 class Ranked:
-    def __init__(self, output: str, tolerance: Tolerance, inputs: InputSpec) -> None:
+    def __init__(self, output: str, tolerance: Tolerance, inputs: InputSpec, sides: tuple[str, str]) -> None:
         self.output, self.tolerance, self._draws = output, tolerance, inputs.draws
+        self.tested, self.expected = sides
         self._has_steps, self._classes = inputs.steps is not None, inputs.samples.classes if inputs.samples else ()
         self._decodes, self._counted = bool(inputs.steps and inputs.steps.decoding), CountedParts(inputs)
         self.tally = Tally(tolerance.top)
@@ -164,7 +165,7 @@ class Ranked:
             raise InputError(f"{self.output} is empty, so no classes were compared")
         if tally.labelled and tally.is_near_chance():
             words = (
-                f"the reference's accuracy is {tally.reference_right / tally.labelled:.1%}, and chance gives "
+                f"the accuracy of {self.expected} is {tally.reference_right / tally.labelled:.1%}, and chance gives "
                 f"{tally.chance():.1%}; check the order of the labels, and how the samples are scaled"
             )
             if tolerance.accuracy:
@@ -191,8 +192,8 @@ class Ranked:
         for group, (agreeing, total) in sorted(groups.items(), key=str) if limit else ():
             if limit and chance_of_so_few(agreeing, total, limit) < _CLEARLY / len(groups):
                 name = self._classes[group] if isinstance(group, int) and group < len(self._classes) else group
-                where = f"in {group}" if isinstance(group, str) else f"where the reference picks the class {name}"
-                words = f"the two sides agree in only {agreeing:,} of {count(total, 'prediction')}"
+                where = f"in {group}" if isinstance(group, str) else f"where {self.expected} picks the class {name}"
+                words = f"{self.tested} agrees in only {agreeing:,} of {count(total, 'prediction')}"
                 yield f"{self.output}: {where}, {words}, which is clearly below `agree` of {limit:g}"
 
     def measured(self) -> Iterator[Measure]:
@@ -210,15 +211,15 @@ class Ranked:
         tally, (agree, accuracy, top) = self.tally, (self.tolerance.agree, self.tolerance.accuracy, self.tolerance.top)
         if agree:
             share = tally.agreeing / tally.vectors
-            in_top = f"the reference's class is among the target's best {top}"
-            agreement = "the target and the reference pick the same class" if top == 1 else in_top
+            in_top = f"the class that {self.expected} picks is among the best {top} of {self.tested}"
+            agreement = f"{self.tested} and {self.expected} pick the same class" if top == 1 else in_top
             words = f"{agreement} in {tally.agreeing:,} of {count(tally.vectors, 'prediction')}"
             yield _used(share, agree), f"{words} ({percent(share)})", f"`agree` of {agree:g}"
         if accuracy:
             own, theirs = (percent(right / tally.labelled) for right in (tally.right, tally.reference_right))
             ratio = tally.right / tally.reference_right
-            words = f"the top-{top} accuracy is {own}, which is {ratio:.4f} of the reference's {theirs}"
-            yield _used(ratio, accuracy), words, f"`accuracy` of {accuracy:g}"
+            words = f"the top-{top} accuracy is {own} for {self.tested} and {theirs} for {self.expected}"
+            yield _used(ratio, accuracy), f"{words}, a ratio of {ratio:.4f}", f"`accuracy` of {accuracy:g}"
 
     def _too_few(self) -> Iterator[str]:
         tally, tolerance = self.tally, self.tolerance
@@ -245,4 +246,6 @@ def ranked_for(spec: JobSpec) -> Ranked | None:
         return None
     own, samples = spec.tolerances[spec.ranked], spec.inputs.samples
     has_classes = not (own.mean_cosine or own.rank_correlation)
-    return Ranked(spec.ranked, own, spec.inputs) if own.counts_classes or (samples and has_classes) else None
+    return (
+        Ranked(spec.ranked, own, spec.inputs, spec.sides) if own.counts_classes or (samples and has_classes) else None
+    )

@@ -111,6 +111,12 @@ class JobSpec(Struct, frozen=True):
     tags: tuple[str, ...] = ()
     warnings: tuple[TypedWarning, ...] = ()
 
+    @property
+    def sides(self) -> tuple[str, str]:
+        """Names for the tested side and the expected one: the two files where they differ, or else the two targets."""
+        tested, expected = self.files or (self.load.target.name, self.reference and self.reference.target.name)
+        return tested, expected or "the stored data"
+
     def as_judged(self, case: Case) -> "JobSpec":
         """Returns the spec with this case's tolerances. They are `measured` wherever nothing else is given.
 

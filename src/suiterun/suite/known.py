@@ -8,7 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from suiterun import globs
-from suiterun.errors import Place, Problem
+from suiterun.errors import Place, Problem, some
 from suiterun.results.records import ANY_OPERATOR, INVARIANTS_JOB, TRACEABLE, KnownAs, KnownBug, Proof, Result
 from suiterun.results.warnings import TypedWarning, warned
 from suiterun.suite.document import Mapping, plain, text
@@ -156,11 +156,12 @@ class KnownFailures:
                 )
             if result.status == "passed" and entry.forbids_pass(result) and all(other.strict for other in entries):
                 message = (
-                    f"it passed, but {entry.place} expects {' or '.join(entry.causes)} ({entry.reason}); "
+                    f"it passed, but {entry.place} lists it as a known failure ({entry.reason}); "
                     "remove that entry, or give it `strict: false`"
                 )
                 return replace(result, status="failed", cause="unexpected-pass", message=message)
         if entries and result.red and result.cause not in ("cancelled", "unavailable"):
-            note = f"a known failure expects {' or '.join(entries[0].causes)} here ({entries[0].reason})"
+            listed = f"this job is listed as a known failure ({entries[0].reason})"
+            note = f"{listed}, but only with the cause {some(entries[0].causes, 6)}, and it now has `{result.cause}`"
             return warned(result, TypedWarning("known-failure", note))
         return result

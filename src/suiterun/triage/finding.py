@@ -14,7 +14,7 @@ from suiterun.graph.cutting import Graph
 from suiterun.results.bug_signature import conditions_in_words
 from suiterun.results.records import Cause, Finding, Result
 from suiterun.spec.space import Sizes, Space
-from suiterun.text import joined
+from suiterun.text import agreeing, joined
 from suiterun.triage.pieces import Trial
 
 
@@ -108,7 +108,7 @@ _RECURRENCES = {
     "earlier runs": "{run} fails only after {earlier} in the same session",
     "one sample": "{run} fails on its own",
     "its batch": "it fails with {run} in one batch, and with none that was tried alone",
-    "one step": "{run} fails on its own, given the reference's state",
+    "one step": "{run} fails on its own, given the right state",
     "the state": (
         "the error builds up in the state: {run} is the first that is off by more than rounding explains, "
         "its state included"
@@ -221,7 +221,8 @@ def _about_nodes(clues: Clues) -> Iterator[str]:
     culprit, labels = clues.culprit, graph.labels
 
     def named(index: int) -> str:
-        return f"{labels[index]} ({graph.nodes[index].op_type})"
+        label, operator = labels[index], graph.nodes[index].op_type
+        return label if label.startswith(f"{operator}#") else f"{label} ({operator})"
 
     if clues.misled_node is not None:
         yield f"{labels[clues.misled_node]} fails because what it is given is wrong"
@@ -249,13 +250,14 @@ def _about_nodes(clues: Clues) -> Iterator[str]:
 def _about_settings(clues: Clues) -> Iterator[str]:
     origin = clues.finding.origin
     needs = [f"it needs {conditions_in_words(origin.when)}"] if origin and origin.when else []
-    needless = [f"it does not depend on {some(dict.fromkeys(clues.needless), 8)}"] if clues.needless else []
+    idle = list(dict.fromkeys(clues.needless))
+    needless = [f"{some(idle, 8) if len(idle) > 8 else joined(idle)} {agreeing(len(idle), 'does', 'do')} not matter"]
     if origin and origin.core and len(origin.core) < len(origin.ops):
         yield f"of their operators, it needs only {joined(origin.core)}"
     if clues.narrowed_type:
         yield f"no operator is to blame: the runtime changes {clues.narrowed_type} values even when it copies them"
-    elif needs or needless:
-        yield "; ".join(needs + needless)
+    else:
+        yield from needs + needless * bool(idle)
     if settings := clues.finding.settings:
         yield f"it shows only with {_settings_in_words(settings)}"
     if clues.baseline:

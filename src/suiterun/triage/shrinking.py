@@ -70,7 +70,8 @@ class Shrinker:
                 verdict = self._fails(_without(self.smallest, place, name))
                 self.untested.discard(name)
                 if verdict:
-                    self.needless.append(name)
+                    is_attribute = any(own.name == name for own in node.attribute)
+                    self.needless.append(f"the {'attribute' if is_attribute else 'input'} `{name}`")
                 elif verdict is False:
                     self.needed[name] = value
                 else:

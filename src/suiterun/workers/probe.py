@@ -17,6 +17,7 @@ from suiterun.storage.files import File, digest_of
 from suiterun.suite.packages import is_file
 from suiterun.suite.targets import Target
 from suiterun.tensors.types import ValueType
+from suiterun.text import from_the_reason
 from suiterun.workers.cpu import processor
 from suiterun.workers.faults import Fault
 from suiterun.workers.session import RemoteSession
@@ -60,7 +61,8 @@ def probe(target: Target, slot: WorkerSlot, emit: Callable[[TargetInfo], None]) 
         runtime = check(target, slot)
     except Fault as fault:
         slot.drop_worker()
-        last_words = f": {fault.log.splitlines()[-1]}" if fault.log and fault.cause == "crash" else ""
+        lines = from_the_reason(fault.log) or fault.log.splitlines()[-1:]
+        last_words = f": {lines[0].strip()}" if lines and fault.cause == "crash" else ""
         absent = fault.lacks == "runtime" or (fault.lacks == "adapter" and device is None)
         trouble = f"{device.trouble}: " if device and device.trouble and not absent else ""
         reason = trouble + fault.message + last_words

@@ -2,7 +2,7 @@
 const script = document.currentScript;
 const filter = document.getElementById("filter");
 const matches = document.getElementById("matches");
-const MOST_LISTED = 30;
+const LISTED_AT_A_TIME = 30;
 const entries = [];  // A text and its address, for every page.
 let filesDue = null;  // Until the first search.
 let unfolded = [];
@@ -52,16 +52,24 @@ function search() {
     element("p", onThisPage || (isInText ? "It is in this page's text." : "Nothing that these pages list matches."), matches);
   }
   const list = element("ul", "", matches);
-  for (const [text, address] of found.slice(0, MOST_LISTED)) {
-    const link = element("a", text, element("li", "", list));
-    link.href = script.dataset.root + address;
-    link.onclick = () => {  // Or a job on this page would stay hidden.
-      filter.value = "";
-      setTimeout(search);
-      for (const item of document.querySelectorAll(".item")) item.hidden = false;
-    };
-  }
+  const more = element("button", "", matches);
+  more.onclick = () => {
+    for (const [text, address] of found.slice(list.children.length, list.children.length + LISTED_AT_A_TIME)) {
+      element("a", text, element("li", "", list)).href = script.dataset.root + address;
+    }
+    more.hidden = list.children.length === found.length;
+    more.textContent = `These are the first ${list.children.length}. Show more`;
+  };
+  more.onclick();
 }
+
+// Or a link could lead to something that the filter hides.
+document.addEventListener("click", (event) => {
+  if (!filter.value || !event.target.closest("a[href*='#']")) return;
+  filter.value = "";
+  for (const item of document.querySelectorAll(".item")) item.hidden = false;
+  matches.hidden = true;
+});
 
 filter.hidden = false;
 filter.addEventListener("input", () => {

@@ -16,7 +16,7 @@ from suiterun.errors import count, some
 from suiterun.redaction import masked
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import describe
-from suiterun.text import block, prose
+from suiterun.text import block, from_the_reason, prose
 from suiterun.triage.upstream.evidence import Evidence, NoScript, Versions
 from suiterun.triage.upstream.script import SCRIPT, Script
 
@@ -150,8 +150,11 @@ def _outcome(evidence: Evidence) -> Iterator[str]:
     if evidence.got:
         yield listing(evidence.got)
     yield block(_shareable(failure.message, evidence))
-    if log := _shareable(failure.log, evidence).splitlines():
-        yield from ("The end of the log:", block("\n".join(log[-_LOG_LINES:])))
+    log = _shareable(failure.log, evidence)
+    if failure.cause == "crash" and (lines := from_the_reason(log)):
+        yield from ("The log, from the line that gives the reason:", block("\n".join(lines[:_LOG_LINES])))
+    elif log and log not in failure.message:
+        yield from ("The end of the log:", block("\n".join(log.splitlines()[-_LOG_LINES:])))
 
 
 def _instructions(evidence: Evidence, script: Script | NoScript) -> Iterator[str]:
