@@ -81,11 +81,12 @@ def test_the_last_lines_say_what_the_run_covers(monkeypatch):
     progress, screen = shown(monkeypatch)
     run = replace(OLD, jobs=JOBS, targets={"cpu": cpu, "soft": soft}, warnings=(), filters=("--tag=small",))
     progress.show(Ended(run))
-    assert [" ".join(line.split()) for line in screen.getvalue().splitlines()[-9:-2]] == [
+    assert [" ".join(line.split()) for line in screen.getvalue().splitlines()[-11:-3]] == [
         "Ran: cpu (R 1, 4 jobs) on the CPU, Chip",
         "Ran: soft (R 2, 1 job) on Shader, which is not a GPU",
         "Skipped: cuda (5 jobs): no such GPU",
         "Only: --tag=small",
+        "Proved less: 1 job of doubtful passed a weak test; the warnings say why",
         "Not compared: 1 job has no reference, in bare",
         "Warnings: 1 job passed with a warning (weak)",
         "Known failures: ticket 12 (1 job)",

@@ -51,7 +51,7 @@ def test_an_added_model_that_fails_is_new_but_nothing_is_on_the_first_night(nigh
     assert run.jobs[1].since.differences == ("It had not run before",)
     assert said(run) == [
         "1 job of b on cpu ran for the first time, and failed",
-        "1 job ran for the first time, and is not red",
+        "1 job got a verdict for the first time, and is not red",
     ]
 
 
@@ -81,10 +81,10 @@ def test_known_failures_and_skips_are_not_passed_over_in_silence(night):
     [
         ("mismatch", "", "reference: none", "no reference any more"),
         ("mismatch", "", "tolerance: {atol: 0.5}", "for y went from the default to rtol 0.001, atol 0.5"),
-        ("mismatch", "tolerance: measured", "tolerance: {measured: 30}", "from measured 1 to measured 30"),
-        ("mismatch", "tolerance: measured", "", "from measured 1 to the default"),
-        ("mismatch", "tolerance: {cosine: 0.999}", "tolerance: {cosine: 0.9}", "to cosine 0.9"),
-        ("mismatch", "", "tolerance: {outputs: {y: shape}}", "to shape"),
+        ("mismatch", "tolerance: measured", "tolerance: {measured: 30}", "to 30 times what rounding explains"),
+        ("mismatch", "tolerance: measured", "", "from what rounding explains to the default"),
+        ("mismatch", "tolerance: {cosine: 0.999}", "tolerance: {cosine: 0.9}", "to cosine of at least 0.9"),
+        ("mismatch", "", "tolerance: {outputs: {y: shape}}", "to the right shape, with any values"),
         ("mismatch", "", "precision: fp16", "to the default of 0.01"),
         ("mismatch", "reference: {path: released.onnx}", "", "no longer compared with released.onnx"),
         ("mismatch", "values: [wide]", "", "`values` wide is gone"),

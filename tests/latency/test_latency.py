@@ -26,7 +26,7 @@ def timed(project, sleep, keys, *flags):
 def test_a_slow_night_fails_until_it_is_accepted(project):
     first = timed(project, 0.05, "max_slowdown: 1.5")
     assert (first["status"], first["cause"]) == ("skipped", "no-baseline") and first["benchmark"]["median_ms"] >= 50
-    assert "with speed not judged" in (page := (project.path / "reports/suite/index.html").read_text())
+    assert "speed was not judged" in (page := (project.path / "reports/suite/index.html").read_text())
     assert all(
         "keep the history outside it" in text
         for text in (page, (project.path / "reports/suite/summary.md").read_text())

@@ -327,7 +327,7 @@ def test_every_text_in_the_results_is_masked_or_known_to_be_a_name():
         name op ops node after amplified_at repro repro_command job jobs lead when simplest_type untested output cells match
         causes versions cause known gaps signal host device reference hardware measured baseline note instruction_sets
         mode mask reference_digest references data helpers provider trace last_run listed filters overrides nodes
-        core optimizer family wrong fixed regressed baselines broken better"""
+        core optimizer family wrong fixed regressed baselines broken better dates trend_dates last_seen"""
     definitions = json.loads((ROOT / "schemas/results.schema.json").read_bytes())["$defs"].values()
     fields = [(name, json.dumps(own)) for record in definitions for name, own in record["properties"].items()]
     assert {name for name, own in fields if '"string"' in own} - FREE_TEXT - set(names.split()) == set()

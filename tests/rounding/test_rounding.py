@@ -131,9 +131,11 @@ def test_a_given_tolerance_is_obeyed_and_its_failure_explained(runs):
 
 def test_every_report_shows_the_share_used(runs):
     share = runs["measured"]["layers"]["rounding"]
-    assert 0 < share < 1 and f"used {share:.3g} of the measured allowance" in runs["measured junit"]
-    assert "Of what rounding explains" in runs["measured pages"] and f"{share:.1%}" in runs["measured pages"]
-    assert "jobs within what rounding explains" in runs["measured terminal"]
+    assert (
+        0 < share < 1 and f"its error is {share * 100:.2g}% of what rounding alone can cause" in runs["measured junit"]
+    )
+    assert f"{share * 100:.2g}%" in runs["measured pages"]
+    assert "jobs had no more error than rounding alone can cause" in runs["measured terminal"]
 
 
 def pair(project, tested, right, keys="tolerance: measured"):

@@ -66,7 +66,9 @@ def test_shares_equal_scipys(total, part, share):
 def test_two_swapped_rare_classes_fail_though_the_pooled_share_passes(on_arrays):
     want = np.eye(4, dtype=np.float32)[[0] * 900 + [1] * 84 + [2] * 8 + [3] * 8].reshape(100, 10, 4)
     result = on_arrays(want[..., [0, 1, 3, 2]], want, "{agree: 0.98}")
-    assert result.samples.agree == 0.984 and "picks the class 2, the two sides agree in only 0 of 8" in result.message
+    assert (
+        result.samples.agree == 0.984 and "old.onnx picks the class 2, new.onnx agrees in only 0 of 8" in result.message
+    )
     scattered = want.copy()
     scattered[::8, 0] = np.roll(scattered[::8, 0], 1, -1)
     assert on_arrays(scattered, want, "{agree: 0.98}").cause is None

@@ -142,8 +142,8 @@ def test_agreement_is_over_the_whole_job_and_a_tie_counts_against_the_target(jud
     short = found["short"].samples
     assert (short.agree, short.accuracy, short.reference_accuracy) == (0.6, 0.6, 0.8)
     assert [(own.number, own.note) for own in short.worst[:2]] == [
-        (3, "the reference picks 1, and the target 0; the label is 1"),
-        (4, "the reference picks 1, and the target ties it; the label is 0"),
+        (3, "same.onnx picks 1, and shifted.onnx picks 0; the label is 1"),
+        (4, "same.onnx picks 1, and shifted.onnx ties it with another; the label is 0"),
     ]
     assert "means little over so few samples" in found["enough"].warnings[0]
     assert "5 of 5 samples are beyond the fixed default tolerance" in found["by-values"].message

@@ -58,7 +58,7 @@ def test_a_fault_in_one_of_200_nodes_from_one_size_up(project):
     )
     assert found["summary"].startswith("Fails from batch=23; 22 passes. The first wrong node is n137 (Add).")
     assert replayed(project, outcome) == (["Add"], ["mismatch"])
-    assert outcome.junit.find(".//failure").text.startswith(found["summary"])
+    assert outcome.junit.find(".//failure").text.splitlines()[1] == found["summary"]
     assert f"[[ATTACHMENT|{outcome.folder / found['repro']}.zip]]" in outcome.junit.find(".//system-out").text
     assert found["summary"] in outcome.out and found["summary"] in (outcome.folder / "index.html").read_text()
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import re
 from typing import Any
 
+#: How runtimes report that another process has a GPU which is in exclusive mode.
+GPU_IS_TAKEN = re.compile(r"busy or unavailable|cudaErrorDevicesUnavailable|(CUDA failure|cudaError|CUDA Error:) 46\b")
 _MAJOR_CAPABILITY = 75  # Its number among the driver's attributes of a device.
 _FIRST_WITH_BF16 = 8
 _MOST_PROCESSES = 256

@@ -15,6 +15,7 @@ from suiterun.text import duration, first_line, shortened
 
 _MOST_LISTED = 20
 _WORST_SAMPLES = 5
+_NEUTRAL_LABELS = ("Ran", "Checked", "Changed", "Note", "With")
 _ONLY_CASES = ("default", INVARIANTS_JOB)
 
 
@@ -57,9 +58,8 @@ def summarize(run: Run) -> None:
     _latencies(run)
     _rounding(run)
     _warnings(run)
-    _labelled([("Changed", _in_one_line(item)) for item in news(run)] + [line[:2] for line in coverage(run)])
-    if problems := overview.problems(run, groups):
-        say(problems, "red")
+    lines = [("Changed", _in_one_line(item)) for item in news(run)] + [line[:2] for line in coverage(run)]
+    _labelled([*lines, ("Found", problems)] if (problems := overview.problems(run, groups)) else lines)
     say(f"{run.suite}: {overview.totals(run)}, in {duration(run.seconds)}", "green" if run.green else "red")
     say(f"reports: {run.folder}/index.html, junit.xml, results.json, summary.md")
 
@@ -80,10 +80,8 @@ def _in_one_line(item: News) -> str:
 def _labelled(lines: list[tuple[str, str]]) -> None:
     width = max(len(label) for label, _ in lines) + 1
     for label, text in lines:
-        say(
-            f"{label + ':':<{width}} {text}",
-            None if label in ("Ran", "Checked", "Changed", "Note", "With") else "yellow",
-        )
+        colour = "red" if label == "Found" else None if label in _NEUTRAL_LABELS else "yellow"
+        say(f"{label + ':':<{width}} {text}", colour)
 
 
 def _latencies(run: Run) -> None:

@@ -125,7 +125,7 @@ class Pairs:
             second = self._step(
                 feeds | _taken(feeds, others, [*range(shown), *[0] * (length - shown)]), "other padding"
             )
-            words = f"the answer changes when the positions that {name} hides do"
+            words = f"the answer depends on the positions that {name} hides"
         first = self._step(padded, f"{shown} positions, padded to {length}")
         return Pair("padding", words, first, second, kind, self._axes[name][-1], length, slice(shown), rows)
 

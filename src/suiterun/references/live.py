@@ -1,6 +1,6 @@
 """The reference of a streamed job. It computes each draw in a worker of its own, while the target does."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from suiterun.checks.check import Check, Outcome, Retries, run_checks
 from suiterun.checks.feeds import GivenFeeds, Step
@@ -43,6 +43,8 @@ class LiveReference(Oracle):
 
     def prepare(self, draw: int, step: Step) -> None:
         self._pending = self._thread.submit(self.outputs_for, step.as_reference())
+        if self._slot.takes_turns(self.load.target, self._spec.load.target):
+            wait([self._pending])
 
     def expected(self, draw: int) -> Values:
         assert self._pending

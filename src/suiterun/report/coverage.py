@@ -15,10 +15,10 @@ from suiterun.text import agreeing, first_line, joined
 
 _MOST_TARGETS, _MOST_REASONS = 12, 5
 _CHECKS = {
-    INVARIANTS_JOB: "answers stay the same in any batch, padding or cache (the invariants)",
-    CONVERSION_JOB: "the converted file is the same network as its source",
-    "interface": "the new file takes and gives what the previous one did",
-    "structure": "the graph has the structure that the suite asks for",
+    INVARIANTS_JOB: "that an answer does not depend on its batch, padding or cache",
+    CONVERSION_JOB: "that the converted file is the same network as its source",
+    "interface": "that the new file takes and gives what the previous one did",
+    "structure": "that the graph has the structure that the suite asks for",
 }
 
 
@@ -115,11 +115,9 @@ def _also_checked(run: Run) -> Iterator[Line]:
     for case, jobs in by_case.items():
         failing = [job for job in jobs if job.cause]
         doubtful = [job for job in jobs if {"rounding", "weak"} & {*job.warning_kinds}]
-        outcome = f"that fails for {models_of(failing)}" if failing else "none fails"
-        outcome += f", but see the warnings on {models_of(doubtful)}" if doubtful and not failing else ""
-        yield Line(
-            "Checked", f"in {count(len({job.model for job in jobs}), 'model')}, whether {_CHECKS[case]}; {outcome}"
-        )
+        but = f"; see the warnings on {models_of(doubtful)}" if doubtful else ""
+        but = f"; this fails for {models_of(failing)}" if failing else but
+        yield Line("Checked", f"{_CHECKS[case]} ({count(len({job.model for job in jobs}), 'model')}){but}")
 
 
 def _proved_less(run: Run) -> Iterator[Line]:

@@ -15,7 +15,7 @@ _NOUNS: dict[Cause | None, str] = {
     "fallback": "fallback",
     "unexpected-pass": "outdated known failure",
     "warning": "forbidden warning",
-    "unsupported": "unsupported model",
+    "unsupported": "unsupported feature",
     "load": "failed load",
     "run": "failed run",
     "crash": "crash",

@@ -23,13 +23,16 @@ def unpack(archive: str, folder: Path, zipped: bool) -> None:
         with zipfile.ZipFile(archive) as bundle:
             _check_members([(member.filename, member.file_size) for member in bundle.infolist()])
             bundle.extractall(folder)
-    elif not hasattr(tarfile, "data_filter"):
-        raise ValueError("unpacking a tar archive safely needs Python 3.11.4 or later")
     else:
         with tarfile.open(archive) as tar:
             _check_members([(member.name, member.size) for member in tar])
             _check_end(tar)
-            tar.extractall(folder, filter="data")
+            if hasattr(tarfile, "data_filter"):
+                tar.extraction_filter = tarfile.data_filter
+            elif not all(member.isfile() or member.isdir() for member in tar):
+                raise ValueError("this tar archive holds links, and unpacking those safely needs Python 3.11.4")
+            for member in tar:
+                tar.extract(member, folder, set_attrs=False)
 
 
 def _check_members(members: list[tuple[str, int]]) -> None:

@@ -9,7 +9,7 @@ from suiterun.spec.loading import LoadSpec, Ranges
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import ValueType, cast_floats
 
-_LONGEST_SHAPE_INPUT = 64  # TensorRT's own limit.
+_LONGEST_SHAPE_INPUT = 64  # No runtime takes a longer tensor for a shape.
 
 
 def cast_for(load: LoadSpec, feeds: Values) -> Values:

@@ -1,6 +1,5 @@
 """One model on one target, as seen from outside the worker. It loads when it must, and again after a fault."""
 
-import re
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from suiterun.backends.api import Runtime
+from suiterun.backends.nvidia import GPU_IS_TAKEN
 from suiterun.backends.registry import BUILT_IN
 from suiterun.graph.weight_copies import loadable_path
 from suiterun.redaction import keep_secret
@@ -22,8 +22,6 @@ from suiterun.workers.offload import Placement, offload_problem
 from suiterun.workers.requests import cast_for, load_request, shapes_of
 from suiterun.workers.slot import WorkerSlot
 from suiterun.workers.worker import Ticket, Worker
-
-_GPU_IS_TAKEN = re.compile(r"busy or unavailable|cudaErrorDevicesUnavailable|(CUDA failure|cudaError|CUDA Error:) 46\b")
 
 
 class Timing(NamedTuple):
@@ -294,6 +292,6 @@ class RemoteSession:
             fault.lacks in ("unsupported", "carrier") or means_unsupported(str(fault), self.spec)
         ):
             fault.cause = "unsupported"
-        if _GPU_IS_TAKEN.search(fault.message):
+        if GPU_IS_TAKEN.search(fault.message):
             fault.message += "; another process has this GPU, which may be in exclusive mode (`nvidia-smi -q` says)"
         return fault
