@@ -91,7 +91,7 @@ class Graph:
         return piece
 
     def _inner_output(self, name: str, values: list[Any]) -> onnx.ValueInfoProto:
-        """Declares an inner tensor by its values, or else by ONNX's inference. Some runtimes refuse one with no type."""
+        """Declares an inner tensor by its values, or by ONNX's inference. A runtime may refuse one with no type."""
         kind = None if values else self._inferred_types.get(name)
         if not (kind and kind.dtype) or kind.wrappers:
             return value_info_for(name, values, sized=False)
