@@ -67,6 +67,7 @@ class LoadRequest:
     # For TensorRT: the shapes of the inputs that come first, and the values of those that may give a shape.
     first_shapes: dict[str, list[int]] = field(default_factory=dict)
     first_values: dict[str, list[int]] = field(default_factory=dict)
+    saves_memory: bool = False  # The runs only measure rounding, so the runtime need not behave as it does for users.
 
 
 class Session(ABC):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import functools
 import os
@@ -36,6 +37,7 @@ from suiterun.tensors.raw import Values
 Reply = tuple[dict[str, Any], Values]
 #: Printed before a request that was sent behind others, so that each gets its own part of the log.
 LOG_MARK = b"\0suiterun %d\0"
+_LARGE_FILE = 32 << 20
 # The others take effect in suiterun itself.
 _PLUGINS_OWN = ("provider", "device", "precision", "optimization", "session", "libraries")
 
@@ -73,6 +75,8 @@ class Server:
             fields[side] = {name: Signature(*own) for name, own in fields[side].items()}
         self.session = session = self.backends[request["backend"]].load(LoadRequest(**fields))
         self.session_target = self.targets[request["backend"]]
+        if os.path.getsize(fields["path"]) > _LARGE_FILE:
+            _return_free_memory()
         reply: dict[str, Any] = {"warnings": list(session.warnings)}
         if session.tied_to:
             reply["tied_to"] = list(session.tied_to)
@@ -82,6 +86,10 @@ class Server:
                 reply["provider"] = session.provider
                 reply["left"] = [node for node in session.placement if node[0] != session.provider]
         return reply, {}
+
+    def unload(self, _: dict[str, Any], __: Values) -> Reply:
+        self.watch = self.session = None
+        return {}, {}
 
     def run(self, request: dict[str, Any], feeds: Values) -> Reply:
         assert self.session
@@ -167,6 +175,12 @@ class Server:
 @functools.lru_cache(maxsize=16)  # The device is idle while this is made.
 def _buffer_note(size: int, keeps_buffer: bool) -> list[bytes | memoryview]:
     return wire.encode({"in_buffer": size, "keeps_buffer": keeps_buffer})
+
+
+def _return_free_memory() -> None:
+    """Gives the system back what a runtime has freed while it loaded, which glibc would keep."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _mark_log(request: int) -> None:

@@ -59,6 +59,15 @@ def external_place(tensor: onnx.TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
 
+def point_at(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    """Makes a tensor external, with its values at this place."""
+    tensor.ClearField("raw_data")
+    tensor.ClearField("external_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
 def external_blocks(tensor: onnx.TensorProto, folder: str) -> Iterator[bytes]:
     place = external_place(tensor)
     with open(os.path.join(folder, place["location"]), "rb") as stream:

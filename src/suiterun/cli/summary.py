@@ -58,8 +58,8 @@ def summarize(run: Run) -> None:
     _latencies(run)
     _rounding(run)
     _warnings(run)
-    lines = [("Changed", _in_one_line(item)) for item in news(run)] + [line[:2] for line in coverage(run)]
-    _labelled([*lines, ("Found", problems)] if (problems := overview.problems(run, groups)) else lines)
+    facts = [("Changed", _in_one_line(item)) for item in news(run)] + [line[:2] for line in coverage(run)]
+    _labelled([*facts, ("Found", problems)] if (problems := overview.problems(run, groups)) else facts)
     say(f"{run.suite}: {overview.totals(run)}, in {duration(run.seconds)}", "green" if run.green else "red")
     say(f"reports: {run.folder}/index.html, junit.xml, results.json, summary.md")
 

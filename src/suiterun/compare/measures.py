@@ -1,6 +1,7 @@
 """Measures how far one tensor is from another. It works in chunks, so memory does not grow with the tensors."""
 
 import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -123,12 +124,23 @@ def _surely_within(actual: Array, expected: Array, rtol: float, atol: float) -> 
     return found
 
 
+def _if_all_finite(actual: Array, expected: Array) -> Elements | None:
+    """Finds only the largest error, for a comparison that has no limit. Returns None if a value is not finite."""
+    found = Elements()
+    for _, _, got, want in chunks(None, actual, expected):
+        errors = got - want
+        if not math.isfinite(largest := max(float(errors.max()), -float(errors.min()))):
+            return None
+        found.largest_error = max(found.largest_error, largest)
+    return found
+
+
 def elements(actual: Array, expected: Array, rtol: float, atol: float, shown: Array | None) -> Elements:
-    is_usual = (
-        actual.dtype == expected.dtype == np.float32 and shown is None and 1e-9 < rtol < 1 and 1e-20 < atol < 1e20
-    )
-    if is_usual and expected.size > CHUNK and (passed := _surely_within(actual, expected, rtol, atol)):
-        return passed
+    if actual.dtype == expected.dtype == np.float32 and shown is None and expected.size > CHUNK:
+        if atol == sys.float_info.max and (passed := _if_all_finite(actual, expected)):
+            return passed
+        if 1e-9 < rtol < 1 and 1e-20 < atol < 1e20 and (passed := _surely_within(actual, expected, rtol, atol)):
+            return passed
     found = Elements()
     worst = (0.0, 0.0)
     bins = np.zeros(len(HISTOGRAM_EDGES) + 1, np.int64)

@@ -16,7 +16,7 @@ from suiterun.graph.facts import Model
 from suiterun.graph.nodes import node_label
 from suiterun.graph.opening import open_model, outline_of
 from suiterun.graph.outline import flattened
-from suiterun.graph.reading import load_graph
+from suiterun.graph.reading import load_graph, load_lazily
 from suiterun.graph.weight_copies import DerivedModels
 from suiterun.rounding.traits import SMALL
 from suiterun.rounding.variants import move_out
@@ -36,18 +36,20 @@ def undo(model: Model, source: Model | None, files: DerivedModels, cache: Cache)
 
     With no `source`, the weights keep the values that they stand for. The result has one file of weights.
     """
-    proto, folder = flattened(load_graph(model.file.path)), os.path.dirname(model.file.path)
+    proto, folder = flattened(load_lazily(model.file.path)), os.path.dirname(model.file.path)
     sources = (
-        SourceWeights(flattened(load_graph(source.file.path)), os.path.dirname(source.file.path)) if source else None
+        SourceWeights(flattened(load_lazily(source.file.path)), os.path.dirname(source.file.path)) if source else None
     )
     with open(files.folder / ("undone.weights" if source else "source.weights"), "xb") as stream:
         restorer = Restorer(sources, stream)
         ranges = _rewrite(proto, folder, restorer).ranges
         for tensor in all_tensors(proto):
-            if external_place(tensor).get("location") != os.path.basename(stream.name):
+            if external_place(tensor).get("location") == os.path.basename(stream.name):
+                continue
+            if math.prod(tensor.dims) > SMALL and tensor.data_type != onnx.TensorProto.STRING:
+                move_out(tensor, stream, folder)
+            else:
                 embed(tensor, folder)
-                if math.prod(tensor.dims) > SMALL and tensor.data_type != onnx.TensorProto.STRING:
-                    move_out(tensor, stream)
     cache.contents.confirm([*model.file.paths(), *(source.file.paths() if source else ())])
     return Undone(open_model(files.save(proto.SerializeToString()), cache), restorer, ranges)
 

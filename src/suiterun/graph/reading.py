@@ -13,7 +13,7 @@ import onnx
 import xxhash
 from google.protobuf.message import DecodeError
 
-from suiterun.backends.weights import all_nodes, all_tensors, external_place, subgraphs
+from suiterun.backends.weights import all_nodes, all_tensors, external_place, point_at, subgraphs
 from suiterun.errors import InputError
 from suiterun.graph.facts import Facts
 from suiterun.graph.nodes import attribute, attributes, constant_of
@@ -49,6 +49,19 @@ def parse_text(path: str) -> onnx.ModelProto:
 
 def load_graph(path: str) -> onnx.ModelProto:
     return onnx.load(path, format="protobuf", load_external_data=False)
+
+
+def load_lazily(path: str) -> onnx.ModelProto:
+    """Loads a model without its large weights. They become external tensors whose file is the model's own."""
+    name, mark = os.path.basename(path), os.urandom(16)
+    if not name.isprintable():  # A graph can name only a file whose name is text.
+        return load_graph(path)
+    model = onnx.ModelProto.FromString(skim(path, lambda offset, length: mark + b"%d %d" % (offset, length)))
+    for tensor in model.graph.initializer:
+        if tensor.raw_data.startswith(mark):
+            offset, length = map(int, tensor.raw_data.removeprefix(mark).split())
+            point_at(tensor, name, offset, length)
+    return model
 
 
 def read_facts(path: str, source: str) -> tuple[Facts, onnx.ModelProto]:

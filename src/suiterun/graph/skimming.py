@@ -1,6 +1,7 @@
 """Reads a model file without its weights, which protobuf would copy twice to give its graph."""
 
 import os
+from collections.abc import Callable
 from typing import BinaryIO
 
 WORTH_SKIMMING = 1 << 20  # Bytes. A smaller file is parsed sooner than its fields are stepped over.
@@ -8,16 +9,20 @@ _TO_WEIGHTS = (7, 5, 9)  # The field numbers of a model's graph, of its initiali
 _LARGE = 4096  # Bytes. A tensor that may give axes or sizes has fewer.
 _NUMBER, _SIZED = 0, 2  # Protobuf's wire types.
 _LONGEST_NUMBER = 10
+_StandIn = Callable[[int, int], bytes]
 
 
-def skim(path: str) -> bytes:
-    """The file's bytes, less the raw data of the main graph's large initializers. Damage is left for the parser."""
+def skim(path: str, stand_in: _StandIn = lambda _offset, _length: b"") -> bytes:
+    """The file's bytes, less the raw data of the main graph's large initializers. Damage is left for the parser.
+
+    `stand_in` is told where such data lies in the file, and gives the bytes that take its place.
+    """
     with open(path, "rb") as stream:
         size = os.fstat(stream.fileno()).st_size
-        return _thinned(stream, size, _TO_WEIGHTS) if size > WORTH_SKIMMING else stream.read()
+        return _thinned(stream, size, _TO_WEIGHTS, stand_in) if size > WORTH_SKIMMING else stream.read()
 
 
-def _thinned(stream: BinaryIO, end: int, way: tuple[int, ...]) -> bytes:
+def _thinned(stream: BinaryIO, end: int, way: tuple[int, ...], stand_in: _StandIn) -> bytes:
     """The message from here to `end`."""
     parts, kept_from = list[bytes](), stream.tell()
     while (field_start := stream.tell()) < end:
@@ -29,7 +34,7 @@ def _thinned(stream: BinaryIO, end: int, way: tuple[int, ...]) -> bytes:
         if (field_end := stream.tell() + size) > end:
             break
         if key >> 3 == way[0] and size > _LARGE:
-            inner = _thinned(stream, field_end, way[1:]) if way[1:] else b""
+            inner = _thinned(stream, field_end, way[1:], stand_in) if way[1:] else stand_in(stream.tell(), size)
             parts += _between(stream, kept_from, field_start), _as_bytes(key), _as_bytes(len(inner)), inner
             kept_from = field_end
         stream.seek(field_end)

@@ -69,7 +69,7 @@ class BatchChecks:
         self.references = ReferenceReader(work.references, slot.cache)
         if self.references.has_stand_in:
             rounding = replace(rounding, gives_expected=False)
-        self.measurer = Measurer(rounding, spec.load, slot, runs_once=self.runs_once)
+        self.measurer = Measurer(rounding, spec.load, slot, None, self.runs_once, work.references.measurements)
         self.other_targets = OtherTargets(slot, spec.load.target if self.runs_once else None)
         self.coverage = Coverage(spec, self.other_targets, slot.cache)
         self.live = LiveReference(spec, slot) if spec.reference and spec.inputs.is_streamed else None

@@ -19,6 +19,7 @@ from suiterun.graph.baked_batch import baked_batch_in
 from suiterun.graph.facts import Facts
 from suiterun.graph.opening import complaint_about
 from suiterun.inputs.feeds import advice_on
+from suiterun.references.measuring_ahead import Ahead, measure_ahead
 from suiterun.references.store import Expected, References, ReferenceWriter
 from suiterun.spec.inputs import InputSpec
 from suiterun.spec.job import ALWAYS_RETRIED, Case
@@ -47,11 +48,16 @@ class ReferenceWork(Struct, frozen=True):
     retries: int = 0
     stand_in: Target | None = None
     part: int = 0  # Which cut of a long sweep.
+    ahead: tuple[Ahead, ...] = ()
 
 
 def compute_references(work: ReferenceWork, slot: WorkerSlot, emit: Callable[[References], None]) -> None:
     store = ReferenceWriter(slot.cache, digest_of("pack", key_prefix(work.load, work.runtime), work.label, work.part))
-    emit(store.close({expected.case: expected for expected in _expected(work, slot, store)}))
+    references = store.close({expected.case: expected for expected in _expected(work, slot, store)})
+    if due := [own for own in work.ahead if own.is_worthwhile(references, store.seconds)]:
+        found = measure_ahead(due, work.load, work.inputs, work.cases, references, slot)
+        references = replace(references, measurements=found)
+    emit(references)
 
 
 def _expected(work: ReferenceWork, slot: WorkerSlot, store: ReferenceWriter) -> Iterator[Expected]:
@@ -109,6 +115,7 @@ class _Computation:
         else:
             yield from self._plain(work.cases, runner)
         self.session.give_up_ahead()
+        self.session.unload()
 
     def _plain(self, cases: Sequence[Case], runner: Runner) -> Iterator[tuple[Expected, Fault | None]]:
         work, entries, ready = self.work, {}, []

@@ -43,6 +43,7 @@ class References(Struct, frozen=True):
     entries: dict[str, File] = {}  # By key.
     pack: str = ""  # Its name in the cache.
     problem: str = ""  # Why there is no index.
+    measurements: dict[str, File] = {}  # Of rounding, as far as it was measured ahead.
 
 
 class _Index(Struct):
@@ -58,6 +59,7 @@ class ReferenceWriter:
         self._packed: dict[str, bytes] = {}
         self._entries: dict[str, File] = {}
         self._room = _PACK_BYTES
+        self.seconds = 0.0  # That the runs of the new outputs took.
 
     def has(self, key: str) -> bool:
         if content := self._packed.get(key) or self._earlier.get(key):
@@ -69,7 +71,7 @@ class ReferenceWriter:
         return True
 
     def put(self, key: str, parts: list[bytes | memoryview], seconds: float) -> None:
-        size = sum(map(len, parts))
+        size, self.seconds = sum(map(len, parts)), self.seconds + seconds
         if size < min(_SMALL_BYTES, self._room) and seconds < _QUICK_SECONDS:
             self._packed[key], self._room = b"".join(parts), self._room - size
         else:

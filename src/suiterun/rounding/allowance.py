@@ -16,6 +16,7 @@ _OWN = 2.0  # Times a value's own largest move...
 _POOLED = 2.0  # ...and times that of values like it, since its own few may be small by chance.
 _WHOLE_OUTPUT = 3.0  # How much nearer the root mean square of many errors must be than the worst of them.
 _SIZE_OF_ZEROS = 1e-5  # So that any allowance around them but the least is wide.
+_LEAST_SQUARED = 1e-15  # The squares of smaller values may underflow in float32.
 _ELSEWHERE = 2  # Times the bounds of its like, for a value that moved where no nudge moved it.
 _MOSTLY_STEADY = 0.05  # Whole numbers of which more move are no longer told by the values that they took.
 
@@ -88,11 +89,42 @@ class Moves:
         return Allowance(bounds)
 
 
+def last_digits(tensor: Array) -> Allowance:
+    """Returns the part of an allowance that a tensor of floats has whatever is measured."""
+    bounds = np.asarray(np.abs(tensor))
+    bounds *= nudge_of(name_of(tensor.dtype), "fp32")
+    bounds += _underflow(tensor.dtype, through_fp16=False)
+    return Allowance(bounds)
+
+
 def _underflow(dtype: np.dtype[Any], through_fp16: bool) -> float:
     """Returns the error near zero. A GPU flushes fp32 below its normal range, and fp16 has coarse steps there."""
     if through_fp16 or dtype == np.float16:
         return float(np.finfo(np.float16).smallest_subnormal)
     return float(ml_dtypes.finfo(np.float64 if dtype == np.float64 else np.float32).tiny)  # type: ignore[no-untyped-call]
+
+
+def _together(usual_share: float, values: int) -> float:
+    """Returns the share of their allowance that so many errors use as a whole, from their root mean square."""
+    return usual_share * min(_WHOLE_OUTPUT, 1 + math.log2(max(values, 1)) / 4)
+
+
+def brief_excess(got: Array, want: Array, allowance: Allowance, times: float) -> Excess | None:
+    """Finds only the share and the width, in a tenth of the time. Returns None unless all is finite float32."""
+    if not (got.dtype == want.dtype == allowance.bounds.dtype == np.float32 and want.size):
+        return None
+    worst, squares = 0.0, np.zeros(3)  # Of the shares, the bounds and the expected values.
+    with np.errstate(all="ignore"):
+        for _, _, ours, theirs, allowed in chunks(None, got, want, allowance.bounds):
+            shares = np.abs(ours - theirs)
+            shares /= allowed
+            worst = max(worst, float(shares.max()))
+            squares += [np.dot(part, part) for part in (shares, allowed, theirs)]
+    usual_share, usual_bound, usual_size = np.sqrt(squares / want.size).tolist()
+    if not math.isfinite(usual_share + usual_bound + usual_size) or usual_bound < _LEAST_SQUARED:
+        return None
+    share = max(worst, _together(usual_share, want.size)) / times
+    return Excess(share, width=usual_bound / (usual_size or _SIZE_OF_ZEROS))
 
 
 def excess(got: Array, want: Array, allowance: Allowance, shown: Array | None, times: float = 1) -> Excess:
@@ -126,7 +158,7 @@ def excess(got: Array, want: Array, allowance: Allowance, shown: Array | None, t
             by_likeness.add(*parts[1:])
         usual_share, usual_error, usual_bound, usual_size = np.sqrt(squares / max(counted, 1)).tolist()
         gross = by_likeness.gross() if excused is None else None
-    together = usual_share * min(_WHOLE_OUTPUT, 1 + math.log2(max(counted, 1)) / 4)
+    together = _together(usual_share, counted)
     return Excess(
         share=max(worst, together),
         wrong=wrong,

@@ -4,6 +4,7 @@ The outputs that a user would get are always held to what the whole graph explai
 pieces, each fed the reference's values, so that one flipped step cannot spread. That can only tighten the verdict.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -19,7 +20,8 @@ from suiterun.compare.positions import same_bits
 from suiterun.compare.tolerance import Tolerance
 from suiterun.errors import InputError, count, some
 from suiterun.results.warnings import TypedWarning
-from suiterun.rounding.measurer import CannotMeasure, CutGraph, Measurement, Measurer
+from suiterun.rounding.measurer import CannotMeasure, CutGraph, Measurement, Measurer, without_runs
+from suiterun.rounding.precision import NUDGES
 from suiterun.rounding.readings import WIDE, AllowanceReader, ProvesNothing, Readings, shapes_in, zeros_like
 from suiterun.tensors.rankings import in_usual_order
 from suiterun.tensors.raw import Values
@@ -27,6 +29,8 @@ from suiterun.tensors.raw import Values
 _FP32_DEFAULT = Tolerance().base
 _ANOTHER_TENSOR = 30  # Times the allowance.
 _RECUTS = 2
+_FAR_INSIDE, _WORTH_ANOTHER_DRAW = 0.8, 3  # Shares of the allowance that has been measured so far.
+_NARROW = WIDE / 100  # More draws do not widen a smooth graph's allowance from this to WIDE.
 
 
 class WithinRounding(NamedTuple):
@@ -95,10 +99,12 @@ class Weighing:
         ]
         if retyped and not self.is_asked and self.measurer.precision == "fp32":
             raise CannotMeasure(f"the two files give {some(retyped)} in different types, and no `precision` is given")
+        if not retyped and (share := self._share_at_first_sight()) is not None:
+            return self.passed(Readings(), share)
         measurement, whole = self._whole(self.names)
         if unexplained := whole.unexplained(measurement):
             return self.failed(unexplained)
-        is_wide, needs_excuse = whole.width > WIDE, self._is_beyond_default()
+        is_wide, needs_excuse = whole.width > WIDE, self._is_beyond_default
         self._require_proof(measurement, whole, try_other_inputs=is_wide or needs_excuse)
         # One coarse step must not loosen the finer arithmetic around it.
         has_coarse_step = measurement.mixes_widths or (measurement.can_jump and whole.width > _FP32_DEFAULT)
@@ -114,6 +120,29 @@ class Weighing:
                 raise ProvesNothing(f"what rounding explains here is too wide to excuse it, and {error}") from None
             return self.passed(whole, whole.share)
 
+    def _share_at_first_sight(self) -> float | None:
+        """Returns the share that the error uses of a part of its allowance, if it is far enough inside a narrow part.
+
+        The parts are tried from the cheapest on: the last digits, one draw, and two.
+        """
+        if self._is_beyond_default:
+            return None
+        is_tiny = not self.is_asked and self.measurer.precision == "fp32" and self.found.error <= NUDGES["fp32"]
+        if is_tiny and (share := self._share_of(without_runs(self.expected, self.names))) <= _FAR_INSIDE:
+            return share
+        first = self.measurer.one_draw(self.answer.step, self.expected, 0)
+        if _FAR_INSIDE < (share := self._share_of(first)) < _WORTH_ANOTHER_DRAW:
+            second = self.measurer.one_draw(self.answer.step, self.expected, 1)
+            share = self._share_of(first and second and first.widened_by(second))
+        return share if share <= _FAR_INSIDE else None
+
+    def _share_of(self, part: Measurement | None) -> float:
+        if part is None:
+            return math.inf
+        readings = self.reader._replace(is_brief=True).read(part, self.answer.outputs, self.expected, self.names)
+        return readings.share if readings.width <= _NARROW else math.inf
+
+    @functools.cached_property
     def _is_beyond_default(self) -> bool:
         return bool(self.reader.beyond_default(self.answer.outputs, self.expected, self.names))
 
@@ -154,7 +183,7 @@ class Weighing:
             message="; ".join(filter(None, [*sizes[:1], how])),
             margin=self._margin(share),
             rounding=as_margin(share),
-            excused=self.verdict.excused or (not self.is_asked and self._is_beyond_default()),
+            excused=self.verdict.excused or (not self.is_asked and self._is_beyond_default),
             warnings=(*self.verdict.warnings, *(TypedWarning("weak", words.format(name)) for name in list(gross)[:3])),
         )
 

@@ -1,7 +1,8 @@
 """Measures what rounding explains, by running a nudged copy of the reference's graph beside the job's worker."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
@@ -14,11 +15,12 @@ from suiterun.compare.measures import tensors_in
 from suiterun.compare.outputs import compare
 from suiterun.errors import InputError
 from suiterun.graph.facts import Model
-from suiterun.rounding.allowance import Allowance, Moves, stays_finite
+from suiterun.rounding.allowance import Allowance, Moves, last_digits, stays_finite
 from suiterun.rounding.precision import PATTERN_INPUT, PATTERN_LENGTH
 from suiterun.spec.job import RoundingSpec
 from suiterun.spec.loading import LoadSpec
-from suiterun.storage.files import digest_of, digest_of_bytes, own_build
+from suiterun.storage.cache_entries import read_file
+from suiterun.storage.files import File, digest_of, digest_of_bytes, own_build
 from suiterun.suite.targets import Target
 from suiterun.tensors import wire
 from suiterun.tensors.rankings import Ranking
@@ -34,9 +36,11 @@ if TYPE_CHECKING:
 
 _SMOOTH_DRAWS = 3
 _PAIRED_DRAWS = 4  # Two pairs with opposite signs, so that a near-tie flips in one of each.
+_EVERY_DRAW = slice(None)
 _CLOSER = 4  # Times the draws, before a verdict that more of them might change.
 NO_NUDGES = np.zeros(PATTERN_LENGTH)
 _SLOWER = 3  # Times the job's own limits, for a nudged graph.
+_Entry = tuple[dict[str, Any], Values]  # A measurement as the cache holds it.
 
 
 class CannotMeasure(Exception):
@@ -49,6 +53,17 @@ class Measurement(NamedTuple):
     rankings: tuple[Ranking, ...]
     can_jump: bool
     mixes_widths: bool
+
+    def widened_by(self, other: "Measurement") -> "Measurement":
+        """Returns this measurement with the larger bound of the two for each value."""
+        allowances = {
+            name: [
+                own._replace(bounds=np.maximum(own.bounds, more.bounds))
+                for own, more in zip(tensors, other.allowances[name], strict=True)
+            ]
+            for name, tensors in self.allowances.items()
+        }
+        return self._replace(allowances=allowances)
 
 
 class CutGraph(NamedTuple):
@@ -68,16 +83,21 @@ class Measurer:
         slot: WorkerSlot,
         deadline: float | None = None,
         runs_once: bool = False,
+        made_ahead: Mapping[str, File] | None = None,
     ) -> None:
         """Pass `runs_once` if the job's worker is done with its model by the time that an answer is judged."""
+        self._made_ahead = dict(made_ahead or {})
         self.precision, self._runs_once = spec.precision, runs_once
         self._spec, self._tested, self._slot, self._deadline = spec, tested, slot, deadline
         self._runtimes = list(spec.runtimes)  # Less those that could not load it.
         self._failure = ""
+        self._stored: dict[str, File] | None = None  # While it measures `ahead`: the entries so far.
         self._variants: dict[str, Variants] = {}
         self._sessions: dict[tuple[str, str], RemoteSession] = {}
 
     def close(self) -> None:
+        for session in self._sessions.values():
+            session.unload()
         for variants in self._variants.values():
             variants.close()
 
@@ -89,6 +109,34 @@ class Measurer:
         reusable = expected if self._spec.gives_expected else None
         compute = functools.partial(self._measure, step, {}, reusable, closer)
         return _decoded(self._cached(("whole", closer), [step.feeds, expected], compute))
+
+    def one_draw(self, step: Step, expected: Values, number: int) -> Measurement | None:
+        """Returns what one draw of the whole measurement allows by itself, or None if the graph has coarse steps."""
+
+        def compute() -> _Entry:
+            if any(self._nudged(step, {}).steps):
+                return {}, {}
+            reusable = expected if self._spec.gives_expected else None
+            return self._measure(step, {}, reusable, only=slice(number, number + 1))
+
+        if self.precision != "fp32":
+            return None
+        entry = self._cached(("draw", number), [step.feeds, expected], compute)
+        return _decoded(entry) if entry[0] else None
+
+    def ahead(self, draws: Iterable[tuple[Step, Values]]) -> dict[str, File]:
+        """Makes the measurement that a judge asks for first, of each step and its expected outputs.
+
+        The result is for another measurer's `made_ahead`. That one meets any trouble again, and reports it.
+        """
+        self._stored = {}
+        with suppress(CannotMeasure, InputError):
+            for step, expected in draws:
+                if not self.one_draw(step, expected, 0):
+                    self.whole(step, expected, closer=False)
+                if not self._is_on_first_runtime:
+                    break
+        return self._stored
 
     def of_inputs(self, step: Step, closer: bool) -> Measurement:
         """Returns the measurement of inputs for which the reference has given no outputs."""
@@ -124,7 +172,7 @@ class Measurer:
     def outputs(self, step: Step) -> Values:
         """Returns the reference's outputs for other inputs."""
 
-        def compute() -> tuple[dict[str, Any], Values]:
+        def compute() -> _Entry:
             return {}, self._on_reference(self._nudged(step, {}).model, _with_pattern(step, NO_NUDGES))
 
         return self._cached(("outputs",), [step.feeds], compute)[1]
@@ -132,7 +180,7 @@ class Measurer:
     def pieces(self, step: Step, closed: Collection[str]) -> CutGraph:
         """Cuts the graph wherever both files have the tensor, except at the tensors that are `closed`."""
 
-        def compute() -> tuple[dict[str, Any], Values]:
+        def compute() -> _Entry:
             model, names = self._variants_of(self._model).exposing_cut_points(step.feeds, self._spec.precision)
             values = self._on_reference(model, step) if names else {}
             return {}, {name: values[name] for name in names}
@@ -178,6 +226,10 @@ class Measurer:
         target = self._spec.runtimes[0]
         return runtime_key(target, self._slot_for(target))
 
+    @property
+    def _is_on_first_runtime(self) -> bool:
+        return len(self._runtimes) == len(self._spec.runtimes)
+
     def _slot_for(self, target: Target) -> WorkerSlot:
         """Returns a companion slot, unless the job's own worker has no next case to run."""
         is_free = self._runs_once and worker_key(target) == worker_key(self._tested.target)
@@ -190,28 +242,33 @@ class Measurer:
             self._variants[model.digest] = Variants(model, self._slot.cache)
         return self._variants[model.digest]
 
-    def _cached(
-        self, topic: tuple[object, ...], values: list[Values], compute: Callable[[], tuple[dict[str, Any], Values]]
-    ) -> tuple[dict[str, Any], Values]:
+    def _cached(self, topic: tuple[object, ...], values: list[Values], compute: Callable[[], _Entry]) -> _Entry:
         cache, spec = self._slot.cache, self._spec
-        about = digest_of(
-            "rounding", topic, self._model.digest, spec.precision, spec.rough, self._first_runtime, own_build()
-        )
-        key = digest_of_bytes([about.encode(), *(part for side in values for part in wire.encode({}, side))])
+        about = digest_of("rounding", topic, self._model.digest, spec.precision, spec.rough, own_build())
+        name = digest_of_bytes([about.encode(), *(part for side in values for part in wire.encode({}, side))])
+        if name in self._made_ahead and (stored := read_file(self._made_ahead[name].path)) is not None:
+            return wire.decode(stored, from_bits)
+        key = digest_of(name, self._first_runtime)
         if (stored := cache.get(key)) is not None:
+            self._remember(name, key)
             return wire.decode(stored, from_bits)
         try:
             header, found = compute()
         except InputError as error:
             raise CannotMeasure(str(error)) from None
         cache.contents.confirm(self._model.file.paths())
-        if len(self._runtimes) == len(spec.runtimes):  # The key names only the first.
+        if self._is_on_first_runtime:  # The key names only that.
             cache.put(key, wire.encode(header, found))
+            self._remember(name, key)
         return header, found
 
+    def _remember(self, name: str, key: str) -> None:
+        if self._stored is not None:
+            self._stored[name] = File(self._slot.cache.path(key))
+
     def _measure(
-        self, step: Step, at_cuts: Values, expected: Values | None, closer: bool
-    ) -> tuple[dict[str, Any], Values]:
+        self, step: Step, at_cuts: Values, expected: Values | None, closer: bool = False, only: slice = _EVERY_DRAW
+    ) -> _Entry:
         nudged, baseline = self._nudged(step, at_cuts), expected
         if baseline is None or nudged.rankings:
             baseline = self.run_nudged(step, NO_NUDGES, {}, nudged)
@@ -219,7 +276,8 @@ class Measurer:
             return {"failure": "the model has random operators, whose noise would be taken for rounding"}, {}
         can_jump = nudged.steps.can_jump
         draws = (_PAIRED_DRAWS if can_jump else _SMOOTH_DRAWS) * (_CLOSER if closer else 1)
-        runs = (self.run_nudged(step, pattern, baseline, nudged) for pattern in patterns_of(draws, can_jump))
+        patterns = patterns_of(draws, can_jump)[only]
+        runs = (self.run_nudged(step, pattern, baseline, nudged) for pattern in patterns)
         return self._gathered(nudged, baseline, runs, keeps_all=bool(at_cuts))
 
     def _nudged(self, step: Step, at_cuts: Values) -> "Nudged":
@@ -228,9 +286,7 @@ class Measurer:
         except InputError as error:
             raise CannotMeasure(str(error)) from None
 
-    def _gathered(
-        self, nudged: "Nudged", baseline: Values, runs: Iterable[Values], keeps_all: bool
-    ) -> tuple[dict[str, Any], Values]:
+    def _gathered(self, nudged: "Nudged", baseline: Values, runs: Iterable[Values], keeps_all: bool) -> _Entry:
         moves = {name: [Moves(tensor) for tensor in tensors_in(value)] for name, value in baseline.items()}
         for drawn in runs:
             for name, tensors in moves.items():
@@ -265,10 +321,22 @@ class Measurer:
         key = load.model.digest, load.target.name
         if key not in self._sessions:
             self._sessions[key] = RemoteSession(
-                self._slot_for(load.target), load, "a variant for measuring", may_fall_back=True
+                self._slot_for(load.target),
+                load,
+                "a variant for measuring",
+                may_fall_back=True,
+                shares_cores=not self._runs_once,
             )
-            self._sessions[key].deadline = self._deadline
+            self._sessions[key].deadline, self._sessions[key].saves_memory = self._deadline, True
         return outputs_of(self._sessions[key], step)
+
+
+def without_runs(expected: Values, names: Iterable[str]) -> Measurement | None:
+    """Returns the allowance for the last digits, which takes no run. Only float32 and float64 have one."""
+    tensors = {name: tensors_in(expected[name]) for name in names}
+    if not all(tensor.dtype in (np.float32, np.float64) for own in tensors.values() for tensor in own):
+        return None
+    return Measurement({name: list(map(last_digits, own)) for name, own in tensors.items()}, {}, (), False, False)
 
 
 def _paired(baseline: Values, drawn: Values) -> Iterator[tuple[Array, Array]]:
@@ -288,7 +356,7 @@ def patterns_of(draws: int, paired: bool) -> Sequence[Array]:
     return [sign * pattern for pattern in patterns[: draws // 2] for sign in (1, -1)] if paired else list(patterns)
 
 
-def _decoded(entry: tuple[dict[str, Any], Values]) -> Measurement:
+def _decoded(entry: _Entry) -> Measurement:
     header, values = entry
     if "failure" in header:
         raise CannotMeasure(header["failure"])

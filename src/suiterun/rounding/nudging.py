@@ -235,8 +235,7 @@ class _Scope:
     def _nudge_result(self, made: str, name: str, node: onnx.NodeProto) -> None:
         trait = self.trait(name)
         nudge = Nudge(self.writer, made, trait)
-        stays_apart = all(map(operators.mixes_only_last_axes, self.readers[name]))
-        extent = noise.LAST_TWO_AXES if stays_apart else noise.EVERY_AXIS
+        extent = _mixed_axes(self.readers[name])
         if self._is_int8_result(node):
             nudge.absolute(nudge.share_of_largest(_INT8_ERROR, node.input[0] if node.op_type == "Gather" else ""))
         if error := self.nudger.rough.get(node.op_type):
@@ -259,6 +258,16 @@ class _Scope:
             return size
         growth = known_growth(node, self.traits)
         return size * growth if growth else grown(size, node, made, self.writer, dtype)
+
+
+def _mixed_axes(readers: list[onnx.NodeProto]) -> noise.Extent:
+    """Returns the axes along which a result's nudges must differ: the last two, and any that a reader mixes."""
+    mixing = [node for node in readers if not operators.mixes_only_last_axes(node)]
+    if not mixing:
+        return noise.LAST_TWO_AXES
+    # The rank is not known, so the axis before a Softmax's own is taken too, in case that is the last.
+    starts = (attribute(node, "axis", 0) - 1 if node.op_type == "Softmax" else 0 for node in mixing)
+    return noise.Extent(max(min(starts), 0))
 
 
 def _summed_axis(node: onnx.NodeProto, position: int, weights: Trait) -> noise.Extent:

@@ -8,7 +8,7 @@ from suiterun.checks.judges import MatchesExpected
 from suiterun.compare.measures import tensors_in
 from suiterun.compare.outputs import compare, shown_positions, worst_value
 from suiterun.compare.tolerance import Tolerance
-from suiterun.rounding.allowance import Allowance, Excess, excess, ranking_excess
+from suiterun.rounding.allowance import Allowance, Excess, brief_excess, excess, ranking_excess
 from suiterun.rounding.measurer import CannotMeasure, Measurement
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import Array
@@ -78,6 +78,7 @@ class Readings(dict[str, TensorReading]):
 class AllowanceReader(NamedTuple):
     fixed: MatchesExpected
     feeds: Values
+    is_brief: bool = False  # A reading need have only its share and its width.
 
     def tolerance(self, name: str) -> Tolerance:
         """Returns an output's tolerance. A tensor inside the graph gets the widest that any output has."""
@@ -109,7 +110,8 @@ class AllowanceReader(NamedTuple):
             [of_entries] = measurement.allowances[ranking.operand]
             return TensorReading(ranking_excess(got, want, ranking, entries, of_entries, times), got, want)
         shown = shown_positions(tolerance, self.feeds, name, want.shape)
-        return TensorReading(excess(got, want, own, shown, times), got, want)
+        brief = brief_excess(got, want, own, times) if self.is_brief and shown is None else None
+        return TensorReading(brief or excess(got, want, own, shown, times), got, want)
 
     def beyond_default(self, got: Values, want: Values, names: list[str]) -> list[str]:
         ours, theirs = ({name: side[name] for name in names} for side in (got, want))

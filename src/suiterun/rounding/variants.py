@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeVar
 
@@ -13,11 +13,11 @@ import onnx.inliner
 import onnx.version_converter
 from msgspec.structs import replace
 
-from suiterun.backends.weights import all_nodes, all_tensors, embed, external_blocks, external_place
+from suiterun.backends.weights import all_nodes, all_tensors, embed, external_blocks, external_place, point_at
 from suiterun.errors import InputError
 from suiterun.graph.facts import Model
 from suiterun.graph.nodes import in_execution_order, opsets_of
-from suiterun.graph.reading import load_graph, rankings_in
+from suiterun.graph.reading import load_lazily, rankings_in
 from suiterun.graph.weight_copies import DerivedModels
 from suiterun.rounding import cutting
 from suiterun.rounding.nudging import CoarseSteps, nudge_graph
@@ -57,7 +57,7 @@ class Variants:
     """Makes and keeps the variants of one model. Its methods raise InputError for a graph that cannot be rewritten."""
 
     def __init__(self, model: Model, cache: Cache) -> None:
-        self._model, self._files = model, DerivedModels(model, cache)
+        self._model, self._cache, self._files = model, cache, DerivedModels(model, cache)
         self._nudged = functools.cache(self._make_nudged)
         self._exposed = functools.cache(self._make_exposed)
         self._cut = functools.cache(self._make_cut)
@@ -93,9 +93,9 @@ class Variants:
     @functools.cached_property
     def _skeleton(self) -> bytes:
         """The model, with its large tensors outside it, its small ones inside, and its nodes in order."""
-        proto = load_graph(self._model.file.path)
-        self._files.copy_weights(self._model.file.companions)
-        keep_weights_outside(proto, self._files.folder)
+        proto = load_lazily(self._model.file.path)
+        _gather_weights(proto, os.path.dirname(self._model.file.path), self._files.folder)
+        self._cache.contents.confirm(self._model.file.paths())
         in_execution_order(proto.graph)
         return bytes(proto.SerializeToString())
 
@@ -216,33 +216,33 @@ def _keep_inputs(proto: onnx.ModelProto, names: Collection[str]) -> None:
             del proto.graph.input[position]
 
 
-def keep_weights_outside(model: onnx.ModelProto, folder: Path) -> None:
-    """Moves large tensors out of the graph and small ones in, so that copies are cheap.
+def _gather_weights(model: onnx.ModelProto, source: str, folder: Path) -> None:
+    """Moves large tensors into one file in `folder` and small ones into the graph, so that copies of it are cheap."""
+    try:
+        with open(folder / f"{folder.name}.weights", "xb") as stream:
+            for tensor in all_tensors(model):
+                if math.prod(tensor.dims) <= SMALL:
+                    embed(tensor, source)
+                elif tensor.data_type != onnx.TensorProto.STRING:
+                    move_out(tensor, stream, source)
+                    tensor.doc_string = WHOLE if _holds_whole_floats(tensor, folder) else ""
+    except OSError as error:
+        raise InputError(f"cannot copy its weights into the cache: {error.strerror}; see --cache-dir") from None
 
-    `folder` has the external ones.
-    """
-    with open(folder / f"{folder.name}.weights", "xb") as stream:
-        for tensor in all_tensors(model):
-            if math.prod(tensor.dims) <= SMALL:
-                embed(tensor, str(folder))
-            elif tensor.data_type != onnx.TensorProto.STRING:
-                move_out(tensor, stream)
-                tensor.doc_string = WHOLE if _holds_whole_floats(tensor, folder) else ""
 
-
-def move_out(tensor: onnx.TensorProto, stream: BinaryIO) -> None:
-    """Appends a tensor's values to a file of weights, unless they are external already."""
+def move_out(tensor: onnx.TensorProto, stream: BinaryIO, folder: str = "") -> None:
+    """Appends a tensor's values to a file of weights. An external tensor's are streamed from `folder`."""
+    blocks: Iterable[bytes]
     if external_place(tensor):
-        return
-    if not tensor.HasField("raw_data"):
-        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+        blocks = external_blocks(tensor, folder)
+    else:
+        if not tensor.HasField("raw_data"):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+        blocks = [tensor.raw_data]
     offset = stream.seek(-stream.tell() % _ALIGNMENT, os.SEEK_CUR)
-    length = stream.write(tensor.raw_data)
+    length = sum(map(stream.write, blocks))
     stream.flush()
-    tensor.ClearField("raw_data")
-    tensor.data_location = onnx.TensorProto.EXTERNAL
-    for key, value in (("location", os.path.basename(stream.name)), ("offset", offset), ("length", length)):
-        tensor.external_data.add(key=key, value=str(value))
+    point_at(tensor, os.path.basename(stream.name), offset, length)
 
 
 def _holds_whole_floats(tensor: onnx.TensorProto, folder: Path) -> bool:

@@ -10,6 +10,7 @@ from suiterun.latency.timing import LatencyWork, time_batch
 from suiterun.plan.jobs import Plan
 from suiterun.pools.tasks import NO_DEVICE_LEFT, Task
 from suiterun.references.computing import ReferenceWork, compute_references
+from suiterun.references.measuring_ahead import Ahead, wanted_by
 from suiterun.references.store import References
 from suiterun.results.identity import runtime_identity
 from suiterun.results.records import ANSWERED, Cause, KnownBug, Result, TargetInfo, Usual, traced_cause
@@ -45,13 +46,19 @@ def targets_of(plan: Plan) -> list[Target]:
 
 
 def reference_task(
-    batch: Batch, cases: Iterable[Case], runtime: TargetInfo, then: Callable[[References], list[Task]]
+    batch: Batch,
+    cases: Iterable[Case],
+    runtime: TargetInfo,
+    then: Callable[[References], list[Task]],
+    ahead: tuple[Ahead, ...] = (),
 ) -> Task:
     """Returns the task that computes a batch's reference outputs. `then` is called whatever happens."""
     spec, load = batch.spec, batch.spec.reference
     assert load
     identity = digest_of(runtime_identity(runtime), own_build())
-    work = ReferenceWork(spec.name, load, spec.inputs, tuple(cases), identity, spec.retries, spec.stand_in, batch.part)
+    work = ReferenceWork(
+        spec.name, load, spec.inputs, tuple(cases), identity, spec.retries, spec.stand_in, batch.part, ahead
+    )
     computed: list[References] = []
 
     def finish(failure: str | None) -> list[Task]:
@@ -110,7 +117,7 @@ class TaskMaker:
             return [self._batch_task(batch, references) for batch in group]
 
         cases = {case.name: case for batch in group for case in needs_reference(batch)}
-        return reference_task(first, cases.values(), runtime, release)
+        return reference_task(first, cases.values(), runtime, release, wanted_by(group))
 
     def _batch_task(self, batch: Batch, references: References) -> Task:
         def work() -> BatchWork:

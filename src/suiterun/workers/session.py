@@ -63,6 +63,7 @@ class RemoteSession:
         self.confirms_memory = False  # Its runner tries again in a fresh worker, if a used one goes over the limit.
         self.changes: list[Changed] | None = None  # Given a list, it has its runs watched, and adds to that.
         self.least_threads = 1
+        self.saves_memory = False
         self.loads = 0
         self.placement = Placement()  # Of the last load.
         self.load_seconds = self.run_seconds = 0.0
@@ -127,6 +128,13 @@ class RemoteSession:
             self.worker.await_answer(ticket)
             if ticket.fault:  # It may have left the device in a state for which the next run would be blamed.
                 self.drop_worker()
+
+    def unload(self) -> None:
+        """Frees the model's memory, if the worker still holds it."""
+        if self.worker and self.worker.alive and self.loads and self.worker.loaded is self._loaded_for:
+            self.worker.loaded = None
+            self.worker.send("load", {"op": "unload"}, self.spec.limits.load_timeout, ahead=True)
+            self.worker.flush()
 
     def drop_worker(self) -> None:
         """Drops the worker, and the answers that it gave ahead, which are no longer to be trusted."""
@@ -256,6 +264,8 @@ class RemoteSession:
         request["path"] = loadable_path(spec.model, cache, runtime is None or runtime.follows_linked_model)
         if self._shares_cores:
             request["shares_cores"] = True
+        if self.saves_memory:
+            request["saves_memory"] = True
         if spec.target.engine_cache:  # A runtime's own key may ignore the weights.
             hardware = device and (device.name, device.driver)
             plugins = [cache.contents.digest(path) for path in spec.target.libraries]

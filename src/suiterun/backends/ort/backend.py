@@ -176,6 +176,8 @@ class OrtBackend(Backend):
         level = LEVELS[self.target["optimization"]]
         settings.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
         settings.intra_op_num_threads = request.threads
+        if request.saves_memory:  # A second run of one shape would allocate all that the first did once more.
+            settings.enable_mem_pattern = False
         if request.shares_cores and _SPINNING not in self.target["session"]:
             settings.add_session_config_entry(_SPINNING, "0")
         settings.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
