@@ -1,6 +1,7 @@
 """How well declared GPUs are kept busy, and how fast triage is. Usage: scaling.py [NAME...]"""
 
 import json
+import shutil
 import sys
 
 import onnx.parser
@@ -27,24 +28,41 @@ def devices(folder):
     yield verdict("32 models of 2 s, one device's time over four's", times["one"] / times["four"], least=3.5)
 
 
+def busy_share(folder, error, seconds_to_compile=0, **keys):
+    """Runs a night on a simulated GPU. The share is of the time from the first run's start to the last one's end."""
+    options = {"diary": str(folder / "diary"), "error": error, "compile": seconds_to_compile}
+    target = {"backend": "simulated", "vendor": "nvidia", "options": options}
+    (folder / "diary").unlink(missing_ok=True)
+    command = suite(folder, "busy", {"gpu": target}, sweep={"points": "all"}, **keys)
+    measure(command, env=with_rig(1) | {"PYTHONPATH": HERE / "simulated"})
+    runs = sorted(tuple(map(float, line.split())) for line in (folder / "diary").read_text().splitlines())
+    return sum(end - start for start, end in runs) / (runs[-1][1] - runs[0][0])
+
+
+def scaling_model(side, name="g"):
+    inputs = f"float[{side}, 1] x, float[1, {side}] k, float[n] unused"
+    return f"{name} ({inputs}) => (float[{side}, {side}] y) {{ y = Mul (x, k) }}"
+
+
 def busy(folder):
-    """From the first run's start to the end of the last but one, over two batches whose outputs have 4 MiB."""
-    graph = "g (float[1024, 1] x, float[1, 1024] k, float[n] unused) => (float[1024, 1024] y) { y = Mul (x, k) }"
-    target = {"backend": "simulated", "vendor": "nvidia", "options": {"diary": str(folder / "diary")}}
-    keys = {"path": text_model(folder, graph), "dims": {"n": {"min": 1, "max": 512}}, "sweep": {"points": "all"}}
-    nights = {
-        "with a tolerance in numbers and an empty cache": {"tolerance": {"rtol": 1e-3}},
-        "with that tolerance on the second night": {"tolerance": {"rtol": 1e-3}},
-        "by default on the night that measures": {},
-        "by default on the next night": {},
-    }
-    for night, judging in nights.items():
-        (folder / "diary").unlink(missing_ok=True)
-        command = suite(folder, "busy", {"gpu": target}, **keys, **judging)
-        measure(command, env=with_rig(1) | {"PYTHONPATH": HERE / "simulated"})
-        runs = [tuple(map(float, line.split())) for line in (folder / "diary").read_text().splitlines()]
-        share = sum(end - start for start, end in runs) / (runs[-1][1] - runs[0][0])
-        yield verdict(f"the share of time that a GPU with 10 ms jobs is busy, {night}", share, least=0.9)
+    """Two batches of 10 ms jobs, whose outputs have 4 MiB."""
+    keys = {"path": text_model(folder, scaling_model(1024)), "dims": {"n": {"min": 1, "max": 512}}}
+    for what, error in {"in the last digits": 2**-22, "that must be measured": 2**-20}.items():
+        shutil.rmtree(folder / "cache", ignore_errors=True)
+        for night in ("first", "second"):
+            share = busy_share(folder, error, **keys)
+            yield verdict(f"a GPU's busy share on the {night} night, with an error {what}", share, least=0.9)
+
+
+def compiling(folder):
+    """Twelve models that each compile for 2 s, and then have 250 jobs of 10 ms, whose outputs have 256 KiB."""
+    (folder / "zoo").mkdir()
+    for number in range(12):
+        text = f'<ir_version: 8, opset_import: ["" : 17]> {scaling_model(256, f"g{number}")}'
+        onnx.save(onnx.parser.parse_model(text), folder / f"zoo/{number}.onnx")
+    for night in ("first", "second"):
+        share = busy_share(folder, 2**-20, 2, path="zoo", dims={"n": {"min": 1, "max": 250}})
+        yield verdict(f"a GPU's busy share on the {night} night of models that compile", share, least=0.9)
 
 
 def on_cluster(folder, models, seconds):
@@ -84,4 +102,4 @@ def triage(folder):
 
 
 if __name__ == "__main__":
-    run_chosen(devices, busy, ray, driver, triage)
+    run_chosen(devices, busy, compiling, ray, driver, triage)

@@ -1,4 +1,7 @@
-"""A GPU that takes 10 ms for a run, and leaves the processor free meanwhile. It knows one model: y = x * k."""
+"""A GPU that takes 10 ms for a run, and leaves the processor free meanwhile. It knows one model: y = x * k.
+
+Its options are `diary`, the relative `error` of its answers, and `compile`, the seconds that a load computes.
+"""
 
 import time
 
@@ -15,7 +18,13 @@ class Simulated(Backend):
         return Runtime("simulated", "1")
 
     def load(self, request):
-        return Probe() if request.path.endswith("probe.onnx") else Scaling(self.target["options"]["diary"])
+        if request.path.endswith("probe.onnx"):
+            return Probe()
+        options = self.target["options"]
+        end = time.time() + options.get("compile", 0)
+        while time.time() < end:
+            pass
+        return Scaling(options["diary"], options["error"])
 
 
 class Probe(Session):
@@ -24,12 +33,12 @@ class Probe(Session):
 
 
 class Scaling(Session):
-    def __init__(self, diary):
-        self.diary = open(diary, "a", buffering=1)  # noqa: SIM115
+    def __init__(self, diary, error):
+        self.diary, self.factor = open(diary, "a", buffering=1), np.float32(1 + error)  # noqa: SIM115
 
     def run(self, feeds):
         start = time.time()
-        outputs = {"y": feeds["x"] * (feeds["k"] * np.float32(1 + 2**-22))}  # Never the reference's very bits.
+        outputs = {"y": feeds["x"] * (feeds["k"] * self.factor)}
         if unwritten:  # During the next run, or writing would count as the device's idle time.
             print(*unwritten.pop(), file=self.diary)
         time.sleep(max(0, start + RUN_SECONDS - time.time()))

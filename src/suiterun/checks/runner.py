@@ -11,6 +11,7 @@ from suiterun.tensors.raw import Values
 from suiterun.workers import probe
 from suiterun.workers.faults import DeviceLost, Fault
 from suiterun.workers.session import RemoteSession
+from suiterun.workers.turns import may_come_from_company, remarks_on
 
 _IN_A_ROW = 3
 
@@ -86,7 +87,7 @@ class RecoveringRunner(Runner):
             self._last_fault = fault
             self._after(fault)
             raise
-        if self.session.earlier_models:  # Only then is a fault tried again.
+        if self.session.earlier_models or self.session.slot.turn:  # Only then is a fault tried again.
             self._history.append((draw.source, draw.number))
         self._timeouts = self._kills = 0
         return outputs
@@ -110,10 +111,8 @@ class RecoveringRunner(Runner):
         try:
             return super().finish()
         except Fault as fault:
-            if not self._may_come_from_an_earlier_model(fault):
+            if (notes := self._doubts_about(fault)) is None:
                 raise
-            first = f"{fault.message}, in a worker that had served {some(self.session.earlier_models)}"
-            was_damaged = fault.cause != "memory"
             # The session's earlier draws run again too, since the crash may need them.
             earlier = self._history if fault.phase == "run" else []
         try:
@@ -126,9 +125,19 @@ class RecoveringRunner(Runner):
         except Fault as fault:
             fault.message += " (confirmed in a fresh worker)" if fault.cause == "crash" else ""
             raise
-        if was_damaged:  # Else it was the earlier models' memory.
-            self._notes.append(f"{first}, but not in a fresh one: an earlier model may have damaged its heap")
+        self._notes += notes
         return outputs
+
+    def _doubts_about(self, fault: Fault) -> list[str] | None:
+        """Returns what to say if a fault does not come again in a fresh worker. None means that it stands as it is."""
+        if (turn := self.session.slot.turn) and may_come_from_company(fault) and turn.go_alone():
+            self.session.drop_worker()
+            return remarks_on(fault)
+        if not self._may_come_from_an_earlier_model(fault):
+            return None
+        first = f"{fault.message}, in a worker that had served {some(self.session.earlier_models)}"
+        words = f"{first}, but not in a fresh one: an earlier model may have damaged its heap"
+        return [] if fault.cause == "memory" else [words]  # That was the earlier models' memory.
 
     def _may_come_from_an_earlier_model(self, fault: Fault) -> bool:
         """Whether a model that the worker served before may have caused this fault. A damaged worker is dropped."""

@@ -18,6 +18,7 @@ from suiterun.workers.cpu import cores
 from suiterun.workers.devices import Device, NoDevice, devices_for
 from suiterun.workers.faults import Aborted, DeviceLost
 from suiterun.workers.slot import WorkerSlot, worker_key
+from suiterun.workers.turns import Turn
 
 _CPU = "cpu"
 _LAST_WORDS = 2  # Seconds, after a stop, for judging the answers that have come.
@@ -78,7 +79,8 @@ class LocalPool:
 
     def _add_slots(self, gpu: Device, target: Target) -> str:
         present = sum(slot.device_key == gpu.key for slot in self._slots)
-        missing = range((1 if gpu.is_exclusive else target.jobs_per_device) - present)
+        wanted = 1 if gpu.is_exclusive else 2 if target.may_load_early else target.jobs_per_device
+        missing = range(wanted - present)
         self._slots += [self._new_slot(gpu) for _ in missing]
         return gpu.key
 
@@ -144,6 +146,8 @@ class LocalPool:
                     if not self._unfinished or self._stop.reason:
                         return
                     self._changed.wait()
+                if slot.turn:
+                    self._changed.notify_all()
             following: list[Task] = []
             lost = None
             try:
@@ -156,7 +160,9 @@ class LocalPool:
                 self._stop.request(f"internal error: {error!r}")
                 raise
             with self._changed:
-                slot.task = None
+                if slot.turn:
+                    slot.turn.end()
+                slot.task = slot.turn = None
                 self._unfinished -= 1
                 if lost:
                     self._retire(slot.device_key, lost)
@@ -187,7 +193,9 @@ class LocalPool:
             return None
         neighbours = [other for other in self._slots if other.device_key == slot.device_key and other is not slot]
         running = [other.task for other in neighbours if other.task]
-        queues = [queue for queue in self._queues.values() if queue and self._fits(queue[0].task, slot, running)]
+        if slot.device_key != _CPU and not (running or slot.current) and any(other.current for other in neighbours):
+            return None  # An idle neighbour has a worker already.
+        queues = [queue for queue in self._queues.values() if queue and self._fits(queue, slot, running)]
         if not queues:
             return None
         live = slot.current.key if slot.current else None
@@ -200,15 +208,29 @@ class LocalPool:
         best = min(queues, key=rank) if len(queues) > 1 else queues[0]
         slot.task = task = heapq.heappop(best).task
         if slot.device_key != _CPU and task.target.jobs_per_device == 1:
-            for other in neighbours:  # Idle workers hold the device's memory.
-                other.close()
+            self._make_room(slot, task, neighbours)
         slots = self._cpu_slots if slot.device_key == _CPU else len(self._slots)
         busy = min(slots, len(running) + 1 + sum(map(len, queues)))
         slot.threads = self._cores if self._alone else max(1, self._cores // busy)
         return task
 
-    def _fits(self, task: Task, slot: _PoolSlot, running: list[Task]) -> bool:
+    def _make_room(self, slot: _PoolSlot, task: Task, neighbours: list[_PoolSlot]) -> None:
+        for other in neighbours:
+            if not other.task:  # An idle worker holds the device's memory.
+                other.close()
+
+        def stop_neighbours() -> None:
+            for other in neighbours:
+                other.stop_worker()
+
+        if task.may_overlap:
+            slot.turn = Turn(next((other.turn for other in neighbours if other.turn), None), stop_neighbours)
+
+    def _fits(self, queue: list[_Queued], slot: _PoolSlot, running: list[Task]) -> bool:
+        task = queue[0].task
         usable = self._usable[task.target.name]
         if slot.device_key not in (usable[:1] if self._alone else usable) or task.device not in (None, slot.device_key):
             return False
+        if slot.device_key != _CPU and len(running) == 1 and task.may_overlap and running[0].may_overlap:
+            return len(queue) >= len(usable)  # The last few go to whichever GPU is free first.
         return slot.device_key == _CPU or all(len(running) < other.target.jobs_per_device for other in (task, *running))

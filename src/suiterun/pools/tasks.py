@@ -32,6 +32,7 @@ class Task:
     weight: float = 0.0  # Heavier tasks start first...
     urgent: bool = False  # ...after those that others wait for.
     device: str | None = None  # The key of the one device that it must run on.
+    may_overlap: bool = False  # On a GPU, it may load while another such task runs, and the reverse.
     is_relayed: bool = False  # It emits one thing, which only goes into later tasks' work, and may be a handle for it.
 
 

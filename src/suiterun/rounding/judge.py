@@ -125,11 +125,12 @@ class Weighing:
 
         The parts are tried from the cheapest on: the last digits, one draw, and two.
         """
-        if self._is_beyond_default:
-            return None
         is_tiny = not self.is_asked and self.measurer.precision == "fp32" and self.found.error <= NUDGES["fp32"]
         if is_tiny and (share := self._share_of(without_runs(self.expected, self.names))) <= _FAR_INSIDE:
+            self._is_beyond_default = False
             return share
+        if self._is_beyond_default:
+            return None
         first = self.measurer.one_draw(self.answer.step, self.expected, 0)
         if _FAR_INSIDE < (share := self._share_of(first)) < _WORTH_ANOTHER_DRAW:
             second = self.measurer.one_draw(self.answer.step, self.expected, 1)

@@ -20,7 +20,11 @@ _NEVER_GROSS = 1e-3  # Of the largest value, or of 1 if that is less: the fixed 
 
 
 def _classes_of(magnitudes: Array) -> Array:
-    return np.where(magnitudes > 0, (np.frexp(magnitudes)[1] - _LEAST_EXPONENT) // 2, 0).astype(np.int16)
+    classes = np.asarray(np.frexp(magnitudes)[1])
+    classes -= _LEAST_EXPONENT
+    classes >>= 1
+    classes *= magnitudes > 0
+    return classes
 
 
 def borrowed_moves(moves: Array, sizes: Array) -> Any:
@@ -34,7 +38,7 @@ def borrowed_moves(moves: Array, sizes: Array) -> Any:
     sample, sample_sizes = moves.reshape(-1)[::step], sizes.reshape(-1)[::step]
     live = sample[(sample > 0) | (sample_sizes > 0)]  # Not a Relu's zeros.
     usual = _by_place(moves, _lower_median(live, 0) if live.size else 0.0)
-    of_its_class = _by_class(sample, sample_sizes)[_classes_of(sizes)]
+    of_its_class = _by_class(sample, sample_sizes).take(_classes_of(sizes))
     return np.minimum(usual, _MOST_BORROWED * np.maximum(moves, of_its_class))
 
 

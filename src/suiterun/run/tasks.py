@@ -143,7 +143,10 @@ class TaskMaker:
 
         # Otherwise a long sweep gives no result until all its references are made, though no GPU waits for them.
         urgent = batch.part > 0 and self._uses_no_gpu
-        return Task(batch.target, run_batch, work, take, then, _weight(batch), urgent)
+        spec = batch.spec
+        needs_whole_gpu = self.profile or spec.stable or spec.load.limits.memory or spec.inputs.is_streamed
+        may_overlap = batch.target.may_load_early and not (needs_whole_gpu or batch.is_conversion)
+        return Task(batch.target, run_batch, work, take, then, _weight(batch), urgent, may_overlap=may_overlap)
 
     def _known_bugs(self, batch: Batch, failure: Result) -> list[KnownBug]:
         """The entries with `op` that may be at work, if one of them may explain it and no other entry does."""

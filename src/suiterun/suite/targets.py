@@ -37,6 +37,11 @@ class Target(TargetSettings):
     digest: str = ""
 
     @property
+    def may_load_early(self) -> bool:
+        """Whether its next model may compile while the last one runs. An engine that is kept is built undisturbed."""
+        return self.runtime_spec.compiles(self) and not self.engine_cache and "jobs_per_device" not in self.written
+
+    @property
     def runtime_spec(self) -> Spec:
         return registry.spec_for(self.backend)
 

@@ -21,6 +21,7 @@ from suiterun.workers.log import KEPT_BYTES, readable
 from suiterun.workers.offload import Placement, offload_problem
 from suiterun.workers.requests import cast_for, load_request, shapes_of
 from suiterun.workers.slot import WorkerSlot
+from suiterun.workers.turns import Turn, may_come_from_company, remarks_on
 from suiterun.workers.worker import Ticket, Worker
 
 
@@ -99,6 +100,32 @@ class RemoteSession:
         self.give_up_ahead(until=feeds)
         if self.ahead or self.is_loaded_for(feeds):
             return False
+        if self.slot.turn and self.slot.turn.is_waiting:
+            self._load_early(self.slot.turn, feeds, dims)
+        else:
+            self._load_for(feeds, dims)
+        return True
+
+    def _load_early(self, turn: Turn, feeds: Values, dims: dict[str, int]) -> None:
+        """Loads while the batch before this one runs, and then waits for that to end."""
+        failed = None
+        try:
+            self._take_worker()  # First, so that the other batch can stop it, if it wants the GPU for itself later.
+            if turn.may_load_early:
+                self._load_for(feeds, dims)
+        except Fault as fault:
+            if not may_come_from_company(fault):
+                raise
+            failed = None if self.slot.was_stopped else fault
+            self.drop_worker()
+        turn.wait(self.slot.aborted)
+        if failed:
+            turn.go_alone()
+        if self.slot.was_stopped or not self.is_loaded_for(feeds):
+            self._load_for(feeds, dims)
+            self._load_warnings = [*self._load_warnings, *(remarks_on(failed) if failed else ())]
+
+    def _load_for(self, feeds: Values, dims: dict[str, int]) -> None:
         request = {"op": "load", "backend": self._take_worker(), "model": self._load_request(feeds, dims)}
         assert self.worker
         self.worker.loaded = None
@@ -106,7 +133,6 @@ class RemoteSession:
             self._load(request)
         self.worker.loaded = self._loaded_for = self._compiled_in(feeds)
         self.loads += 1
-        return True
 
     def send_ahead(self, feeds: Values) -> int:
         """Sends a run before its turn, and returns its bytes.

@@ -1,8 +1,9 @@
 """A place where work runs: one slot of the CPU or of a GPU, with the one worker that it keeps alive."""
 
+import subprocess
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import msgspec
 
@@ -15,10 +16,11 @@ from suiterun.workers.devices import Device
 from suiterun.workers.environments import environment_of
 from suiterun.workers.faults import Aborted, Fault
 from suiterun.workers.programs import Ending, run_program
+from suiterun.workers.turns import Turn
 from suiterun.workers.worker import Worker
 
 _START_TIMEOUT = 300
-_SECONDS_TO_START = 1
+_SECONDS_TO_START, _SECONDS_TO_END = 1, 10
 
 
 def worker_key(target: Target) -> tuple[object, ...]:
@@ -49,7 +51,9 @@ class WorkerSlot:
         self.current: Worker | None = None
         self.probed: dict[str, TargetInfo] = {}  # What its work has learnt of targets, by their settings.
         self.common: WorkerSlot | None = None  # One that the slots of a pool take turns in.
-        self._turn = threading.Lock()
+        self.turn: Turn | None = None  # While its batch may share the GPU with another.
+        self.was_stopped = False  # The batch before or after its own has killed its worker.
+        self._lent = threading.Lock()
         self._companions: dict[tuple[str, object], WorkerSlot] = {}
         self._family = [self]  # A slot and its companions share this list.
         self._has_gpu = False  # The current worker uses the device.
@@ -58,6 +62,8 @@ class WorkerSlot:
         """An idle worker that has this target open, and the backend's number in it."""
         if self.aborted.is_set():
             raise Aborted
+        if self.was_stopped:
+            self.drop_worker()
         if self.current:
             self.current.settle()
         key = worker_key(target)
@@ -83,7 +89,10 @@ class WorkerSlot:
         return bool(self.device and self.device.is_exclusive and all(map(self.is_on_gpu, targets)))
 
     def _take_turn(self, target: Target) -> None:
-        """Ends the worker that has an exclusive GPU. Its session loads again when it is next used."""
+        """Makes room on the GPU for a new worker. A session whose worker is ended loads again when it is next used."""
+        if (first := self._family[0]) is not self and first.turn and self.is_on_gpu(target):
+            first.turn.wait(self.aborted)
+            first.turn.go_alone()
         for other in self._family if self.takes_turns(target) else ():
             if other.current and other._has_gpu:
                 other.current.finish()
@@ -130,13 +139,13 @@ class WorkerSlot:
     @contextmanager
     def briefly(self, target: Target) -> Iterator["WorkerSlot"]:
         """Lends a slot for one run on the CPU: the common one, unless a companion would start sooner."""
-        if not (self.common and self.common._turn.acquire(timeout=_SECONDS_TO_START)):
+        if not (self.common and self.common._lent.acquire(timeout=_SECONDS_TO_START)):
             yield self.companion(target)
             return
         try:
             yield self.common
         finally:
-            self.common._turn.release()
+            self.common._lent.release()
 
     def close_companions(self, keep: Iterable[Target] = ()) -> None:
         kept = set(map(worker_key, keep)) if self._companions else ()
@@ -148,7 +157,17 @@ class WorkerSlot:
         own = [worker] if (worker := self.current) and worker.alive else []
         return own + [worker for companion in list(self._companions.values()) for worker in companion.live_workers()]
 
+    def stop_worker(self) -> None:
+        """Kills the worker, from another thread. The slot's own thread then starts another."""
+        self.was_stopped = True
+        if worker := self.current:
+            worker.process.kill()
+            with suppress(subprocess.TimeoutExpired):
+                worker.process.popen.wait(_SECONDS_TO_END)
+            self.was_stopped |= self.current is worker  # Its thread may have replaced the worker meanwhile.
+
     def drop_worker(self) -> None:
+        self.was_stopped = False
         if self.current:
             self.current.close()
             self.current = None
