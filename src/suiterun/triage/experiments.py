@@ -131,7 +131,7 @@ class Experiments:
 
     def _observe(self, session: RemoteSession, steps: list[Step], right: Expectation | None) -> Observation:
         self.time_left()
-        session.deadline = self.deadline
+        session.deadline, session.confirms_memory = self.deadline, True
         outputs: Values = {}
         judges: list[Judge] = [Observer(lambda answer: outputs.update(answer.outputs))]
         check = Check(GivenFeeds(steps), judges=judges, draws=range(len(steps)))
@@ -142,6 +142,10 @@ class Experiments:
                 fixed = self._fixed(right)._replace(unordered=session.spec.model.facts.unordered)
                 judges.append(WithinRounding(fixed, measurer, explains=False))
             outcome = run_check(check, Runner(session))
+        if (
+            outcome.cause == "memory" and session.earlier_models
+        ):  # That worker is gone, with the earlier models' memory.
+            return self._observe(session, steps, right)
         if outcome.error or outcome.cause:  # Measuring that was cut short must not count as a failure.
             self.time_left()
         if isinstance(outcome.error, ReferenceFailed):

@@ -22,6 +22,7 @@ from suiterun.workers.spawn import Process
 
 _TICK_MS = 250
 _MEMORY_TICK = 0.02
+_CENSUS_TICK = 0.2  # To find its children takes a look at every process of the machine.
 
 
 class Ticket(Struct, eq=False):
@@ -54,7 +55,7 @@ class Worker:
         self._buffers: shared.SharedBuffers | None = None
         self._free_buffers: list[int] = []
         self._answers_are_large: bool | None = False  # None until a model has given its first.
-        self._deadline = self._next_weighing = 0.0
+        self._deadline = self._next_weighing = self._next_census = 0.0
         self._poll = select.poll()
         self._poll.register(process.log, select.POLLIN)
         self._poll.register(process.channel, select.POLLIN)
@@ -214,7 +215,9 @@ class Worker:
             raise Overdue(self._unanswered[0].timeout)
         if memory and time.monotonic() > self._next_weighing:
             self._next_weighing = time.monotonic() + _MEMORY_TICK
-            if (resident := self.resident_bytes()) > memory:
+            with_children = time.monotonic() > self._next_census
+            self._next_census = time.monotonic() + _CENSUS_TICK if with_children else self._next_census
+            if (resident := self.resident_bytes(with_children)) > memory:
                 raise Oversize(resident, memory)
         return False
 
@@ -230,12 +233,13 @@ class Worker:
     def _has_sent_more(self) -> bool:
         return bool(dict(self._poll.poll(0)).get(self.process.channel.fileno(), 0) & select.POLLIN)
 
-    def resident_bytes(self) -> int:
+    def resident_bytes(self, with_children: bool = True) -> int:
         import psutil
 
         with suppress(psutil.Error):
             leader = psutil.Process(self.process.popen.pid)
-            return sum(process.memory_info().rss for process in (leader, *leader.children(recursive=True)))
+            children = leader.children(recursive=True) if with_children else ()
+            return sum(process.memory_info().rss for process in (leader, *children))
         return 0
 
     def _end(self, ending: Exception) -> None:
