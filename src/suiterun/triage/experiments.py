@@ -44,6 +44,7 @@ class Expectation(NamedTuple):
     outputs: Values
     tolerances: dict[str, Tolerance]
     model: Model | None  # The graph that gave them, on which rounding is measured.
+    only_guides: bool = False  # No node is blamed on its word, so an error beyond the fixed default is not measured.
 
 
 class Observation(NamedTuple):
@@ -140,6 +141,7 @@ class Experiments:
             if right:
                 check.oracle = GivenOutputs({len(steps) - 1: right.outputs})
                 fixed = self._fixed(right)._replace(unordered=session.spec.model.facts.unordered)
+                judges += [fixed.in_numbers()] if right.only_guides else []
                 judges.append(WithinRounding(fixed, measurer, explains=False))
             outcome = run_check(check, Runner(session))
         if (

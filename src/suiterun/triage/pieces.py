@@ -20,6 +20,7 @@ from suiterun.triage.inner_tensors import InnerTensors, NoValues, TensorLayout, 
 
 #: Of a tensor's largest value: well above float32's rounding, and well below the default tolerance.
 _FINE = 2e-5
+_SLOW_TO_MEASURE = 2000  # Nodes. A nudged graph has ten times as many, and takes seconds to load.
 _IGNORED = Tolerance(mode="ignore")
 NOT_RUN = Observation(None, {}, [], {})
 
@@ -94,6 +95,8 @@ class Pieces:
         load = as_load(self.experiments, graph, self._cut(nodes, outputs, truth), self.load, truth)
         steps = [step._replace(feeds=values) for step, values in zip(self.steps, truth, strict=True)]
         right = self._expectation(truth[-1], outputs, self._twin(load.model, truth[-1])) if self.judge else None
+        is_fine = self.spec.rounding.precision == "fp32" and not graph.model.facts.narrow
+        right = right and right._replace(only_guides=is_fine and len(nodes) > _SLOW_TO_MEASURE)
         seen = self.experiments.on_target(load, steps, right)
         discard(load.model)
         if right and right.model:
