@@ -6,8 +6,9 @@ import pytest
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
+from suiterun.backends.weights import embed_external
 from suiterun.errors import InputError
-from suiterun.graph.reading import read_facts
+from suiterun.graph.reading import load_lazily, read_facts
 from suiterun.graph.skimming import skim
 from suiterun.storage.files import digest_of_file
 
@@ -66,3 +67,16 @@ def test_a_download_that_was_cut_off_in_its_weights_is_no_model(tmp_path):
     (path := tmp_path / "m.onnx").write_bytes(heavy_model(0).SerializeToString()[:1_200_000])
     with pytest.raises(InputError, match="is not an ONNX model"):
         read_facts(str(path), "m.onnx")
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m\udcff.onnx"])
+def test_a_lazy_load_finds_every_weight_in_the_file_itself(tmp_path, name):
+    model = heavy_model(0)
+    for tensor in model.graph.initializer:
+        tensor.data_location = onnx.TensorProto.DEFAULT  # As in a file whose weights were once external.
+    (tmp_path / name).write_bytes(model.SerializeToString())
+    lazy = load_lazily(str(tmp_path / name))
+    assert (lazy.ByteSize() < 200_000) == name.isascii()
+    embed_external(lazy, str(tmp_path))
+    for ours, theirs in zip(lazy.graph.initializer, model.graph.initializer, strict=True):
+        assert np.array_equal(numpy_helper.to_array(ours), numpy_helper.to_array(theirs))

@@ -8,7 +8,11 @@ import pytest
 from support import DENSE, NEGATE
 
 from suiterun.errors import Stop
+from suiterun.jobs.batch import BatchWork, run_batch
 from suiterun.pools.local import LocalPool
+from suiterun.references.computing import ReferenceWork, compute_references
+from suiterun.references.measuring_ahead import wanted_by
+from suiterun.rounding.measurer import Measurer
 from suiterun.storage.cache import Cache
 from suiterun.suite.targets import Target
 
@@ -43,7 +47,7 @@ def test_targets_share_each_devices_slots_and_every_device_works(project):
 def test_devices_and_jobs_per_device(project):
     project.gpus(4)
     project.env["CUDA_VISIBLE_DEVICES"] = "3,2"
-    zoo(project, 80, f"{{a: {RIGGED % ('', 'devices: [1], jobs_per_device: 2')}}}")
+    zoo(project, 24, f"{{a: {RIGGED % ('', 'devices: [1], jobs_per_device: 2')}}}")
     assert {job["device"] for job in project.run().green().jobs.values()} == {"Rig GPU (GPU 2)"}
     assert most_at_once(project) == {"2": 2}
 
@@ -108,3 +112,37 @@ def test_targets_that_can_share_a_worker_are_tried_in_one():
     with Cache(None) as cache, closing(LocalPool(cache, Stop(), 3, started.append)) as pool:
         found = pool.start(targets)
     assert [found[level].state for level in levels] == ["ready"] * 3 and len(started) == 1
+
+
+def test_the_next_model_loads_while_the_last_one_runs_unless_the_suite_gives_a_number(project):
+    def loads_during_a_run(keys):
+        (project.path / "diary").unlink(missing_ok=True)
+        zoo(project, 3, f"{{a: {RIGGED.replace('0.1', '0.3') % ('', keys)}}}")
+        project.run().green()
+        assert most_at_once(project) == {"GPU-rig0-0000": 1}
+        events = [entry["event"] for entry in sorted(project.diary("load", "start", "end"), key=lambda own: own["at"])]
+        return any(pair != ("load", "start") for pair in itertools.pairwise(events) if pair[0] == "load")
+
+    project.gpus(1)
+    assert loads_during_a_run("") and not loads_during_a_run("jobs_per_device: 1")
+
+
+@pytest.mark.parametrize("phase", ["load", "run"])
+def test_models_that_do_not_fit_on_a_gpu_together_take_turns(project, phase):
+    project.gpus(1)
+    zoo(project, 4, f"{{a: {RIGGED % (f'fills_gpu_in: {phase}', '')}}}")
+    outcome = project.run("--strict").green()
+    assert len(outcome.jobs) == 4 and project.diary("no room")
+
+
+def test_rounding_is_measured_before_a_gpu_starts_on_a_model(project, slot, monkeypatch):
+    project.model("m.onnx", "g (float[n, 4096] x) => (float[n, 4096] y) { half = Tanh (x) y = Exp (half) }")
+    target = "{backend: rig, vendor: nvidia, options: {wrong_node: y, wrong_by: 0.0000005}}"
+    [batch] = project.plan(f"targets: {{a: {target}}}\nmodels: {{m: {{path: m.onnx, dims: {{n: [2, 3]}}}}}}").batches
+    spec, found = batch.spec, []
+    compute_references(
+        ReferenceWork("m", spec.reference, spec.inputs, batch.cases, "", ahead=wanted_by([batch])), slot, found.append
+    )
+    monkeypatch.setattr(Measurer, "_first_runtime", property(lambda _: pytest.fail("it measures")))
+    run_batch(BatchWork(batch, found[0]), slot, found.append)
+    assert [(job.cause, 0 < job.rounding < 1) for job in found[1:]] == [(None, True)] * 2

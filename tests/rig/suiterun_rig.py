@@ -30,6 +30,7 @@ longer         outputs get a further axis
 blurts         where it quotes its settings, and any strings that it is fed: start, load, run, crash or remark
 gpu_leak       bytes that each run keeps on the GPU, through the stand-in for CUDA's runtime
 exclusive      a file that one process at a time may lock, as it may a GPU in exclusive mode
+fills_gpu_in   load or run: that runs out of memory if the diary shows a model in another living process
 dead_devices   a folder: a device named in it fails everything; a graph called `breaker` adds the first
 """
 
@@ -104,6 +105,7 @@ class RigSession(Session):
         self.seen, self.earlier, self.kept, self.inputs = set(), [], [], []
         self.by_shape = {}
         self.note("load", ranges=request.ranges, blas=os.environ.get("OPENBLAS_NUM_THREADS"))
+        self.require_room("load")
         self.trace = f"{request.profile_prefix}.json"
         if self.options.get("leaves_all"):
             self.provider, self.placement = "Rig", [("CPU", "product", "MatMul")]
@@ -148,6 +150,14 @@ class RigSession(Session):
             entry = {"event": event, "graph": self.graph, "device": self.device, "pid": os.getpid(), "at": time.time()}
             with open(self.options["diary"], "a") as diary:
                 diary.write(json.dumps(entry | more) + "\n")
+
+    def require_room(self, phase):
+        if self.options.get("fills_gpu_in") == phase:
+            time.sleep(0.3)  # For the other process to load its model.
+            others = {json.loads(line)["pid"] for line in Path(self.options["diary"]).read_text().splitlines()}
+            if any(os.path.exists(f"/proc/{pid}") for pid in others - {os.getpid()}):
+                self.note("no room")
+                raise RuntimeError("CUDA failure 2: out of memory")
 
     def end_profile(self):
         if "trace" not in self.options:
@@ -204,6 +214,7 @@ class RigSession(Session):
 
     def run(self, feeds):
         options = self.options
+        self.require_room("run")
         self.note("start")
         if "dead_devices" in options:
             folder = Path(options["dead_devices"])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
-from suiterun.rounding.allowance import Allowance, Moves, excess, ranking_excess
+from suiterun.rounding.allowance import Allowance, Moves, brief_excess, excess, last_digits, ranking_excess
 from suiterun.tensors.rankings import Ranking, in_one_order, in_usual_order
 
 seeds = st.integers(0, 2**32)
@@ -100,3 +100,21 @@ def test_nearly_equal_entries_of_an_unsorted_top_keep_their_indices():
     got, want = in_one_order(outputs, expected, (ranking,))
     assert got["i"].tolist() == [[7, 5, 4], [0, 1, 9]] and want["i"].tolist() == [[7, 5, 4], [0, 1, 2]]
     np.testing.assert_allclose(got["v"], want["v"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_part_of_an_allowance_is_no_wider_and_a_brief_reading_is_the_same(seed):
+    random = np.random.default_rng(seed)
+    shape = [(), (7,), (300, 200)][seed % 3]
+    want = np.asarray(random.normal(size=shape) * 10 ** random.uniform(-6, 6, shape), np.float32)
+    draws = [np.asarray(want * (1 + 1e-5 * random.normal(size=shape)), np.float32) for _ in range(4)]
+    one, every = Moves(want), Moves(want)
+    one.add(draws[1])
+    for drawn in draws[:3]:
+        every.add(drawn)
+    part, whole = one.allowance("fp32"), every.allowance("fp32")
+    assert (last_digits(want).bounds <= part.bounds).all() and (part.bounds <= whole.bounds).all()
+    brief, full = brief_excess(draws[3], want, whole, 2), excess(draws[3], want, whole, None, 2)
+    assert (brief.share, brief.width) == pytest.approx((full.share, full.width), rel=1e-3)
+    draws[3].flat[-1] = np.nan
+    assert brief_excess(draws[3], want, whole, 2) is None

@@ -10,7 +10,7 @@ from suiterun.checks.check import outputs_of
 from suiterun.checks.feeds import Step
 from suiterun.checks.judges import Answer, MatchesExpected
 from suiterun.checks.oracles import ReferenceFailed
-from suiterun.rounding.judge import WithinRounding
+from suiterun.rounding.judge import Weighing, WithinRounding
 from suiterun.rounding.measurer import Measurer
 from suiterun.workers.session import RemoteSession
 
@@ -93,3 +93,33 @@ def test_fp16_behind_an_fp32_output_has_coarse_steps_near_zero(verdict_on, steps
     }"""
     error = np.float32([0, steps * np.finfo(np.float16).smallest_subnormal.item(), 0])
     assert verdict_on(lambda values: values + error, graph).cause == cause
+
+
+LAYERS = """g (float[4, 3] x) => (float[4, 3] y) <float[3, 3] w = {1, -2, 0.5, 0.25, 3, -1, -1.5, 0.75, 2}> {
+    mixed = MatMul (x, w)
+    bent = Tanh (mixed)
+    again = MatMul (bent, w)
+    y = Softmax (again)
+}"""
+
+
+@pytest.mark.parametrize("graph", [LAYERS, CANCELLING.replace("3e6", "30")])
+def test_an_early_stop_passes_only_what_the_whole_measurement_passes(verdict_on, graph, monkeypatch):
+    random, early_passes, failures = np.random.default_rng(0), 0, 0
+    for size in np.geomspace(1e-7, 1e-4, 12):
+        factors = (1 + size * random.normal(size=(4, 3))).astype(np.float32)
+        early = verdict_on(factors.__mul__, graph)
+        with monkeypatch.context() as patched:
+            patched.setattr(Weighing, "_share_at_first_sight", lambda _: None)
+            whole = verdict_on(factors.__mul__, graph)
+        assert (early.cause, early.warnings) == (whole.cause, whole.warnings) and early.rounding >= whole.rounding
+        early_passes, failures = early_passes + (early.rounding > whole.rounding), failures + bool(whole.cause)
+    assert early_passes > 2 and failures
+
+
+@pytest.mark.parametrize(("factor", "runs"), [(1 + 2**-23, 0), (1 + 2**-20, 1), (1.01, 3)])
+def test_only_as_much_is_measured_as_the_verdict_needs(verdict_on, monkeypatch, factor, runs):
+    made, run_nudged = [], Measurer.run_nudged
+    monkeypatch.setattr(Measurer, "run_nudged", lambda *arguments: made.append(1) or run_nudged(*arguments))
+    verdict = verdict_on(lambda values: values * np.float32(factor), LAYERS.replace("0.75", f"0.7{runs}"))
+    assert (len(made), verdict.cause) == (runs, "mismatch" if factor > 1.001 else None)
