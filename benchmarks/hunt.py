@@ -1,6 +1,7 @@
 """What random models find, and whether it is real. Usage: hunt.py [NAME...]"""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import yaml
-from measuring import HERE, SUITERUN, jobs_in, measure, run_chosen, verdict
+from measuring import HERE, SUITERUN, jobs_in, measure, run_chosen, source_at, verdict
 from onnx.reference import ReferenceEvaluator
 
 HUNT = HERE.parent / "suites/hunt.yaml"
+EARLIER = "afe5252"
 NOT_ABOUT_THE_TARGET = ("reference", "input")
 SERIOUS = ("mismatch", "crash")
 
@@ -23,11 +25,35 @@ def making(folder):
     yield verdict("seconds to make, check and plan 1,000 models", made.seconds, 10)
 
 
+def without_its_bugs(suite):
+    keys = yaml.safe_load(suite.read_text())
+    return keys | {"known_failures": [entry for entry in keys["known_failures"] if not isinstance(entry, str)]}
+
+
+def rate(folder):
+    """An earlier release's hunt on its three targets, with triage and an empty cache. Each side makes its own models."""
+    sources, rates = {"then": source_at(EARLIER, folder), "now": HERE.parent / "src"}, {}
+    keys = without_its_bugs(folder / "then/suites/hunt.yaml")
+    (folder / "hunt.yaml").write_text(json.dumps(keys))
+    for name, source in sources.items():
+        command = [
+            *SUITERUN,
+            folder / "hunt.yaml",
+            "--out",
+            folder / f"{name}-out",
+            "--cache-dir",
+            folder / f"{name}-cache",
+        ]
+        seconds = measure(command, statuses=(1,), env=os.environ | {"PYTHONPATH": str(source)}).seconds
+        jobs = len(jobs_in(folder / f"{name}-out"))
+        print(f"  {name}: {jobs:,} jobs in {seconds:.0f} s")
+        rates[name] = jobs / seconds
+    yield verdict(f"jobs a second, over those of {EARLIER}", rates["now"] / rates["then"], least=2)
+
+
 def finding(folder):
     """The hunt without its list of bugs, with an empty cache."""
-    keys = yaml.safe_load(HUNT.read_text())
-    keys["known_failures"] = [entry for entry in keys["known_failures"] if not isinstance(entry, str)]
-    (folder / "hunt.yaml").write_text(json.dumps(keys))
+    (folder / "hunt.yaml").write_text(json.dumps(without_its_bugs(HUNT)))
     out = folder / "out"
     run = measure([*SUITERUN, folder / "hunt.yaml", "--out", out, "--cache-dir", folder / "cache"], statuses=(1,))
     yield verdict("minutes, triage included", run.seconds / 60, 15)
@@ -89,4 +115,4 @@ def onnx_agrees(repro: Path):
 
 
 if __name__ == "__main__":
-    run_chosen(making, finding, green)
+    run_chosen(making, rate, finding, green)

@@ -101,5 +101,16 @@ def triage(folder):
     yield verdict("seconds to run and narrow a fault in 200 nodes", taken.seconds, 30)
 
 
+def large_triage(folder):
+    """ONNX Runtime's wrong fusion of a Transpose and a MatMul, among 20,000 other nodes."""
+    nodes = [f"t{n + 1} = {'Sin' if n % 2 else 'Neg'} (t{n})" for n in range(20_000)]
+    nodes[13_700] = "[turn] u = Transpose <perm = [1, 0]> (t13700) [product] m = MatMul (u, v) t13701 = Add (t13700, m)"
+    graph = f"g (float[4, 2] t0) => (float[4, 2] t20000) <float[4] v = {{1, 2, 3, 4}}> {{ {' '.join(nodes)} }}"
+    measure(suite(folder, "large", triage=True, path=text_model(folder, graph)), statuses=(1,))
+    found = jobs_in(folder / "large")[0]["triage"]
+    assert found["nodes"] == ["turn", "product"], found["summary"]
+    yield verdict("seconds to narrow a fault in 20,000 nodes", found["seconds"], 60)
+
+
 if __name__ == "__main__":
-    run_chosen(devices, busy, compiling, ray, driver, triage)
+    run_chosen(devices, busy, compiling, ray, driver, triage, large_triage)

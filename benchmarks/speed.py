@@ -1,20 +1,20 @@
 """suiterun's whole command against its rivals. Usage: speed.py [NAME...]"""
 
-import functools
 import shutil
+import statistics
 import subprocess
 import sys
 import time
 
-import numpy as np
 import onnx
-import onnx.parser
+import subjects
 from huggingface_hub import hf_hub_download
 from measuring import (
     HERE,
     SUITERUN,
     every_round,
     in_turn,
+    jobs_in,
     measure,
     peak_of_all,
     ratio,
@@ -26,8 +26,6 @@ from measuring import (
 
 from suiterun.sources.finding import exported_cases
 from suiterun.storage.cache import Cache
-
-FIXED = {"rtol": 1e-3}  # The fixed default, under which nothing is measured.
 
 
 def afresh(folder, name, command, **options):
@@ -78,39 +76,32 @@ def minilm(folder):
     yield verdict("MiniLM on the second night, over Polygraphy", ratio(times["warm"], times["rival"]), 0.6)
 
 
-def measuring(folder):
-    """What `measured` adds to a run with an empty cache, against a run of the reference alone."""
-    model, _ = minilm_sweep(folder)
-    keys = {"path": model, "dims": {"batch_size": [1, 8], "sequence_length": [1, 17, 128, 256]}}
-    commands = {
-        "reference": suite(folder, "reference", {"cpu-unoptimized": {}}, reference="none", **keys),
-        "fixed": suite(folder, "fixed", tolerance=FIXED, **keys),
-        "measured": suite(folder, "measured", tolerance="measured", **keys),
-    }
-
-    def cold(command):
+def minilm_memory(folder):
+    model, command = minilm_sweep(folder)
+    ratios = []
+    for _ in range(3):
         shutil.rmtree(folder / "cache", ignore_errors=True)
-        return measure(command)
+        ours, theirs = peak_of_all(command), peak_of_all([sys.executable, HERE / "rivals/polygraphy_sweep.py", model])
+        print(f"  {ours >> 20} MiB against {theirs >> 20} MiB")
+        ratios.append(ours / theirs)
+    yield verdict("MiniLM's peak memory with an empty cache, over Polygraphy's", statistics.median(ratios), 2)
 
-    contenders = {name: functools.partial(cold, command) for name, command in commands.items()}
-    times = in_turn(5, **contenders, warm=lambda: measure(commands["measured"]))
-    yield verdict("measuring MiniLM, over its reference", (times["measured"] - times["fixed"]) / times["reference"], 6)
 
-
-def measuring_memory(folder):
-    """The peak of all processes together, with 1 GiB of external weights."""
-    layers = " ".join(f"h{n + 1} = MatMul (h{n}, w{n})" for n in range(16))
-    model = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["" : 17]> g (float[1, 4096] h0) => (float[1, 4096] h16) {{ {layers} }}'
-    )
-    weights = np.random.default_rng(0).standard_normal((4096, 4096), np.float32) / 64
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(weights, f"w{n}") for n in range(16))
-    onnx.save(model, folder / "large.onnx", save_as_external_data=True, location="large.weights")
-    peaks = {
-        name: peak_of_all([*suite(folder, name, path="large.onnx", tolerance=tolerance, repeats=2), "-j1"])
-        for name, tolerance in (("fixed", FIXED), ("measured", "measured"))
+def decoder_memory(folder):
+    """The peak of all processes together, over 8 steps with an empty cache."""
+    onnx.save(subjects.distilgpt2(), folder / "inside.onnx")
+    subjects.saved(folder, "outside", subjects.distilgpt2(), {})
+    subjects.save_made_up_decoder(folder / "large.onnx", gibibytes=4)
+    files = {
+        "inside": "distilgpt2 in one file",
+        "outside": "distilgpt2 with external weights",
+        "large": "a made-up decoder with 4 GiB of external weights",
     }
-    yield verdict("further copies of the weights while measuring", (peaks["measured"] - peaks["fixed"]) / 2**30, 1.1)
+    for name, words in files.items():
+        peak = peak_of_all(suite(folder, name, path=f"{name}.onnx", steps=8, dims={"batch": 1}))
+        assert jobs_in(folder / name)[0]["rounding"], "nothing was measured"
+        size = sum(file.stat().st_size for file in folder.glob(f"{name}.*"))
+        yield verdict(f"the peak memory for {words}, over its size", peak / size, 3.3)
 
 
 def tiny_jobs(folder, name, sizes, **keys):
@@ -165,4 +156,4 @@ def help(_):
 
 
 if __name__ == "__main__":
-    run_chosen(cases, minilm, measuring, measuring_memory, million, stopping, memory, help)
+    run_chosen(cases, minilm, minilm_memory, decoder_memory, million, stopping, memory, help)

@@ -14,6 +14,8 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 from safetensors.numpy import load_file
 
+from suiterun.backends.weights import point_at
+
 IMAGE = (1, 3, 64, 64)  # MIGraphX's `ref` needs minutes for 224 x 224.
 TEXT = {"dims": {"batch_size": 2, "sequence_length": 9}}
 SPEECH = {
@@ -213,3 +215,33 @@ def distilgpt2():
     sides = inputs + cache("past_key_values", "past"), [logits, *cache("present", "total")]
     graph = helper.make_graph(nodes, "distilgpt2", *sides, weights)
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def save_made_up_decoder(path, gibibytes):
+    """Saves a decoder of random weights, whose layers have 64 MiB each. They are never in memory together."""
+    layers = range(16 * gibibytes)
+    body = "".join(
+        f"""
+        m{n} = MatMul (h{n}, w{n})  r{n} = Div (m{n}, root)  e{n} = Erf (r{n})  s{n} = Add (e{n}, unit)
+        p{n} = Mul (m{n}, s{n})  g{n} = Mul (p{n}, half)  a{n} = Add (h{n}, g{n})
+        h{n + 1} = LayerNormalization (a{n}, ones)"""
+        for n in layers
+    )
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17]>
+        g (int64[batch, tokens] input_ids, float[batch, 1, past, 4096] "past_key_values.0.key")
+        => (float[batch, tokens, 4096] logits, float[batch, 1, total, 4096] "present.0.key")
+        <float root = {{1.4142135}}, float unit = {{1}}, float half = {{0.5}}, int64[1] heads = {{1}}> {{
+            h0 = Gather (w0, input_ids)
+            {body}
+            logits = Identity (h{len(layers)})
+            new = Unsqueeze (h0, heads)
+            "present.0.key" = Concat <axis = 2> ("past_key_values.0.key", new)
+        }}""")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(4096, np.float32), "ones"))
+    random = np.random.default_rng(0)
+    with open(path.with_suffix(".weights"), "wb") as stream:
+        for n in layers:
+            offset, length = stream.tell(), stream.write(random.standard_normal((4096, 4096), np.float32) / 128)
+            tensor = model.graph.initializer.add(name=f"w{n}", data_type=TensorProto.FLOAT, dims=[4096, 4096])
+            point_at(tensor, path.with_suffix(".weights").name, offset, length)
+    onnx.save(model, path)

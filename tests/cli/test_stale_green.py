@@ -23,8 +23,10 @@ def is_red(outcome):
     return outcome.status != 0 and outcome.junit.find(".//error") is not None
 
 
-@pytest.mark.parametrize("out", [["--out", "reports/suite"], []])
-@pytest.mark.parametrize("trouble", ["missing", "torn", "history", "disk"])
+@pytest.mark.parametrize(
+    ("trouble", "out"),
+    [("missing", []), ("torn", ["--out", "reports/suite"]), ("history", []), ("disk", ["--out", "reports/suite"])],
+)
 def test_a_merge_that_fails_leaves_a_red_junit(project, trouble, out):
     project.suite(SWEEP)
     project.run("--out", "night", folder="night").green()

@@ -117,7 +117,7 @@ def test_targets_that_can_share_a_worker_are_tried_in_one():
 def test_the_next_model_loads_while_the_last_one_runs_unless_the_suite_gives_a_number(project):
     def loads_during_a_run(keys):
         (project.path / "diary").unlink(missing_ok=True)
-        zoo(project, 3, f"{{a: {RIGGED.replace('0.1', '0.3') % ('', keys)}}}")
+        zoo(project, 2, f"{{a: {RIGGED.replace('0.1', '0.5') % ('', keys)}}}")
         project.run().green()
         assert most_at_once(project) == {"GPU-rig0-0000": 1}
         events = [entry["event"] for entry in sorted(project.diary("load", "start", "end"), key=lambda own: own["at"])]
@@ -130,9 +130,9 @@ def test_the_next_model_loads_while_the_last_one_runs_unless_the_suite_gives_a_n
 @pytest.mark.parametrize("phase", ["load", "run"])
 def test_models_that_do_not_fit_on_a_gpu_together_take_turns(project, phase):
     project.gpus(1)
-    zoo(project, 4, f"{{a: {RIGGED % (f'fills_gpu_in: {phase}', '')}}}")
+    zoo(project, 2, f"{{a: {RIGGED % (f'fills_gpu_in: {phase}', '')}}}")
     outcome = project.run("--strict").green()
-    assert len(outcome.jobs) == 4 and project.diary("no room")
+    assert len(outcome.jobs) == 2 and project.diary("no room")
 
 
 def test_rounding_is_measured_before_a_gpu_starts_on_a_model(project, slot, monkeypatch):

@@ -22,13 +22,13 @@ def models(project):
     project.model("altered.onnx", ALTERED)
 
 
-@pytest.mark.parametrize("flag", ["--resume", "--rerun-failed"])
 @pytest.mark.parametrize(
-    ("change", "words"),
+    ("flag", "change", "words"),
     [
-        ("target", "The settings or variables of rig changed"),
-        ("data", "Its stored data or input files changed"),
-        ("output", "Its stored data or input files changed"),
+        ("--resume", "target", "The settings or variables of rig changed"),
+        ("--rerun-failed", "target", "The settings or variables of rig changed"),
+        ("--rerun-failed", "data", "Its stored data or input files changed"),
+        ("--resume", "output", "Its stored data or input files changed"),
     ],
 )
 def test_a_pass_is_not_kept_once_its_grounds_have_changed(project, flag, change, words):

@@ -103,7 +103,7 @@ def _rounding(run: Run) -> None:
     passes = [job for job in run.jobs if job.status == "passed"]
     if measured := [job for job in passes if job.rounding is not None and job.rounding <= 1]:
         most = max(measured, key=lambda job: job.rounding or 0)
-        used = f"{most.id} comes nearest, with {wording.share_of_limit(most.rounding or 0)} of it"
+        used = f"{most.id} comes nearest, with at most {wording.share_of_limit(most.rounding or 0)} of it"
         say(f"{count(len(measured), 'job')} had no more error than rounding alone can cause; {used}")
     if shares := [job.judged for job in passes if job.judged is not None]:
         left_out = 1 - int(sum(shares) / len(shares) * 1000) / 1000
