@@ -31,7 +31,7 @@ def without_its_bugs(suite):
 
 
 def rate(folder):
-    """An earlier release's hunt on its three targets, with triage and an empty cache. Each side makes its own models."""
+    """An earlier release's hunt, with triage and an empty cache. Each side makes its own models."""
     sources, rates = {"then": source_at(EARLIER, folder), "now": HERE.parent / "src"}, {}
     keys = without_its_bugs(folder / "then/suites/hunt.yaml")
     (folder / "hunt.yaml").write_text(json.dumps(keys))

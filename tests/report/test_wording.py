@@ -65,7 +65,7 @@ def test_a_check_of_the_file_names_both_files_and_no_target():
     [group] = overview.failure_groups(night)
     assert overview.title(night, group) == f"{MODEL}, v2.onnx against v1.onnx"
     said = " ".join(line.text for line in coverage(night))
-    assert f"is the same network as its source; that fails for {MODEL}" in said
+    assert f"is the same network as its source (1 model); this fails for {MODEL}" in said
     assert "no runtime" not in said and "graph" not in said
     compared = replace(night.jobs[0], reference="cpu-unoptimized")
     assert wording.comparison(night, compared) == f"v2.onnx on {TARGET} is compared with v1.onnx on cpu-unoptimized"
