@@ -57,7 +57,8 @@ class Trial(NamedTuple):
 
 def run_suite(folder, name, entries):
     path = folder / f"{name}.yaml"
-    defaults = {"second_opinion": "none"}  # It takes time, and clears no target.
+    # A second opinion takes time, and clears no target. The invariants' jobs have a benchmark of their own.
+    defaults = {"second_opinion": "none", "invariants": False}
     path.write_text(json.dumps({"targets": TARGETS, "defaults": defaults, "models": entries}))
     measure([*SUITERUN, path, "--no-triage", "--out", folder / name, "--cache-dir", folder / "cache"], (0, 1))
     return {job["id"]: job for job in jobs_in(folder / name)}
