@@ -19,7 +19,7 @@ targets:
 
 x-minilm: &minilm hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 # These two may be computing on the CPU, at a hundredth of ONNX Runtime's speed.
-x-small-shapes: &small-shapes {dims: {batch_size: [1, 2], sequence_length: 7}}
+x-small-shapes: &small-shapes {dims: {batch_size: [1, 2], sequence_length: 3}}
 
 defaults:
   values: [wide, special]

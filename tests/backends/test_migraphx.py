@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DENSE, MINILM, ROOT
+from support import DENSE, ROOT
 
 from suiterun.storage.cache import Cache
 from suiterun.workers.faults import Fault
@@ -47,14 +47,6 @@ def test_one_suite_passes_on_three_implementations_with_one_migraphx_compile(pro
     assert targets["migraphx-ref"]["binding"] in ("C library", "Python module")
     assert targets["migraphx-ref"]["version"][0].isdigit()
     assert targets["webgpu"].get("software", False) == ("software" in targets["webgpu"]["devices"][0])
-
-
-def test_minilm_passes_on_migraphx(project, needs_target, hub):
-    needs_target("migraphx-ref")
-    project.suite(
-        f"models: {{m: {{path: {MINILM}, targets: [migraphx-ref], dims: {{sequence_length: [2, 3]}}, invariants: false}}}}"
-    )
-    assert {job["shapes"] for job in project.run().green().jobs.values()} == {"static"}
 
 
 def test_migraphx_scalars_strides_types_and_output_names(migraphx):

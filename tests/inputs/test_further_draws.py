@@ -33,15 +33,15 @@ def test_real_overflows_show_only_with_wide_values(project, needs_target):
         models: {plus: {path: plus.onnx}, norm: {path: norm.onnx}}
     """)
     project.run().green()
-    outcome = project.run("--values", "wide", triage=True)
-    red = {name: job for name, job in outcome.jobs.items() if job["cause"]}
+    red = {name: job for name, job in project.run("--values", "wide").jobs.items() if job["cause"]}
     assert list(red) == ["plus::migraphx-ref::default", "norm::webgpu::default"]
     overflow, mean = red.values()
     assert overflow["message"].startswith("with wide values (large):") and "(large mean)" in mean["message"]
-    assert overflow["triage"]["op"] == "Softplus" and "--values=wide" in outcome.results["command"]
-    replay = project.command(
-        outcome.folder / overflow["triage"]["repro"] / "suite.yaml", "--no-triage", "--out", "again", folder="again"
-    )
+    outcome = project.run("--values", "wide", "-k", overflow["id"], triage=True)
+    found = outcome.only["triage"]
+    assert found["op"] == "Softplus" and "--values=wide" in outcome.results["command"]
+    reproducer = outcome.folder / found["repro"] / "suite.yaml"
+    replay = project.command(reproducer, "--no-triage", "--out", "again", folder="again")
     assert replay.only["cause"] == "mismatch"
 
 

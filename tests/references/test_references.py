@@ -46,10 +46,9 @@ def test_a_crash_or_a_hang_that_the_reference_shares_is_the_targets(project):
           hang: {{path: endless.onnx, timeout: 500ms}}
           slow: {{path: slow.onnx, timeout: 500ms}}
     """)
-    outcome = project.run(triage=True)
-    found = [(job["cause"], job["phase"]) for job in outcome.jobs.values()]
+    found = [(job["cause"], job["phase"]) for job in project.run().jobs.values()]
     assert found == [("crash", "run"), ("crash", "load"), ("crash", "run"), ("timeout", "run"), ("timeout", "run")]
-    assert outcome.of("run")[0]["triage"]["op"] == "Div"
+    assert project.run("-k", "run::*", triage=True).only["triage"]["op"] == "Div"
 
 
 def test_a_refusal_names_the_input_and_the_rule(project):

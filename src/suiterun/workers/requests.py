@@ -9,7 +9,7 @@ from suiterun.spec.loading import LoadSpec, Ranges
 from suiterun.tensors.raw import Values
 from suiterun.tensors.types import ValueType, cast_floats
 
-_LONGEST_SHAPE_INPUT = 64  # No runtime takes a longer tensor for a shape.
+_LONGEST_SHAPE_INPUT = 64  # Longer whole-number inputs are taken for data, so their values stay out of a load request.
 
 
 def cast_for(load: LoadSpec, feeds: Values) -> Values:
