@@ -17,7 +17,7 @@ INT8, FP32, TOKENIZER = (
 BATCH, LEAST_DB = 16, 8
 
 
-def over_lines(folder, number):
+def over_lines(folder, number, **keys):
     """The command for so many distinct lines, each the first half of one sentence and the second of another."""
     sentences = [line.split() for line in (SUITES / "samples/sentences.txt").read_text().splitlines()]
     source = random.Random(0)
@@ -28,11 +28,13 @@ def over_lines(folder, number):
     )
     (folder / f"{number}.txt").write_text("\n".join(lines))
     samples = {"text": f"{number}.txt", "tokenizer": TOKENIZER, "batch": BATCH}
-    return suite(folder, f"lines-{number}", path=INT8, previous=FP32, samples=samples, tolerance={"snr_db": LEAST_DB})
+    keys |= {"path": INT8, "previous": FP32, "samples": samples, "tolerance": {"snr_db": LEAST_DB}}
+    return suite(folder, f"lines-{number}", **keys)
 
 
 def speed(folder):
-    command = over_lines(folder, 2000)
+    """With the target as its own reference, only the file is judged, as in the loop."""
+    command = over_lines(folder, 2000, reference="cpu")
     rival = [
         sys.executable,
         HERE / "rivals/two_sessions.py",
@@ -52,12 +54,16 @@ def speed(folder):
     taken = in_turn(3, **loops, cold=cold, warm=lambda: measure(command))
     print(f"the second night takes {taken['warm'] / taken['loop']:.2f} of the loop's time")
     print(f"the first takes {taken['cold'] / taken['tuned']:.2f} of that of a loop whose idle threads do not spin")
-    return [verdict("2,000 lines with an empty cache, against the loop", taken["cold"] / taken["loop"], most=1.1)]
+    yield verdict("2,000 lines with an empty cache, against the loop", taken["cold"] / taken["loop"], most=1.1)
+    shutil.rmtree(folder / "cache")
+    first, second = (measure(over_lines(folder, 2000)).seconds for _ in range(2))
+    print(f"  by default, the runtime is judged too: {first:.0f} s, and {second:.0f} s on the second night")
+    yield verdict("the same by default", first / taken["loop"], most=1.1)
 
 
 def memory(folder):
     peaks = []
-    for number in (2000, 20000):
+    for number in (400, 4000):
         command = over_lines(folder, number)
         shutil.rmtree(folder / "cache", ignore_errors=True)
         peaks.append(peak_of_all(command))

@@ -18,8 +18,6 @@ from suiterun.workers.probe import runtime_key
 from suiterun.workers.session import RemoteSession
 from suiterun.workers.slot import WorkerSlot
 
-_SHARE_OF_CACHE = 8  # A long job fills at most one part in so many, or it would drive out all else.
-
 
 class LiveReference(Oracle):
     load: LoadSpec
@@ -27,7 +25,7 @@ class LiveReference(Oracle):
     def __init__(self, spec: JobSpec, slot: WorkerSlot, role: str = "reference") -> None:
         assert spec.reference
         self._spec, self._slot, self._role = spec, slot, role
-        self._room = 0 if slot.cache.temporary else slot.cache.size // _SHARE_OF_CACHE
+        self._room = 0 if slot.cache.temporary else slot.cache.room_for_a_job
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[Values] | None = None
         self._may_be_replaced = True  # No answer has been given yet.

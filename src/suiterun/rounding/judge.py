@@ -260,7 +260,9 @@ def _read(
     judged, right = list(dict.fromkeys([*pieces.at_cuts, *names])), measurement.baseline
     if unlike := [name for name in judged if name not in outputs or shapes_in(outputs[name]) != shapes_in(right[name])]:
         raise CannotMeasure(f"in pieces, {some(unlike)} has another shape than in the reference")
-    readings = reader.read(measurement, outputs, right, judged)
+    readings = reader._replace(is_brief=True).read(measurement, outputs, right, judged)
+    if readings.share > _FAR_INSIDE:
+        readings = reader.read(measurement, outputs, right, judged)
     if readings.need_more_draws(measurement):
         measurement = measurer.in_pieces(pieces, closer=True)
         readings = reader.read(measurement, outputs, right, judged)

@@ -1,6 +1,7 @@
 """Measures what rounding explains, by running a nudged copy of the reference's graph beside the job's worker."""
 
 import functools
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -40,6 +41,8 @@ _EVERY_DRAW = slice(None)
 _CLOSER = 4  # Times the draws, before a verdict that more of them might change.
 NO_NUDGES = np.zeros(PATTERN_LENGTH)
 _SLOWER = 3  # Times the job's own limits, for a nudged graph.
+_WORTH_A_WORKER = 0.3  # The seconds spent on loading one variant again, after which it gets a worker of its own...
+_MOST_OWN_WORKERS, _SMALL_MODEL = 4, 128 << 20  # ...within these limits, since each holds the weights once more.
 _Entry = tuple[dict[str, Any], Values]  # A measurement as the cache holds it.
 
 
@@ -94,8 +97,12 @@ class Measurer:
         self._stored: dict[str, File] | None = None  # While it measures `ahead`: the entries so far.
         self._variants: dict[str, Variants] = {}
         self._sessions: dict[tuple[str, str], RemoteSession] = {}
+        self._own_slots: list[WorkerSlot] = []  # Each holds one variant.
+        self._room = slot.cache.room_for_a_job
 
     def close(self) -> None:
+        for slot in self._own_slots:
+            slot.close()
         for session in self._sessions.values():
             session.unload()
         for variants in self._variants.values():
@@ -134,7 +141,7 @@ class Measurer:
             for step, expected in draws:
                 if not self.one_draw(step, expected, 0):
                     self.whole(step, expected, closer=False)
-                if not self._is_on_first_runtime:
+                if not self._is_on_first_runtime or self._room < 0:
                     break
         return self._stored
 
@@ -257,8 +264,10 @@ class Measurer:
         except InputError as error:
             raise CannotMeasure(str(error)) from None
         cache.contents.confirm(self._model.file.paths())
-        if self._is_on_first_runtime:  # The key names only that.
-            cache.put(key, wire.encode(header, found))
+        parts = wire.encode(header, found)
+        self._room -= sum(map(len, parts))
+        if self._is_on_first_runtime and self._room >= 0:  # The key names only that runtime.
+            cache.put(key, parts)
             self._remember(name, key)
         return header, found
 
@@ -320,15 +329,33 @@ class Measurer:
     def _run_one(self, load: LoadSpec, step: Step) -> Values:
         key = load.model.digest, load.target.name
         if key not in self._sessions:
-            self._sessions[key] = RemoteSession(
-                self._slot_for(load.target),
-                load,
-                "a variant for measuring",
-                may_fall_back=True,
-                shares_cores=not self._runs_once,
-            )
-            self._sessions[key].deadline, self._sessions[key].saves_memory = self._deadline, True
+            self._sessions[key] = self._session_for(load, self._slot_for(load.target))
+        elif self._is_loaded_too_often(self._sessions[key]):
+            self._own_slots.append(slot := self._slot.companion(load.target, f"variant {len(self._own_slots)}"))
+            self._sessions[key] = self._session_for(load, slot)
         return outputs_of(self._sessions[key], step)
+
+    def _session_for(self, load: LoadSpec, slot: WorkerSlot) -> RemoteSession:
+        label = "a variant for measuring"
+        session = RemoteSession(slot, load, label, may_fall_back=True, shares_cores=not self._runs_once)
+        session.deadline, session.saves_memory = self._deadline, True
+        return session
+
+    def _is_loaded_too_often(self, session: RemoteSession) -> bool:
+        """Whether a variant should stop sharing a worker. Judging in pieces goes through four for each answer."""
+        return (
+            (session.loads - 1) * session.load_seconds > _WORTH_A_WORKER
+            and not (session.is_tied_to_inputs or session.slot in self._own_slots)
+            and session.spec.target.vendor == "none"
+            and len(self._own_slots) < _MOST_OWN_WORKERS
+            and _is_small(self._model)
+        )
+
+
+def _is_small(model: Model) -> bool:
+    with suppress(OSError):  # A file that is gone is reported when the measurement is confirmed.
+        return sum(map(os.path.getsize, model.file.paths())) < _SMALL_MODEL
+    return False
 
 
 def without_runs(expected: Values, names: Iterable[str]) -> Measurement | None:

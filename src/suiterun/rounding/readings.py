@@ -123,7 +123,7 @@ class AllowanceReader(NamedTuple):
     ) -> list[str]:
         """The outputs whose allowance takes these wrong values, where the fixed default would not."""
         alike = [name for name in names if shapes_in(wrong[name]) == shapes_in(right[name])]
-        readings = self.read(measurement, wrong, right, alike)
+        readings = self._replace(is_brief=not can_jump).read(measurement, wrong, right, alike)
         return self.beyond_default(wrong, right, [name for name, own in readings.items() if own.passes(can_jump)])
 
 
