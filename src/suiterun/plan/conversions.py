@@ -103,5 +103,5 @@ def gate_of(model_files: ModelFiles) -> Gate | None:
     """Returns the two files of a model that has `previous`."""
     if not (model_files.settings.previous and model_files.reference_model and model_files.files):
         return None
-    sizes = (sum(map(os.path.getsize, own.file.paths())) for own in (model_files.model, model_files.reference_model))
-    return Gate(new=model_files.files[0], old=model_files.files[1], new_bytes=next(sizes), old_bytes=next(sizes))
+    new_bytes, old_bytes = model_files.model.file.total_bytes(), model_files.reference_model.file.total_bytes()
+    return Gate(new=model_files.files[0], old=model_files.files[1], new_bytes=new_bytes, old_bytes=old_bytes)

@@ -1,7 +1,6 @@
 """Measures what rounding explains, by running a nudged copy of the reference's graph beside the job's worker."""
 
 import functools
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -41,8 +40,8 @@ _EVERY_DRAW = slice(None)
 _CLOSER = 4  # Times the draws, before a verdict that more of them might change.
 NO_NUDGES = np.zeros(PATTERN_LENGTH)
 _SLOWER = 3  # Times the job's own limits, for a nudged graph.
-_WORTH_A_WORKER = 0.3  # The seconds spent on loading one variant again, after which it gets a worker of its own...
-_MOST_OWN_WORKERS, _SMALL_MODEL = 4, 128 << 20  # ...within these limits, since each holds the weights once more.
+_WORTH_A_WORKER = 0.3  # The seconds spent on loading one variant again, after which it gets a worker of its own.
+_MOST_OWN_WORKERS, _SMALL_MODEL = 4, 128 << 20  # Each such worker holds the weights once more.
 _Entry = tuple[dict[str, Any], Values]  # A measurement as the cache holds it.
 
 
@@ -342,7 +341,7 @@ class Measurer:
         return session
 
     def _is_loaded_too_often(self, session: RemoteSession) -> bool:
-        """Whether a variant should stop sharing a worker. Judging in pieces goes through four for each answer."""
+        """Whether a variant should stop sharing a worker. Each answer in pieces runs four variants in turn."""
         return (
             (session.loads - 1) * session.load_seconds > _WORTH_A_WORKER
             and not (session.is_tied_to_inputs or session.slot in self._own_slots)
@@ -354,7 +353,7 @@ class Measurer:
 
 def _is_small(model: Model) -> bool:
     with suppress(OSError):  # A file that is gone is reported when the measurement is confirmed.
-        return sum(map(os.path.getsize, model.file.paths())) < _SMALL_MODEL
+        return model.file.total_bytes() < _SMALL_MODEL
     return False
 
 

@@ -27,7 +27,7 @@ from suiterun.storage.files import digest_of, digest_of_file, own_build
 from suiterun.storage.ownership import numbered
 
 DEFAULT_SIZE = 20 << 30
-_SHARE_OF_A_JOB = 8
+_SHARE_OF_A_JOB = 8  # One part in so many. Without a limit, a long job would drive out all else.
 _WORTH_AN_ENTRY = 256 << 10
 _ENTRIES = "entries-1"
 _LEASE = b"This folder is scratch space of a suiterun run. It is removed once the run has ended.\n"
@@ -71,7 +71,7 @@ class Cache:
 
     @property
     def room_for_a_job(self) -> int:
-        """The bytes that one job may add of what it can compute again. A long one would drive out all else."""
+        """The bytes that one job may fill with its reference's outputs, and again with its measurements."""
         return self.size // _SHARE_OF_A_JOB
 
     def new_folder(self) -> Path:

@@ -30,6 +30,10 @@ class File(msgspec.Struct, frozen=True):
     def companion_paths(self) -> list[str]:
         return [os.path.join(os.path.dirname(self.path), name) for name in self.companions]
 
+    def total_bytes(self) -> int:
+        """Returns the size on disk of the file and its companions."""
+        return sum(map(os.path.getsize, self.paths()))
+
 
 class Artifact(msgspec.Struct, frozen=True):
     """A file that belongs in the output folder, under the name `relative`."""
